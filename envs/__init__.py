@@ -1,0 +1,62 @@
+"""Environments by name: ours and all of gymnax's.
+
+Importing gymnax starts JAX's backend, after which the devices can no longer be chosen. So this
+module imports it, and our environments, only when one is made.
+"""
+
+import inspect
+import pkgutil
+from typing import Any
+
+from jaxrl import settings
+from jaxrl.utils import InputError, unknown
+
+__all__ = ["make", "names"]
+
+_OURS = {"Microgrid": "jaxrl.envs.microgrid:Microgrid"}
+
+
+def names() -> list[str]:
+    """Returns the names that `make` takes, those added by `gymnax.register` included."""
+    import gymnax
+
+    return [*_OURS, *gymnax.registered_envs]
+
+
+def make(name: str, /, **values: Any) -> tuple[Any, Any]:
+    """Returns an environment and its parameters.
+
+    Each of `values` is an argument of its constructor, or one of its parameters.
+    """
+    from gymnax import registration
+
+    if name not in names():
+        raise unknown("environment", name, names())
+    # gymnax's own `make` hides the constructor, whose signature says which arguments exist.
+    factory = pkgutil.resolve_name(_OURS[name]) if name in _OURS else registration._registry[name]
+    accepted = {
+        key: p
+        for key, p in inspect.signature(factory).parameters.items()
+        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+    }
+    arguments = {
+        key: settings.convert(f"env.{key}", values[key], p.annotation, p.default)
+        for key, p in accepted.items()
+        if key in values
+    }
+    try:
+        env = factory(**arguments)
+    except InputError:
+        raise
+    except (AssertionError, IndexError, KeyError, OSError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} cannot be made with {arguments or 'its defaults'}: {error}"
+        ) from error
+
+    params = env.default_params
+    known = [*settings.names(params, "env."), *(f"env.{key}" for key in accepted)]
+    rest = {f"env.{key}": value for key, value in values.items() if key not in arguments}
+    for key in rest:
+        if key not in known:
+            raise unknown("setting", key, known)
+    return env, settings.write(params, rest, "env.")

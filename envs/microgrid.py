@@ -1,0 +1,333 @@
+"""A microgrid, after Nakabi and Toivanen (2021, doi:10.1016/j.segan.2020.100413).
+
+An operator with a wind farm, a battery and a grid link serves heated houses (thermostatically
+controlled loads, TCLs) and loads that respond to its price. An episode is one day, and a step one
+hour. Energy is in kWh, and prices in euro cents per kWh. docs/microgrid.md gives the equations.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnax.environments import environment, spaces
+from jax import Array
+
+from jaxrl.envs.series import HOURS, Series, parse_days, read_series, synthetic_series
+from jaxrl.settings import setting
+from jaxrl.utils import InputError, any_lane, select, unknown
+
+__all__ = ["Microgrid", "Params"]
+
+ACTION_SHAPE = (4, 5, 2, 2)  # heating level, price tier, discharge, charge
+NUM_ACTIONS = math.prod(ACTION_SHAPE)
+MARKET_TIER = 2
+GRID_OBSERVATIONS = ("base_load", "counter", "hour", "battery", "wind", "buy", "sell")
+MAX_DEVICES = 100_000
+BASE_LOAD_KWH = (
+    *(0.4, 0.3, 0.2, 0.2, 0.2, 0.2, 0.3, 0.5, 0.6, 0.6, 0.5, 0.5),
+    *(0.5, 0.4, 0.4, 0.6, 0.8, 1.4, 1.2, 0.9, 0.8, 0.6, 0.5, 0.4),
+)
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "latest": {"max_c": 24.0, "sub_steps": 1, "c_a": 0.01, "c_a_std": 0.003},
+}
+
+
+class Params(struct.PyTreeNode):
+    """The grid's constants, at the preset `paper`. A `_std` is the spread among devices."""
+
+    series: Series = struct.field(metadata={"setting": False})
+    days: Array  # those that a reset picks from
+
+    min_c: float = 19.0  # a colder house is always heated
+    max_c: float = 25.0  # a house this warm never is
+    start_min_c: float = 15.0
+    start_max_c: float = 24.0
+    sub_steps: int = setting(2, 1, 60, static=True)  # of heating, in each hour
+    c_a: float = setting(0.004, 0, 1)  # coupling of indoor air to outdoor air, per sub-step
+    c_a_std: float = setting(0.0008, 0)
+    c_m: float = setting(0.3, 0, 1)  # coupling of indoor air to the building's mass
+    c_m_std: float = setting(0.004, 0)
+    q: float = 0.0  # other heat, in °C per sub-step
+    q_std: float = setting(0.01, 0)
+    power: float = setting(1.5, 0)  # a heater's kWh in an hour, and its °C in a sub-step
+    power_std: float = setting(0.01, 0)
+
+    base_load_kwh: tuple[float, ...] = setting(BASE_LOAD_KWH, 0, static=True)
+    sensitivity: float = 0.4  # the share of a load that moves for each tier
+    sensitivity_std: float = setting(0.3, 0)
+    patience: float = 10.0  # hours
+    patience_std: float = setting(6.0, 0)
+
+    capacity_kwh: float = setting(500.0, 0)
+    rate_kwh: float = setting(250.0, 0)  # the most that the battery moves in an hour
+    efficiency: float = setting(0.9, 0, 1)  # each way
+
+    price_cents: float = 5.48  # what loads pay at the market tier
+    tier_cents: float = 1.5
+    max_counter: int = setting(4, 1)  # how far the tiers may add up above the market's
+    heating_cents: float = 3.2  # what houses pay
+    wind_cents: float = 3.2  # what wind costs
+    export_cents: float = 0.09  # earned on top of the selling price, as in the original
+    import_cents: float = 0.97  # paid on top of the buying price
+    reward_cents: float = setting(10_000.0, 1e-6)  # the profit that makes a reward of 1
+
+
+class Devices(struct.PyTreeNode):
+    """What a reset draws: N houses, with their temperatures, and M loads."""
+
+    c_a: Array
+    c_m: Array
+    q: Array
+    power: Array
+    indoor_c: Array
+    mass_c: Array
+    sensitivity: Array
+    patience: Array
+
+
+class State(struct.PyTreeNode):
+    """The grid before the hour `time`."""
+
+    time: Array
+    day: Array
+    devices: Devices
+    battery_kwh: Array
+    price_counter: Array
+    # In hour k, load j put off `shifted_kwh[k] * sensitivity[j]`, so one array of slots is enough.
+    shifted_kwh: Array  # [24]
+    slots: (
+        Array  # [24, M]: the draw that decides when that falls due; infinite if the slot is empty
+    )
+
+
+class Microgrid(environment.Environment):
+    """The gymnax environment.
+
+    `data` is a series, or the path of its file; without one it is synthetic. `days` are those
+    that episodes may have, such as "0-49,60-302"; by default all.
+    """
+
+    def __init__(
+        self,
+        data: Any = None,
+        preset: str = "paper",
+        days: Any = None,
+        houses: int = 100,
+        loads: int = 150,
+    ):
+        if preset not in PRESETS:
+            raise unknown("preset", preset, PRESETS)
+        for name, count in (("houses", houses), ("loads", loads)):
+            if not 1 <= count <= MAX_DEVICES:
+                raise InputError(f"env.{name} must be from 1 to {MAX_DEVICES}, not {count}")
+        if not isinstance(data, Series):
+            data = synthetic_series() if data is None else read_series(data)
+        self.series, self.preset, self.houses, self.loads = data, preset, houses, loads
+        self.days: Sequence[int] = range(data.days) if days is None else parse_days(days, data.days)
+
+    @property
+    def default_params(self) -> Params:
+        series = jax.device_put(self.series)
+        return Params(series, jax.device_put(np.array(self.days)), **PRESETS[self.preset])
+
+    @property
+    def num_actions(self) -> int:
+        return NUM_ACTIONS
+
+    def action_space(self, params: Params | None = None) -> spaces.Discrete:
+        return spaces.Discrete(NUM_ACTIONS)
+
+    def observation_space(self, params: Params | None = None) -> spaces.Box:
+        return spaces.Box(-np.inf, np.inf, (self.houses + len(GRID_OBSERVATIONS),))
+
+    def reset_env(self, key: Array, params: Params) -> tuple[Array, State]:
+        state = midnight(*self._draw(key, params))
+        return observe(state, params), state
+
+    def step_env(
+        self, key: Array, state: State, action: Array, params: Params
+    ) -> tuple[Array, State, Array, Array, dict[str, Array]]:
+        state, info = advance(state, action, jax.random.uniform(key, (self.loads,)), params)
+        return observe(state, params), state, info.pop("reward"), state.time >= HOURS, info
+
+    @partial(jax.jit, static_argnames="self")
+    def step(self, key: Array, state: State, action: Array, params: Params | None = None) -> Any:
+        """As gymnax's, but new devices, which cost more than a step, are drawn only at midnight."""
+        params = self.default_params if params is None else params
+        step_key, reset_key = jax.random.split(key)
+        final_obs, state, reward, done, info = self.step_env(step_key, state, action, params)
+        drawn = jax.lax.cond(
+            any_lane(done),
+            lambda: self._draw(reset_key, params),
+            lambda: (state.day, state.devices),
+        )
+        state = select(done, midnight(*drawn), state)
+        truncated = jnp.zeros_like(done)
+        info |= {"final_observation": final_obs, "terminated": done, "truncated": truncated}
+        return observe(state, params), state, reward, done, truncated, info
+
+    def observe(self, key: Array, state: State, action: Any, params: Params) -> Array:
+        return observe(state, params)
+
+    def is_truncated(self, state: State, params: Params) -> Array:
+        return jnp.array(False)
+
+    def _draw(self, key: Array, p: Params) -> tuple[Array, Devices]:
+        day_key, house_key, indoor_key, load_key = jax.random.split(key, 4)
+        house = jax.random.normal(house_key, (4, self.houses))
+        load = jax.random.normal(load_key, (2, self.loads))
+        indoor_c = jax.random.uniform(
+            indoor_key, (self.houses,), minval=p.start_min_c, maxval=p.start_max_c
+        )
+        return jax.random.choice(day_key, p.days), Devices(
+            c_a=p.c_a + p.c_a_std * house[0],
+            c_m=p.c_m + p.c_m_std * house[1],
+            q=p.q + p.q_std * house[2],
+            power=p.power + p.power_std * house[3],
+            indoor_c=indoor_c,
+            mass_c=indoor_c,
+            sensitivity=jnp.maximum(0, p.sensitivity + p.sensitivity_std * load[0]),
+            patience=jnp.maximum(1, jnp.trunc(p.patience + p.patience_std * load[1])),
+        )
+
+
+def midnight(day: Array, devices: Devices) -> State:
+    """Returns the state at the start of a day: an empty battery, and no load put off."""
+    return State(
+        time=jnp.int32(0),
+        day=day,
+        devices=devices,
+        battery_kwh=jnp.float32(0),
+        price_counter=jnp.int32(0),
+        shifted_kwh=jnp.zeros(HOURS),
+        slots=jnp.full((HOURS, len(devices.patience)), jnp.inf, jnp.float32),
+    )
+
+
+def observe(state: State, p: Params) -> Array:
+    """Returns each house's warmth, then the `GRID_OBSERVATIONS`: `[N + 7]`."""
+    hour = jnp.minimum(state.time, HOURS - 1)
+    warmth = ((state.devices.indoor_c - p.min_c) / (p.max_c - p.min_c) + 1) / 2
+    base = np.array(p.base_load_kwh)
+    grid = [
+        jnp.asarray((base - base.min()) / (np.ptp(base) or 1))[hour],
+        state.price_counter / p.max_counter,
+        hour / (HOURS - 1),
+        state.battery_kwh / jnp.maximum(p.capacity_kwh, 1e-9),
+    ]
+    return jnp.concatenate([warmth, jnp.stack(grid), p.series.scores[state.day, hour]])
+
+
+def advance(state: State, action: Array, draws: Array, p: Params) -> tuple[State, dict[str, Array]]:
+    """Returns the state after an hour, and its reward and flows. `draws` are uniform, `[M]`."""
+    level, tier, discharge, charge = jnp.unravel_index(action, ACTION_SHAPE)
+    wind, outdoor, buy, sell = p.series.values[state.day, state.time]
+
+    counter = state.price_counter + tier - MARKET_TIER
+    tier = jnp.where(counter > p.max_counter, MARKET_TIER, tier)
+    state, load = _serve_loads(state, tier - MARKET_TIER, draws, p)
+
+    share = level / (ACTION_SHAPE[0] - 1)
+    budget = jnp.maximum(0, jnp.minimum(share * len(state.devices.power) * p.power, wind - load))
+    on = _dispatch(state.devices, budget, p)
+    heating = jnp.sum(on * state.devices.power)
+
+    battery, bought, sold = _balance(state.battery_kwh, wind - load - heating, charge, discharge, p)
+    profit = (
+        load * (p.price_cents + p.tier_cents * (tier - MARKET_TIER))
+        + heating * p.heating_cents
+        - wind * p.wind_cents
+        + sold * (sell + p.export_cents)
+        - bought * (buy + p.import_cents)
+    )
+    state = state.replace(
+        time=state.time + 1,
+        devices=_heat(state.devices, on, outdoor, p),
+        battery_kwh=battery,
+        price_counter=jnp.minimum(counter, p.max_counter),
+    )
+    waiting = jnp.isfinite(state.slots) * state.shifted_kwh[:, None] * state.devices.sensitivity
+    return state, {
+        "day": state.day,
+        "hour": state.time - 1,
+        "reward": profit / p.reward_cents,
+        "tier": tier,
+        "wind_kwh": wind,
+        "load_kwh": load,
+        "budget_kwh": budget,
+        "tcl_kwh": heating,
+        "tcls_on": on.sum(),
+        "bought_kwh": bought,
+        "sold_kwh": sold,
+        "price_counter": state.price_counter,
+        "battery_kwh": battery,
+        "deferred_kwh": waiting.sum(),
+        "indoor_mean_c": state.devices.indoor_c.mean(),
+        "mass_mean_c": state.devices.mass_c.mean(),
+    }
+
+
+def _serve_loads(state: State, markup: Array, draws: Array, p: Params) -> tuple[State, Array]:
+    """Returns the state with this hour's slots filled and the due ones emptied, and the kWh used.
+
+    A slot that survives has its draw rescaled to be uniform again, so it is drawn only once.
+    """
+    sensitivity, patience = state.devices.sensitivity, state.devices.patience
+    base = jnp.array(p.base_load_kwh)[state.time]
+    age = state.time - jnp.arange(HOURS)
+    shifted = jnp.where(age == 0, base * markup, state.shifted_kwh)
+    slots = jnp.where(age[:, None] == 0, draws, state.slots)
+
+    chance = jnp.clip(age[:, None] / patience - (shifted * markup)[:, None] * sensitivity, 0, 1)
+    due = slots <= chance
+    returned = jnp.where(due, shifted[:, None], 0).sum(0)
+    used = jnp.maximum(0, base + sensitivity * (returned - base * markup))
+    slots = jnp.where(due, jnp.inf, (slots - chance) / (1 - chance))
+    return state.replace(shifted_kwh=shifted, slots=slots), used.sum()
+
+
+def _dispatch(houses: Devices, budget: Array, p: Params) -> Array:
+    """Returns which heaters run: the coldest houses', until the budget is reached or passed.
+
+    Bisecting for the temperature at which the budget runs out is faster than sorting the houses.
+    """
+
+    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) / 2
+        short = jnp.sum(jnp.where(houses.indoor_c < middle, houses.power, 0)) < budget
+        return jnp.where(short, middle, low), jnp.where(short, high, middle)
+
+    bounds = (jnp.float32(p.min_c - 1), jnp.float32(p.max_c + 1))
+    _, cut_off = jax.lax.fori_loop(0, 24, halve, bounds)  # float32 has 24 bits
+    return houses.indoor_c < jnp.clip(cut_off, p.min_c, p.max_c)
+
+
+def _heat(houses: Devices, on: Array, outdoor_c: Array, p: Params) -> Devices:
+    indoor, mass = houses.indoor_c, houses.mass_c
+    for sub_step in range(p.sub_steps):
+        exchange = houses.c_a * (outdoor_c - indoor) + houses.c_m * (mass - indoor)
+        new_indoor = indoor + exchange + houses.power * on + houses.q
+        new_mass = mass + houses.c_m * (new_indoor - mass)
+        taken = (sub_step == 0) | (indoor < p.max_c)
+        indoor, mass = select(taken, (new_indoor, new_mass), (indoor, mass))
+    return houses.replace(indoor_c=indoor, mass_c=mass)
+
+
+def _balance(
+    battery: Array, net: Array, charge: Array, discharge: Array, p: Params
+) -> tuple[Array, Array, Array]:
+    """Returns the battery's new content, and the kWh bought and sold to cover `net`."""
+    surplus, deficit = jnp.maximum(net, 0), jnp.maximum(-net, 0)
+    charging = (charge == 1) & (battery < p.capacity_kwh)
+    filled = battery + charging * p.efficiency * jnp.minimum(surplus, p.rate_kwh)
+    overflow = filled - p.capacity_kwh + jnp.maximum(0, surplus - p.rate_kwh)
+    sold = jnp.where(charging, jnp.maximum(0, overflow), surplus)
+    drawn = discharge * jnp.minimum(jnp.minimum(deficit, battery), p.rate_kwh)
+    return jnp.minimum(filled, p.capacity_kwh) - drawn, deficit - p.efficiency * drawn, sold

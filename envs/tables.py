@@ -1,0 +1,127 @@
+"""Reads tables of numbers as people save them."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxrl.utils import InputError, nearest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__: list[str] = []
+
+MAX_BYTES = 32 * 2**20  # a century of hours
+_SEPARATORS = ",;\t| "
+_TITLE_ROWS = 100  # how far down the header may be
+
+
+def read_text(path: str | os.PathLike) -> str:
+    """Returns a UTF-8 file's text. Other bytes become �, which is harmless in a title or a note."""
+    try:
+        with open(os.fspath(path), "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path}: the file is larger than the limit of {MAX_BYTES >> 20} MB")
+    return data.decode("utf-8-sig", errors="replace")
+
+
+def read_table(path: str | os.PathLike, columns: Sequence[str]) -> "pd.DataFrame":
+    """Returns the named columns of a CSV file as floats, indexed by their row in the file.
+
+    An empty cell is NaN. Empty lines are dropped, and so are rows of empty cells at either end;
+    those between are kept, and marked in a further column, `blank`.
+    """
+    import pandas as pd
+
+    text = read_text(path)
+    try:
+        separator, header_row, header = _find_header(path, text, columns)
+        rows = {n: row for n, row in _rows(text, separator) if n > header_row}
+    except csv.Error as error:
+        raise InputError(f"{path}: not a CSV file ({error})") from error
+
+    width = max(i for i, name in enumerate(header) if name) + 1
+    places = [header.index(column) for column in columns]
+    filled = [n for n, row in rows.items() if any(row)]
+    cells = {}
+    for n, row in rows.items():
+        if not any(row):
+            if len(row) >= width and filled and filled[0] < n < filled[-1]:
+                cells[n] = [""] * len(columns) + [True]
+        elif len(row) < width or any(row[len(header) :]):
+            raise InputError(
+                f"{path}, row {n}: it has {len(row)} cells, and the header has {width}"
+            )
+        else:
+            cells[n] = [row[i] for i in places] + [False]
+    table = pd.DataFrame(list(cells.values()), list(cells), [*columns, "blank"])
+    return _numbers(path, table[list(columns)].astype(str)).assign(
+        blank=table["blank"].astype(bool)
+    )
+
+
+def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    return ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+
+
+def _find_header(
+    path: str | os.PathLike, text: str, columns: Sequence[str]
+) -> tuple[str, int, list[str]]:
+    """Returns the separator, row number and names of the row that has most of `columns`."""
+    candidates = [
+        # "Wind (kWh)" is wind_kwh.
+        (separator, n, ["_".join(re.findall(r"[^\W_]+", cell.lower())) for cell in row])
+        for separator in _SEPARATORS
+        for n, row in islice(_rows(text, separator), _TITLE_ROWS)
+    ]
+    separator, n, header = max(
+        candidates, key=lambda c: len(set(columns) & set(c[2])), default=(",", 0, [])
+    )
+    if not set(columns) & set(header):
+        raise InputError(
+            f"{path}: found no header with the columns {', '.join(columns)}; "
+            "the file must be a CSV in UTF-8"
+        )
+    for column in columns:
+        if header.count(column) > 1:
+            raise InputError(f"{path}, row {n}: the column {column} appears more than once")
+        if column not in header:
+            others = [name for name in header if name and name not in columns]
+            hint = f"; the nearest there is {nearest(column, others)!r}" if others else ""
+            raise InputError(f"{path}, row {n}: the column {column} is missing{hint}")
+    return separator, n, header
+
+
+def _numbers(path: str | os.PathLike, table: "pd.DataFrame") -> "pd.DataFrame":
+    """Returns text cells as floats. The decimal mark is a point or a comma, the same throughout."""
+    import pandas as pd
+
+    def refuse(cells: pd.Series, cause: str) -> None:
+        if len(cells):
+            (row, column), cell = next(iter(cells.items()))
+            raise InputError(f"{path}, row {row}: {column} is {cell[:40]!r}, {cause}")
+
+    if table.empty:
+        return table.astype(float)
+    cells = table.stack().str.replace("−", "-")
+    numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
+    finite = numbers.abs() <= np.finfo(np.float32).max
+    refuse(cells[~finite & (cells != "")], "which is not a finite number")
+
+    commas = cells[cells.str.contains(",")]
+    remedy = "so its comma may mark thousands; write numbers as in 1234.5"
+    if cells.str.contains(".", regex=False).any():
+        refuse(commas, f"but other cells have a decimal point, {remedy}")
+    if commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
+        refuse(commas, f"and every comma has three digits after it, {remedy}")
+    return numbers.unstack()[table.columns]

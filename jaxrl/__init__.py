@@ -1,0 +1,30 @@
+"""Reinforcement learning as pure JAX functions, compiled whole."""
+
+from jaxrl import distributions, envs, losses, networks, returns, rollout
+from jaxrl.agent import Agent, State
+from jaxrl.curiosity import ICM
+from jaxrl.presets import make_agent
+from jaxrl.rollout import Batch
+from jaxrl.settings import setting
+from jaxrl.stages import A2C, PPO, Context, Stage
+from jaxrl.utils import InputError
+
+__all__ = [
+    "A2C",
+    "ICM",
+    "PPO",
+    "Agent",
+    "Batch",
+    "Context",
+    "InputError",
+    "Stage",
+    "State",
+    "distributions",
+    "envs",
+    "losses",
+    "make_agent",
+    "networks",
+    "returns",
+    "rollout",
+    "setting",
+]

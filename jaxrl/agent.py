@@ -1,0 +1,468 @@
+"""The agent: one training loop, which every algorithm and study shares."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import linen as nn
+from flax import struct
+from jax import Array
+
+from jaxrl import checkpoint, returns, rollout, settings
+from jaxrl.networks import Carry, Output
+from jaxrl.normalization import Moments, RewardScale
+from jaxrl.rollout import Batch, Envs, Policy
+from jaxrl.settings import setting
+from jaxrl.stages import PPO, Context, Memory, Metrics, Params, Stage
+from jaxrl.utils import InputError, any_lane, is_key, masked_mean, select, unknown
+
+__all__ = ["Agent", "State"]
+
+
+class State(struct.PyTreeNode):
+    """All that changes while an agent trains."""
+
+    key: Array
+    params: dict[str, Params]  # under "policy" and each stage's name, as are `opt_states`
+    opt_states: dict[str, optax.OptState]
+    memory: dict[str, Memory]
+    envs: Envs
+    obs_moments: Moments
+    reward_scale: RewardScale
+    updates: Array  # how many have been made
+    horizon: Array  # the updates over which the rate decays; with 0 it is constant
+    stopped: Array
+    diverged: Array  # stopped because update number `updates + 1` was not finite, and was undone
+
+
+def adam(rate: Array) -> optax.GradientTransformation:
+    """Returns the default optimiser."""
+    return optax.adam(rate, eps=1e-5)
+
+
+class Agent(struct.PyTreeNode):
+    """An environment, a network, stages and settings. It is immutable: `State` holds the rest.
+
+    Floats and `env_params` are pytree leaves, and change without compiling again.
+    """
+
+    env: Any = struct.field(pytree_node=False, metadata={"setting": False})
+    env_params: Any = struct.field(metadata={"setting": False})
+    network: nn.Module = struct.field(pytree_node=False)
+    stages: tuple[Stage, ...] = struct.field(default=(PPO(),), metadata={"setting": False})
+    optimizer: Callable[[Array], optax.GradientTransformation] = setting(adam, static=True)
+
+    num_envs: int = setting(128, 1, static=True)
+    num_steps: int = setting(32, 1, static=True)
+    pause: bool = setting(False, static=True)  # an ended episode waits for the next rollout
+    normalize_obs: bool = setting(True, static=True)
+    normalize_reward: bool = setting(True, static=True)
+
+    gamma: float = setting(0.99, 0, 1)
+    lam: float = setting(0.95, 0, 1)
+    value_lam: float | None = setting(None, 0, 1)  # the targets' λ, if not `lam`
+    n_step: int | None = setting(None, 1, static=True)  # n-step returns in place of GAE
+
+    epochs: int = setting(4, 1, static=True)
+    minibatches: int = setting(8, 1, static=True)
+    stale: bool = setting(False, static=True)  # each minibatch is an A3C worker
+    learning_rate: float = setting(1e-3, 0)
+    rate_floor: float = setting(0.05, 0, 1)  # the share of the rate left at the horizon
+    max_grad_norm: float | None = setting(0.5, 0)  # of the policy's gradient alone
+    target_kl: float | None = setting(None, 0)  # an update ends once the policy moves further
+
+    # The loop
+
+    def step(self, state: State) -> tuple[State, Metrics]:
+        """Returns the state after one rollout and one update, and their metrics.
+
+        A rollout may end no episode, so the metrics hold `episodes` and `return_sum`, not a mean.
+        """
+        key, collect_key, process_key, update_key, stop_key = jax.random.split(state.key, 5)
+        envs, batch = self._collect(state, collect_key)
+        metrics = {
+            "episodes": batch.done.sum(),
+            "return_sum": jnp.where(batch.done, batch.episode_return, 0).sum(),
+        }
+        new, batch, stage_metrics = self._process(state.replace(envs=envs), process_key, batch)
+        batch = self._value(new, batch)
+        new, update_metrics = self._update(new, update_key, batch)
+
+        if self.normalize_obs:  # only now, so that acting and updating saw the same inputs
+            new = new.replace(obs_moments=new.obs_moments.add(self._cast(batch.obs), batch.valid))
+        new = new.replace(key=key, updates=state.updates + 1)
+        stops = [stage.stop(ctx) for stage, ctx in self._contexts(new, stop_key)]
+        new = new.replace(stopped=jnp.array(stops).any())
+
+        finite = _all_finite((update_metrics["loss"], new.params, new.obs_moments))
+        new = select(finite, new, state.replace(stopped=True, diverged=True))
+        metrics = {**metrics, **stage_metrics, **update_metrics}
+        return select(state.stopped, state, new), metrics
+
+    def _collect(self, state: State, key: Array) -> tuple[Envs, Batch]:
+        def choose(key: Array, dist: Any) -> Array:
+            key, stages_key = jax.random.split(key)
+            action = dist.sample(key)
+            for stage, ctx in self._contexts(state, stages_key):
+                action = stage.act(ctx, dist, action)
+            return action
+
+        policy = self._policy(state, choose)
+        return rollout.collect(
+            self.env, self.env_params, policy, key, state.envs, self.num_steps, pause=self.pause
+        )
+
+    def _process(self, state: State, key: Array, batch: Batch) -> tuple[State, Batch, Metrics]:
+        """Lets each stage in turn change the batch and its memory, then scales the rewards."""
+        memory, metrics = {}, {}
+        for stage, ctx in self._contexts(state, key):
+            memory[stage.name], batch, own = stage.process(ctx, batch)
+            metrics |= _prefixed(stage, own)
+        scale = state.reward_scale
+        if self.normalize_reward:
+            scale = scale.add(batch.reward, batch.done, batch.valid, self.gamma)
+            batch = batch.replace(reward=scale.moments.scale(batch.reward))
+        return state.replace(memory=memory, reward_scale=scale), batch, metrics
+
+    def _value(self, state: State, batch: Batch) -> Batch:
+        """Adds `advantage` and `target`.
+
+        A step's next value is the following step's, known from acting. The critic runs again
+        only where there is no such step: at a time limit, and at the rollout's end.
+        """
+
+        def critic(carry: Carry, obs: Array) -> Array:
+            return self._forward_step(state, carry, obs, jnp.zeros(len(obs), bool))[1].value
+
+        def next_value(row: tuple[Array, Array, Carry, Array]) -> Array:
+            missing, known, carry, obs = row
+            fresh = jax.lax.cond(any_lane(missing.any()), critic, lambda *_: known, carry, obs)
+            return jnp.where(missing, fresh, known)
+
+        carries = jax.tree.map(
+            lambda x, last: jnp.concatenate([x[1:], last[None]]), batch.carry, state.envs.carry
+        )
+        missing = batch.truncated.at[-1].set(True) & ~batch.terminated
+        following = jnp.roll(batch.value, -1, axis=0)
+        next_values = jax.lax.map(next_value, (missing, following, carries, batch.next_obs))
+
+        rest = (next_values, batch.terminated, batch.truncated, self.gamma)
+        if self.n_step is not None:
+            target = returns.n_step(batch.reward, *rest, self.n_step)
+            return batch.replace(advantage=target - batch.value, target=target)
+        advantage, target = returns.gae(batch.reward, batch.value, *rest, self.lam)
+        if self.value_lam is not None:
+            _, target = returns.gae(batch.reward, batch.value, *rest, self.value_lam)
+        return batch.replace(advantage=advantage, target=target)
+
+    def _update(self, state: State, key: Array, batch: Batch) -> tuple[State, Metrics]:
+        """Descends the stages' losses, `epochs` × `minibatches` times."""
+        progress = jnp.where(state.horizon > 0, state.updates / jnp.maximum(state.horizon, 1), 0)
+        decay = 1 - (1 - self.rate_floor) * jnp.minimum(progress, 1)
+        optimizers = self._optimizers(decay)
+
+        def epoch(loop: Any, key: Array) -> tuple[Any, Metrics]:
+            shuffle_key, loss_key = jax.random.split(key)
+            epoch_params = loop[0]
+
+            def descend(loop: Any, index: Array) -> tuple[Any, Metrics]:
+                params, opt_states, too_far = loop
+                grads, metrics = jax.grad(self._loss, has_aux=True)(
+                    epoch_params if self.stale else params,
+                    state,
+                    jax.random.fold_in(loss_key, index),
+                    self._minibatch(batch, shuffle_key, index),
+                )
+                grads["policy"] = _clip_norm(grads["policy"], self.max_grad_norm)
+                moved = _apply(optimizers, grads, params, opt_states)
+                if self.target_kl is not None:
+                    too_far |= metrics["kl"] > self.target_kl
+                    moved = select(too_far, (params, opt_states), moved)
+                return (*moved, too_far), metrics
+
+            return jax.lax.scan(descend, loop, jnp.arange(self.minibatches))
+
+        loop = (state.params, state.opt_states, jnp.array(False))
+        (params, opt_states, _), metrics = jax.lax.scan(
+            epoch, loop, jax.random.split(key, self.epochs)
+        )
+        metrics = jax.tree.map(lambda x: x.mean((0, 1)), metrics)
+        metrics["learning_rate"] = self.learning_rate * decay
+        return state.replace(params=params, opt_states=opt_states), metrics
+
+    def _minibatch(self, batch: Batch, key: Array, index: Array) -> Batch:
+        """Returns one of each group of `minibatches` neighbours: steps, or whole columns.
+
+        Each group starts its deal at a random member, which shuffles without a sort.
+        """
+        if self.minibatches == 1:
+            return batch
+        steps, columns = batch.valid.shape
+        groups = (columns if self._keeps_columns() else steps * columns) // self.minibatches
+        offsets = jax.random.randint(key, (groups,), 0, self.minibatches)
+        picks = self.minibatches * jnp.arange(groups) + (offsets + index) % self.minibatches
+        if self._keeps_columns():
+            return jax.tree.map(lambda x: x[:, picks], batch)
+        return jax.tree.map(lambda x: x[picks % steps, picks // steps][None], batch)
+
+    def _loss(
+        self, params: dict[str, Params], state: State, key: Array, batch: Batch
+    ) -> tuple[Array, Metrics]:
+        state = state.replace(params=params)
+        dropout_key, stages_key = jax.random.split(key)
+        carry = jax.tree.map(lambda x: x[0], batch.carry)
+        _, out = self._forward(state, carry, batch.obs, batch.first, dropout_key)
+        total, metrics = jnp.zeros(()), {}
+        for stage, ctx in self._contexts(state, stages_key):
+            loss, own = stage.loss(ctx, batch, out)
+            total, metrics = total + loss, metrics | _prefixed(stage, own)
+        kl = masked_mean(batch.log_prob - out.dist.log_prob(batch.action), batch.valid)
+        return total, {**metrics, "loss": total, "kl": kl}
+
+    # Around the loop
+
+    def init(self, key: Array, steps: float = 0) -> State:
+        """Returns a fresh state. The rate decays over `steps`, or if 0 over those `fit` is given."""
+        self.check()
+        key = key if is_key(key) else jax.random.wrap_key_data(key)
+        return self._init(key, self.updates_for(steps))
+
+    @jax.jit
+    def _init(self, key: Array, horizon: Array) -> State:
+        key, env_key, network_key, stages_key = jax.random.split(key, 4)
+        carry = self.initial_carry(self.num_envs)
+        envs = rollout.start(self.env, self.env_params, env_key, self.num_envs, carry)
+        inputs = self._cast(envs.obs[None])
+        policy_params = self.network.init(network_key, carry, inputs, envs.first[None], False)
+        state = State(
+            key=key,
+            params={"policy": policy_params},
+            opt_states={},
+            memory={},
+            envs=envs,
+            obs_moments=Moments.empty(inputs.shape[2:]),
+            reward_scale=RewardScale(jnp.zeros(self.num_envs), Moments.empty()),
+            updates=jnp.array(0),
+            horizon=horizon,
+            stopped=jnp.array(False),
+            diverged=jnp.array(False),
+        )
+
+        # Each stage sees the batch's shape as the earlier ones leave it. Nothing is stepped.
+        shapes = jax.eval_shape(lambda: self.replace(stages=())._collect(state, key)[1])
+        for stage, ctx in self._contexts(state, stages_key):
+            params, memory = stage.init(ctx, jax.tree.map(jnp.zeros_like, shapes))
+            state.params[stage.name], state.memory[stage.name] = params, memory
+            ctx = dataclasses.replace(ctx, params=params, memory=memory)
+            shapes = jax.eval_shape(partial(stage.process, ctx), shapes)[1]
+        for name, optimizer in self._optimizers(jnp.ones(())).items():
+            state.opt_states[name] = optimizer.init(state.params[name])
+        # A weak type would turn strong in the first update, and the loop would compile twice.
+        return jax.tree.map(lambda x: x if is_key(x) else jnp.asarray(x, jnp.result_type(x)), state)
+
+    @partial(jax.jit, static_argnames="updates")
+    def train(self, state: State, updates: int) -> tuple[State, Metrics]:
+        """Returns the state after `updates` steps of the loop, and their metrics, `[updates]`."""
+        return jax.lax.scan(lambda state, _: self.step(state), state, length=updates)
+
+    def fit(
+        self,
+        key_or_state: Array | State,
+        steps: float,
+        callback: Callable[[State, Metrics], None] | None = None,
+    ) -> State:
+        """Returns the state once it has taken `steps` environment steps in all, or has stopped.
+
+        Training runs in equal chunks. `callback` gets the state before the first, with no
+        metrics, once the loop is compiled; and after each, with its metrics, `[updates]`.
+        """
+        self.check()
+        state = key_or_state if isinstance(key_or_state, State) else self.init(key_or_state)
+        total = self.updates_for(steps)
+        state = state.replace(horizon=jnp.where(state.horizon > 0, state.horizon, total))
+        left = total - int(state.updates)
+        if left <= 0 or state.stopped:
+            return state
+
+        chunk = max(n for n in range(1, min(1 + left // 100, 64) + 1) if left % n == 0)
+        Agent.train.lower(self, state, chunk).compile()
+        if callback:
+            callback(state, {})
+        while state.updates < total and not state.stopped:
+            before = int(state.updates)
+            state, metrics = self.train(state, chunk)
+            made = int(state.updates) - before
+            if callback and made:
+                callback(state, {name: x[:made] for name, x in jax.device_get(metrics).items()})
+        return state
+
+    def policy(self, state: State, greedy: bool = True) -> Policy:
+        """Returns `(key, carry, obs, first) -> (carry, action, log_prob, value)`, all `[B, ...]`.
+
+        It takes raw observations, and plays the likeliest action if `greedy`. Begin with
+        `initial_carry(B)`. Continuous actions are not clipped to the environment's bounds.
+        """
+        return self._policy(state, lambda key, dist: dist.mode() if greedy else dist.sample(key))
+
+    @partial(jax.jit, static_argnames=("episodes", "greedy"))
+    def evaluate(self, state: State, key: Array, episodes: int = 128, greedy: bool = True) -> Array:
+        """Returns the returns of fresh episodes, `[episodes]`."""
+        policy, carry = self.policy(state, greedy), self.initial_carry(episodes)
+        return rollout.evaluate(self.env, self.env_params, policy, key, episodes, carry)
+
+    def initial_carry(self, size: int) -> Carry:
+        """Returns the network's `initial_carry(size)`, or `()` if it has no such method."""
+        return self.network.initial_carry(size) if hasattr(self.network, "initial_carry") else ()
+
+    def updates_for(self, steps: float) -> int:
+        """Returns how many updates it takes to make at least `steps` environment steps."""
+        size = self.num_envs * self.num_steps
+        if not 0 <= steps / size < 2**31 - 1:
+            raise InputError(f"steps must be from 0 to {size * 2.0**31:.3g}, not {steps:g}")
+        return math.ceil(steps / size)
+
+    def save(self, path: str | os.PathLike, state: State) -> None:
+        """Writes `state` to the folder `path`. An earlier one there goes once this one is whole."""
+        checkpoint.save(path, state)
+
+    def load(self, path: str | os.PathLike) -> State:
+        """Returns the state that an agent of the same shape saved in `path`."""
+        return checkpoint.load(path, jax.eval_shape(self.init, jax.random.key(0)))
+
+    # Settings
+
+    def settings(self) -> dict[str, Any]:
+        """Returns every setting by the name that `set` takes."""
+        parts = self._parts().items()
+        return {k: v for prefix, part in parts for k, v in settings.read(part, prefix).items()}
+
+    def set(self, values: Mapping[str, Any]) -> Self:
+        """Returns the agent with settings changed, such as `{"lam": 0.9, "env.gravity": 9.0}`."""
+        values, parts = dict(values), self._parts().items()
+        known = [name for prefix, part in parts for name in settings.names(part, prefix)]
+        for name in values:
+            if name not in known:
+                raise unknown("setting", name, known)
+        agent, env_params, *stages = (settings.write(part, values, p) for p, part in parts)
+        return agent.replace(env_params=env_params, stages=tuple(stages))
+
+    def check(self) -> None:
+        """Raises `InputError` if the settings cannot work. `init` and `fit` call it."""
+        for prefix, part in self._parts().items():
+            settings.check(part, prefix)
+        if self._keeps_columns():
+            size, what = self.num_envs, "num_envs, as recurrent and stale agents split by it"
+        else:
+            size, what = self.num_envs * self.num_steps, "num_envs × num_steps"
+        if size % self.minibatches:
+            divisors = [n for n in range(1, min(size, 4096) + 1) if size % n == 0]
+            nearest = min(divisors, key=lambda n: abs(n - self.minibatches))
+            raise InputError(
+                f"minibatches={self.minibatches} must divide {size} ({what}); "
+                f"the nearest that does is minibatches={nearest}"
+            )
+
+    def _parts(self) -> dict[str, Any]:
+        """Returns what holds settings, by the prefix of their names."""
+        parts = {"": self, "env.": self.env_params}
+        for stage in self.stages:
+            if f"{stage.name}." in parts or stage.name in ("policy", "network"):
+                raise InputError(f"the name {stage.name!r} is taken; give the stage another `name`")
+            parts[f"{stage.name}."] = stage
+        return parts
+
+    # Helpers
+
+    def _keeps_columns(self) -> bool:
+        return self.stale or bool(jax.tree.leaves(jax.eval_shape(lambda: self.initial_carry(1))))
+
+    def _cast(self, obs: Array) -> Array:
+        """Returns observations `[T, B, ...]` as floats, those of a `Discrete` space one-hot."""
+        if obs.ndim == 2 and jnp.issubdtype(obs.dtype, jnp.integer):
+            space = self.env.observation_space(self.env_params)
+            if rollout.is_discrete(space):
+                return jax.nn.one_hot(obs, space.n)
+        return obs.astype(jnp.float32)
+
+    def _inputs(self, state: State, obs: Array) -> Array:
+        obs = self._cast(obs)
+        return state.obs_moments.standardize(obs) if self.normalize_obs else obs
+
+    def _forward(
+        self, state: State, carry: Carry, obs: Array, first: Array, dropout_key: Array | None = None
+    ) -> Any:
+        train = dropout_key is not None
+        rngs = None if dropout_key is None else {"dropout": dropout_key}
+        inputs = self._inputs(state, obs)
+        return self.network.apply(state.params["policy"], carry, inputs, first, train, rngs=rngs)
+
+    def _forward_step(
+        self, state: State, carry: Carry, obs: Array, first: Array
+    ) -> tuple[Carry, Output]:
+        return jax.tree.map(lambda x: x[0], self._forward(state, carry, obs[None], first[None]))
+
+    def _policy(self, state: State, choose: Callable[[Array, Any], Array]) -> Policy:
+        def policy(key: Array, carry: Carry, obs: Array, first: Array) -> Any:
+            carry, out = self._forward_step(state, carry, jnp.asarray(obs), jnp.asarray(first))
+            action = choose(key, out.dist)
+            return carry, action, out.dist.log_prob(action), out.value
+
+        return policy
+
+    def _contexts(self, state: State, key: Array) -> list[tuple[Stage, Context]]:
+        context = partial(
+            Context,
+            policy_params=state.params["policy"],
+            env_steps=state.updates * float(self.num_envs * self.num_steps),
+            action_space=self.env.action_space(self.env_params),
+            inputs=partial(self._inputs, state),
+        )
+        return [
+            (
+                s,
+                context(
+                    jax.random.fold_in(key, i), state.params.get(s.name), state.memory.get(s.name)
+                ),
+            )
+            for i, s in enumerate(self.stages)
+        ]
+
+    def _optimizers(self, decay: Array) -> dict[str, optax.GradientTransformation]:
+        rates = {s.name: getattr(s, "learning_rate", self.learning_rate) for s in self.stages}
+        rates["policy"] = self.learning_rate
+        return {name: self.optimizer(rate * decay) for name, rate in rates.items()}
+
+
+def _apply(
+    optimizers: dict[str, optax.GradientTransformation],
+    grads: dict[str, Params],
+    params: dict[str, Params],
+    opt_states: dict[str, optax.OptState],
+) -> tuple[dict[str, Params], dict[str, optax.OptState]]:
+    changes, new_states = {}, {}
+    for name, optimizer in optimizers.items():
+        changes[name], new_states[name] = optimizer.update(
+            grads[name], opt_states[name], params[name]
+        )
+    return optax.apply_updates(params, changes), new_states
+
+
+def _clip_norm(grads: Params, limit: float | None) -> Params:
+    if limit is None:
+        return grads
+    factor = jnp.minimum(1, limit / (optax.tree.norm(grads) + 1e-12))
+    return jax.tree.map(lambda x: factor * x, grads)
+
+
+def _all_finite(tree: Any) -> Array:
+    return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all()
+
+
+def _prefixed(stage: Stage, metrics: Metrics) -> Metrics:
+    return {f"{stage.name}.{name}": jnp.asarray(x) for name, x in metrics.items()}

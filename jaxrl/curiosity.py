@@ -1,0 +1,72 @@
+"""Intrinsic rewards, as stages."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from jaxrl import losses
+from jaxrl.networks import MLP, Dynamics, Output
+from jaxrl.normalization import Moments
+from jaxrl.rollout import Batch, action_size, clip_action, is_discrete
+from jaxrl.settings import setting
+from jaxrl.stages import Context, Memory, Metrics, Params, Stage
+from jaxrl.utils import masked_mean
+
+__all__ = ["ICM"]
+
+
+class ICM(Stage):
+    """The intrinsic curiosity module (Pathak et al. 2017): pays for steps it fails to predict.
+
+    The bonus is `scale` times the forward model's error, over that error's running mean if
+    `normalize` is set. It is added to the reward, and left in `batch.info["intrinsic"]`.
+    """
+
+    scale: float = setting(0.05, 0)
+    beta: float = setting(0.2, 0, 1)  # the forward model's share of the loss
+    learning_rate: float = setting(1e-3, 0)
+    normalize: bool = setting(True, static=True)
+    detach_target: bool = setting(True, static=True)  # hold the next features constant
+    encoder: nn.Module = setting(MLP((64, 32), "elu"), static=True)
+    width: int = setting(64, 1, static=True)  # of the forward and inverse models
+
+    def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
+        return self._network().init(ctx.key, *_transitions(ctx, batch)), Moments.empty()
+
+    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
+        predicted, features, _ = self._network().apply(ctx.params, *_transitions(ctx, batch))
+        error = losses.icm_error(predicted, features)
+        moments = ctx.memory.add(error, batch.valid)
+        bonus = self.scale * (error / (moments.mean + 1e-8) if self.normalize else error)
+        bonus = jnp.where(batch.valid, bonus, 0)
+        batch = batch.replace(reward=batch.reward + bonus, info={**batch.info, "intrinsic": bonus})
+        return moments, batch, {"bonus": masked_mean(bonus, batch.valid)}
+
+    def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
+        obs, action, next_obs = _transitions(ctx, batch)
+        predicted, features, guess = self._network().apply(ctx.params, obs, action, next_obs)
+        error = masked_mean(losses.icm_error(predicted, features), batch.valid)
+        if is_discrete(ctx.action_space):
+            loss = losses.icm(
+                predicted, features, guess, batch.action, self.beta, where=batch.valid
+            )
+        else:
+            inverse = masked_mean(losses.icm_error(guess, action), batch.valid)
+            loss = self.beta * error + (1 - self.beta) * inverse
+        return loss, {"loss": loss, "error": error}
+
+    def _network(self) -> Dynamics:
+        return Dynamics(self.encoder, self.width, self.detach_target)
+
+
+def _transitions(ctx: Context, batch: Batch) -> tuple[Array, Array, Array]:
+    """Returns the inputs before and after each step, and between them the action, as a vector."""
+    space = ctx.action_space
+    if is_discrete(space):
+        action = jax.nn.one_hot(batch.action, action_size(space))
+    else:  # only the clipped action had any effect
+        action = jax.vmap(jax.vmap(partial(clip_action, space)))(batch.action)
+    return ctx.inputs(batch.obs), action.reshape(*batch.valid.shape, -1), ctx.inputs(batch.next_obs)

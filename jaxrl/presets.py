@@ -1,0 +1,48 @@
+"""The algorithms by name: each is a few stages and settings of the one `Agent`."""
+
+from typing import Any
+
+from flax import linen as nn
+
+from jaxrl.agent import Agent
+from jaxrl.curiosity import ICM
+from jaxrl.networks import MLP, ActorCritic, Conv
+from jaxrl.rollout import action_size, is_discrete
+from jaxrl.stages import A2C, PPO
+from jaxrl.utils import unknown
+
+__all__ = ["make_agent"]
+
+_A2C = {"stages": (A2C(),), "num_steps": 8, "epochs": 1, "minibatches": 1, "learning_rate": 3e-3}
+ALGORITHMS: dict[str, dict[str, Any]] = {
+    "ppo": {"stages": (PPO(),)},
+    "a2c": _A2C,
+    "a3c": {**_A2C, "stale": True, "minibatches": 4, "learning_rate": 1e-3},
+}
+
+
+def make_agent(
+    env: Any,
+    env_params: Any,
+    algo: str = "ppo",
+    curiosity: bool = False,
+    recurrent: bool = False,
+    *,
+    encoder: nn.Module | None = None,
+) -> Agent:
+    """Returns an agent for a gymnax environment. `algo` is `ppo`, `a2c` or `a3c`.
+
+    `curiosity` adds an `ICM`, and `recurrent` a GRU. `encoder` replaces the default `MLP()`;
+    if it is a `Conv`, the ICM sees through one too.
+    """
+    if algo not in ALGORITHMS:
+        raise unknown("algorithm", algo, ALGORITHMS)
+    space = env.action_space(env_params)
+    network = ActorCritic(
+        action_size(space), not is_discrete(space), encoder or MLP(), gru=64 if recurrent else 0
+    )
+    agent = Agent(env, env_params, network, **ALGORITHMS[algo])
+    if curiosity:
+        icm = ICM(encoder=encoder) if isinstance(encoder, Conv) else ICM()
+        agent = agent.replace(stages=(*agent.stages, icm))
+    return agent

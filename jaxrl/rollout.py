@@ -1,0 +1,163 @@
+"""Runs any policy in a batch of gymnax environments."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl.utils import InputError, select
+
+__all__ = ["Batch", "Envs", "Policy", "collect", "evaluate", "start"]
+
+# (key, carry, obs[B], first[B]) -> (carry, action[B], log_prob[B], value[B])
+Policy = Callable[[Array, Any, Array, Array], tuple[Any, Array, Array, Array]]
+
+
+class Envs(struct.PyTreeNode):
+    """Environments between two steps. Every leaf is `[B, ...]`."""
+
+    state: Any
+    obs: Array
+    first: Array  # whether `obs` begins an episode
+    carry: Any  # the policy's memory
+    episode_return: Array
+
+
+class Batch(struct.PyTreeNode):
+    """A rollout. Every leaf is `[T, B, ...]`."""
+
+    obs: Array  # as the environment gave it, not normalized
+    first: Array
+    carry: Any  # the policy's memory before `obs`
+    action: Array  # as drawn; only the environment gets it clipped
+    log_prob: Array
+    value: Array
+    reward: Array
+    next_obs: Array  # at an episode's end its final observation, never the reset one
+    terminated: Array
+    truncated: Array
+    valid: Array  # false while a paused environment waits
+    episode_return: Array  # the environment's own rewards so far, this step's included
+    info: dict[str, Any]
+    advantage: Array  # zero until the agent has valued the batch, as is `target`
+    target: Array
+
+    @property
+    def done(self) -> Array:
+        """Whether each step ends an episode, for either reason."""
+        return self.terminated | self.truncated
+
+
+def is_discrete(space: Any) -> bool:
+    """Returns whether a space is `Discrete`, without importing gymnax, which starts JAX."""
+    return hasattr(space, "n")
+
+
+def action_size(space: Any) -> int:
+    """Returns the number of discrete actions, or the length of a continuous one."""
+    if is_discrete(space):
+        return int(space.n)
+    if not hasattr(space, "low"):
+        raise InputError(f"actions must be Discrete or a Box, not {type(space).__name__}")
+    return math.prod(space.shape)
+
+
+def clip_action(space: Any, action: Array) -> Array:
+    """Returns one action as the environment takes it: in its space's shape and bounds."""
+    if is_discrete(space):
+        return action
+    return jnp.clip(action.reshape(space.shape), space.low, space.high)
+
+
+def start(env: Any, env_params: Any, key: Array, num_envs: int, carry: Any = ()) -> Envs:
+    """Returns `num_envs` environments, freshly reset. `carry` is the policy's initial memory."""
+    obs, state = jax.vmap(env.reset, (0, None))(jax.random.split(key, num_envs), env_params)
+    return Envs(state, obs, jnp.ones(num_envs, bool), carry, jnp.zeros(num_envs))
+
+
+def collect(
+    env: Any,
+    env_params: Any,
+    policy: Policy,
+    key: Array,
+    envs: Envs,
+    num_steps: int,
+    *,
+    pause: bool = False,
+) -> tuple[Envs, Batch]:
+    """Returns the environments after `num_steps` steps, and those steps.
+
+    With `pause`, an environment whose episode ends waits for the next call.
+    """
+
+    def advance(loop: tuple[Envs, Array], key: Array) -> tuple[tuple[Envs, Array], Batch]:
+        envs, live = loop
+        moved, step = _step(env, env_params, policy, key, envs)
+        if not pause:
+            return (moved, live), step
+        step = step.replace(
+            valid=live,
+            reward=jnp.where(live, step.reward, 0),
+            terminated=step.terminated & live,
+            truncated=step.truncated & live,
+        )
+        return (select(live, moved, envs), live & ~step.done), step
+
+    keys = jax.random.split(key, num_steps)
+    (envs, _), batch = jax.lax.scan(advance, (envs, jnp.ones_like(envs.first)), keys)
+    return envs, batch
+
+
+def evaluate(
+    env: Any, env_params: Any, policy: Policy, key: Array, episodes: int, carry: Any = ()
+) -> Array:
+    """Returns the returns of fresh episodes, `[episodes]`.
+
+    Each has an environment to itself, since taking the first to end would favour short ones.
+    The same key gives every policy the same starts and the same luck.
+    """
+
+    def advance(loop: tuple[Array, Envs, Array, Array]) -> tuple[Array, Envs, Array, Array]:
+        key, envs, live, returns = loop
+        key, step_key = jax.random.split(key)
+        envs, step = _step(env, env_params, policy, step_key, envs)
+        return key, envs, live & ~step.done, jnp.where(live, step.episode_return, returns)
+
+    key, reset_key = jax.random.split(key)
+    envs = start(env, env_params, reset_key, episodes, carry)
+    loop = (key, envs, jnp.ones(episodes, bool), jnp.zeros(episodes))
+    return jax.lax.while_loop(lambda loop: loop[2].any(), advance, loop)[3]
+
+
+def _step(env: Any, env_params: Any, policy: Policy, key: Array, envs: Envs) -> tuple[Envs, Batch]:
+    """Returns the environments one step on, and that step as a `Batch` without a time axis."""
+    size, space = len(envs.first), env.action_space(env_params)
+    policy_key, env_key = jax.random.split(key)
+    carry, action, log_prob, value = policy(policy_key, envs.carry, envs.obs, envs.first)
+    obs, state, reward, terminated, truncated, info = jax.vmap(
+        lambda key, state, action: env.step(key, state, clip_action(space, action), env_params)
+    )(jax.random.split(env_key, size), envs.state, action)
+
+    reward = reward.reshape(size).astype(jnp.float32)
+    step = Batch(
+        obs=envs.obs,
+        first=envs.first,
+        carry=envs.carry,
+        action=action,
+        log_prob=log_prob,
+        value=value,
+        reward=reward,
+        next_obs=info.pop("final_observation"),
+        terminated=terminated.reshape(size).astype(bool),
+        truncated=truncated.reshape(size).astype(bool),
+        valid=jnp.ones(size, bool),
+        episode_return=envs.episode_return + reward,
+        info=info,
+        advantage=jnp.zeros(size),
+        target=jnp.zeros(size),
+    )
+    return Envs(state, obs, step.done, carry, jnp.where(step.done, 0, step.episode_return)), step

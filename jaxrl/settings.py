@@ -1,0 +1,119 @@
+"""Settings by dotted name: the plain fields of nested dataclasses, read, checked and replaced."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any, Literal, get_args, get_origin
+
+import numpy as np
+from flax import linen as nn
+from flax import struct
+
+from jaxrl.utils import InputError, unknown
+
+__all__ = ["setting"]
+
+_KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+
+
+def setting(
+    default: Any, low: float = -math.inf, high: float = math.inf, *, static: bool = False
+) -> Any:
+    """Returns a dataclass field for a value in [low, high].
+
+    It is a pytree leaf, which can change without compiling again, unless it is `static`.
+    """
+    return struct.field(pytree_node=not static, default=default, metadata={"range": (low, high)})
+
+
+def read(node: Any, prefix: str = "") -> dict[str, Any]:
+    """Returns the settings of a dataclass and of those inside it, each name after `prefix`."""
+    return {name: value for name, _, value in _walk(node, prefix)}
+
+
+def check(node: Any, prefix: str = "") -> None:
+    """Raises `InputError` for a setting of the wrong kind or out of its range."""
+    for name, field, value in _walk(node, prefix):
+        _convert_field(name, value, field, value)
+
+
+def write(node: Any, values: dict[str, Any], prefix: str = "") -> Any:
+    """Returns `node` with those of `values` that name one of its fields, converted and checked."""
+    changes = {}
+    for field in _fields(node):
+        name, old = prefix + field.name, getattr(node, field.name)
+        if name in values:
+            changes[field.name] = _convert_field(name, values[name], field, old)
+        elif dataclasses.is_dataclass(old) and any(n.startswith(f"{name}.") for n in values):
+            changes[field.name] = write(old, values, f"{name}.")
+    return dataclasses.replace(node, **changes) if changes else node
+
+
+def names(node: Any, prefix: str = "") -> list[str]:
+    """Returns the names that `write` takes: those of `read`, and those now holding a JAX scalar."""
+    return [name for name, _, _ in _walk(node, prefix, traced=True)]
+
+
+def convert(name: str, value: Any, declared: Any, old: Any) -> Any:
+    """Returns `value` as the type `declared`, or as that of `old` if the annotation is no help."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    options = get_args(declared)
+    if not _is_plain(value) or (value is None and (old is None or type(None) in options)):
+        return value  # an array may be a tracer, and cannot be checked
+    if get_origin(declared) is Literal:
+        if value not in options:
+            raise unknown(name, str(value), options)
+        return value
+    if get_origin(declared) is tuple or isinstance(old, tuple):
+        items = value if isinstance(value, tuple | list) else [value]
+        like = old[0] if old else None
+        return tuple(convert(name, x, options[0] if options else None, like) for x in items)
+
+    kind = next((k for k in (declared, *options, type(old)) if k in tuple(_KINDS)), None)
+    if kind is None or (type(value) is kind and kind is not float):
+        return value
+    is_number = type(value) in (int, float) and abs(value) <= np.finfo(np.float32).max.item()
+    if is_number and (kind is float or (kind is not str and value == kind(value))):
+        return kind(value)
+    raise InputError(f"{name} must be {_KINDS[kind]}, not {value!r}")
+
+
+def _convert_field(name: str, value: Any, field: dataclasses.Field, old: Any) -> Any:
+    value = convert(name, value, field.type, old)
+    low, high = field.metadata.get("range", (-math.inf, math.inf))
+    for x in value if isinstance(value, tuple) else [value]:
+        if isinstance(x, int | float) and not low <= x <= high:
+            bounds = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+            raise InputError(f"{name} must be {bounds}, not {x!r}")
+        if isinstance(x, int) and abs(x) >= 2**31:
+            raise InputError(f"{name} must fit in 32 bits, and {x} does not")
+    return value
+
+
+def _walk(
+    node: Any, prefix: str, traced: bool = False
+) -> Iterator[tuple[str, dataclasses.Field, Any]]:
+    for field in _fields(node):
+        value = getattr(node, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from _walk(value, f"{prefix}{field.name}.", traced)
+        elif _is_plain(value) or (traced and getattr(value, "shape", None) == ()):
+            yield prefix + field.name, field, value
+
+
+def _fields(node: Any) -> list[dataclasses.Field]:
+    if not dataclasses.is_dataclass(node):
+        return []
+    flax_own = ("name", "parent") if isinstance(node, nn.Module) else ()
+    return [
+        field
+        for field in dataclasses.fields(node)
+        if field.name not in flax_own and field.metadata.get("setting", True)
+    ]
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(_is_plain(x) for x in value)
+    return value is None or isinstance(value, int | float | str)

@@ -1,0 +1,75 @@
+"""Small helpers that the core and the environments share."""
+
+import difflib
+from collections.abc import Collection, Iterable
+from typing import Any, TypeVar
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+__all__ = ["InputError", "any_lane", "masked_mean", "select"]
+
+Tree = TypeVar("Tree")
+
+
+class InputError(ValueError):
+    """A bad setting or file. The command line prints its message and exits 2."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """Returns the one of `known` that is most like `name`."""
+
+    def likeness(other: str) -> float:
+        # People leave out a prefix or a suffix: `clip` for `ppo.clip`, `Pong` for `Pong-misc`.
+        forms = (other, other.rpartition(".")[2], other.partition("-")[0])
+        return max(difflib.SequenceMatcher(None, name.lower(), f.lower()).ratio() for f in forms)
+
+    return max(known, key=likeness)
+
+
+def unknown(kind: str, name: str, known: Collection[str]) -> InputError:
+    """Returns the error for a name that is not among `known`."""
+    return InputError(
+        f"unknown {kind} {name!r}; the nearest is {nearest(name, known)!r}. "
+        f"Choose from: {', '.join(known)}"
+    )
+
+
+def select(flag: Array, if_true: Tree, if_false: Tree) -> Tree:
+    """Returns one tree or the other, leaf by leaf. `flag` spans the leaves' leading axes."""
+
+    def pick(a: Array, b: Array) -> Array:
+        trailing = (1,) * (jnp.ndim(a) - jnp.ndim(flag))
+        return jnp.where(jnp.reshape(flag, jnp.shape(flag) + trailing), a, b)
+
+    return jax.tree.map(pick, if_true, if_false)
+
+
+def masked_mean(x: Array, where: Array | None = None) -> Array:
+    """Returns the mean of `x` where `where` is set, and 0 if it is set nowhere."""
+    if where is None:
+        return jnp.mean(x)
+    chex.assert_equal_shape([x, where])
+    return jnp.sum(jnp.where(where, x, 0)) / jnp.maximum(jnp.count_nonzero(where), 1)
+
+
+@jax.custom_batching.custom_vmap
+def any_lane(flag: Array) -> Array:
+    """Returns `flag`, or under `vmap` whether it is set in any lane, unbatched.
+
+    A `cond` on a batched flag runs both branches. `cond(any_lane(flag), ...)` stays a real branch,
+    taken by all lanes together, so mask its result with `flag`.
+    """
+    return flag
+
+
+@any_lane.def_vmap
+def _any_over_lanes(size: int, batched: Any, flag: Array) -> tuple[Array, bool]:
+    return any_lane(flag.any(0)), False
+
+
+def is_key(x: Any) -> bool:
+    """Returns whether `x` is a typed random key, or the shape of one."""
+    return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
