@@ -28,6 +28,7 @@ NUM_ACTIONS = math.prod(ACTION_SHAPE)
 MARKET_TIER = 2
 GRID_OBSERVATIONS = ("base_load", "counter", "hour", "battery", "wind", "buy", "sell")
 MAX_DEVICES = 100_000
+DUE, EMPTY = -1.0, -2.0  # in place of a draw: the slot fell due in the last hour, or holds nothing
 BASE_LOAD_KWH = (
     *(0.4, 0.3, 0.2, 0.2, 0.2, 0.2, 0.3, 0.5, 0.6, 0.6, 0.5, 0.5),
     *(0.5, 0.4, 0.4, 0.6, 0.8, 1.4, 1.2, 0.9, 0.8, 0.6, 0.5, 0.4),
@@ -101,9 +102,7 @@ class State(struct.PyTreeNode):
     price_counter: Array
     # In hour k, load j put off `shifted_kwh[k] * sensitivity[j]`, so one array of slots is enough.
     shifted_kwh: Array  # [24]
-    slots: (
-        Array  # [24, M]: the draw that decides when that falls due; infinite if the slot is empty
-    )
+    slots: Array  # [24, M]: the draw that decides when that falls due
 
 
 class Microgrid(environment.Environment):
@@ -162,15 +161,17 @@ class Microgrid(environment.Environment):
         params = self.default_params if params is None else params
         step_key, reset_key = jax.random.split(key)
         final_obs, state, reward, done, info = self.step_env(step_key, state, action, params)
-        drawn = jax.lax.cond(
-            any_lane(done),
-            lambda: self._draw(reset_key, params),
-            lambda: (state.day, state.devices),
-        )
-        state = select(done, midnight(*drawn), state)
+
+        def restart() -> tuple[Array, State]:
+            obs, fresh = self.reset_env(reset_key, params)
+            return select(done, (obs, fresh.replace(slots=None)), going_on)
+
+        # The slots are most of the state, and need no clearing: each hour overwrites its own.
+        going_on = final_obs, state.replace(slots=None)
+        obs, rest = jax.lax.cond(any_lane(done), restart, lambda: going_on)
         truncated = jnp.zeros_like(done)
         info |= {"final_observation": final_obs, "terminated": done, "truncated": truncated}
-        return observe(state, params), state, reward, done, truncated, info
+        return obs, rest.replace(slots=state.slots), reward, done, truncated, info
 
     def observe(self, key: Array, state: State, action: Any, params: Params) -> Array:
         return observe(state, params)
@@ -206,7 +207,7 @@ def midnight(day: Array, devices: Devices) -> State:
         battery_kwh=jnp.float32(0),
         price_counter=jnp.int32(0),
         shifted_kwh=jnp.zeros(HOURS),
-        slots=jnp.full((HOURS, len(devices.patience)), jnp.inf, jnp.float32),
+        slots=jnp.full((HOURS, len(devices.patience)), EMPTY, jnp.float32),
     )
 
 
@@ -252,7 +253,7 @@ def advance(state: State, action: Array, draws: Array, p: Params) -> tuple[State
         battery_kwh=battery,
         price_counter=jnp.minimum(counter, p.max_counter),
     )
-    waiting = jnp.isfinite(state.slots) * state.shifted_kwh[:, None] * state.devices.sensitivity
+    waiting = (state.slots >= 0) * state.shifted_kwh[:, None] * state.devices.sensitivity
     return state, {
         "day": state.day,
         "hour": state.time - 1,
@@ -280,15 +281,23 @@ def _serve_loads(state: State, markup: Array, draws: Array, p: Params) -> tuple[
     """
     sensitivity, patience = state.devices.sensitivity, state.devices.patience
     base = jnp.array(p.base_load_kwh)[state.time]
-    age = state.time - jnp.arange(HOURS)
-    shifted = jnp.where(age == 0, base * markup, state.shifted_kwh)
-    slots = jnp.where(age[:, None] == 0, draws, state.slots)
+    shifted = jnp.where(jnp.arange(HOURS) == state.time, base * markup, state.shifted_kwh)
 
-    chance = jnp.clip(age[:, None] / patience - (shifted * markup)[:, None] * sensitivity, 0, 1)
-    due = slots <= chance
-    returned = jnp.where(due, shifted[:, None], 0).sum(0)
+    def visit(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        hour, slots, returned = loop
+        age = state.time - hour
+        draw = jnp.where(age == 0, draws, slots[hour])
+        chance = jnp.clip(age / patience - shifted[hour] * markup * sensitivity, 0, 1)
+        row = jnp.where(draw <= chance, DUE, (draw - chance) / (1 - chance))
+        # Without the barrier, XLA works the row out again for each use, and copies the slots.
+        row = jax.lax.optimization_barrier(jnp.where((draw < 0) | (age < 0), EMPTY, row))
+        slots = jax.lax.dynamic_update_index_in_dim(slots, row, hour, 0)
+        return hour + 1, slots, returned + jnp.where(row == DUE, shifted[hour], 0)
+
+    # Later hours' slots are not visited, which halves the cost of an average step.
+    start = (jnp.int32(0), state.slots, jnp.zeros_like(draws))
+    _, slots, returned = jax.lax.while_loop(lambda x: any_lane(x[0] <= state.time), visit, start)
     used = jnp.maximum(0, base + sensitivity * (returned - base * markup))
-    slots = jnp.where(due, jnp.inf, (slots - chance) / (1 - chance))
     return state.replace(shifted_kwh=shifted, slots=slots), used.sum()
 
 

@@ -171,13 +171,13 @@ class Agent(struct.PyTreeNode):
             shuffle_key, loss_key = jax.random.split(key)
             epoch_params = loop[0]
 
-            def descend(loop: Any, index: Array) -> tuple[Any, Metrics]:
-                params, opt_states, too_far = loop
+            def descend(loop: Any, turn: tuple[Array, Array]) -> tuple[Any, Metrics]:
+                (params, opt_states, too_far), (key, picks) = loop, turn
                 grads, metrics = jax.grad(self._loss, has_aux=True)(
                     epoch_params if self.stale else params,
                     state,
-                    jax.random.fold_in(loss_key, index),
-                    self._minibatch(batch, shuffle_key, index),
+                    key,
+                    self._minibatch(batch, picks),
                 )
                 grads["policy"] = _clip_norm(grads["policy"], self.max_grad_norm)
                 moved = _apply(optimizers, grads, params, opt_states)
@@ -186,7 +186,8 @@ class Agent(struct.PyTreeNode):
                     moved = select(too_far, (params, opt_states), moved)
                 return (*moved, too_far), metrics
 
-            return jax.lax.scan(descend, loop, jnp.arange(self.minibatches))
+            turns = jax.random.split(loss_key, self.minibatches), self._deal(shuffle_key, batch)
+            return jax.lax.scan(descend, loop, turns)
 
         loop = (state.params, state.opt_states, jnp.array(False))
         (params, opt_states, _), metrics = jax.lax.scan(
@@ -196,20 +197,22 @@ class Agent(struct.PyTreeNode):
         metrics["learning_rate"] = self.learning_rate * decay
         return state.replace(params=params, opt_states=opt_states), metrics
 
-    def _minibatch(self, batch: Batch, key: Array, index: Array) -> Batch:
-        """Returns one of each group of `minibatches` neighbours: steps, or whole columns.
+    def _deal(self, key: Array, batch: Batch) -> Array:
+        """Returns the indices of each minibatch's steps, or of its columns: `[minibatches, n]`.
 
-        Each group starts its deal at a random member, which shuffles without a sort.
+        Each gets one of every `minibatches` neighbours, from a random start: this needs no sort.
         """
+        size = batch.valid.shape[1] if self._keeps_columns() else batch.valid.size
+        groups = jnp.arange(0, size, self.minibatches)
+        starts = jax.random.randint(key, groups.shape, 0, self.minibatches)
+        return groups + (starts + jnp.arange(self.minibatches)[:, None]) % self.minibatches
+
+    def _minibatch(self, batch: Batch, picks: Array) -> Batch:
         if self.minibatches == 1:
             return batch
-        steps, columns = batch.valid.shape
-        groups = (columns if self._keeps_columns() else steps * columns) // self.minibatches
-        offsets = jax.random.randint(key, (groups,), 0, self.minibatches)
-        picks = self.minibatches * jnp.arange(groups) + (offsets + index) % self.minibatches
         if self._keeps_columns():
             return jax.tree.map(lambda x: x[:, picks], batch)
-        return jax.tree.map(lambda x: x[picks % steps, picks // steps][None], batch)
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[picks][None], batch)
 
     def _loss(
         self, params: dict[str, Params], state: State, key: Array, batch: Batch
@@ -228,7 +231,7 @@ class Agent(struct.PyTreeNode):
     # Around the loop
 
     def init(self, key: Array, steps: float = 0) -> State:
-        """Returns a fresh state. The rate decays over `steps`, or if 0 over those `fit` is given."""
+        """Returns a fresh state. The rate decays over `steps`, or if 0 over those of `fit`."""
         self.check()
         key = key if is_key(key) else jax.random.wrap_key_data(key)
         return self._init(key, self.updates_for(steps))

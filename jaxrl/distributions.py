@@ -30,13 +30,17 @@ class Categorical(struct.PyTreeNode):
         """Returns log π(action), `[...]`."""
         chex.assert_shape(action, self.logits.shape[:-1])
         # A mask, not an index: an index's gradient is a scatter, which is slow.
-        chosen = jnp.expand_dims(action, -1) == jnp.arange(self.logits.shape[-1])
-        return jnp.sum(jnp.where(chosen, jax.nn.log_softmax(self.logits), 0), axis=-1)
+        chosen = jax.nn.one_hot(action, self.logits.shape[-1], dtype=bool, axis=0)
+        return jnp.sum(jnp.where(chosen, self._log_probs(), 0), axis=0)
 
     def entropy(self) -> Array:
         """Returns −Σ π·log π, `[...]`."""
-        log_probs = jax.nn.log_softmax(self.logits)
-        return -jnp.sum(jnp.exp(log_probs) * jnp.where(log_probs == -jnp.inf, 0, log_probs), -1)
+        log_probs = self._log_probs()
+        return -jnp.sum(jnp.exp(log_probs) * jnp.where(log_probs == -jnp.inf, 0, log_probs), axis=0)
+
+    def _log_probs(self) -> Array:
+        """Returns `[n, ...]`: a CPU sums over a short last axis several times more slowly."""
+        return jax.nn.log_softmax(jnp.moveaxis(self.logits, -1, 0), axis=0)
 
 
 class Normal(struct.PyTreeNode):

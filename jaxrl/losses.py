@@ -22,7 +22,7 @@ def ppo_clip(
     *,
     where: Array | None = None,
 ) -> Array:
-    """Returns the mean of −min(ρ·A, clip(ρ, 1 ± ε)·A), with ρ = π / π_old (Schulman et al. 2017)."""
+    """Returns the mean of −min(ρ·A, clip(ρ, 1 ± ε)·A), for ρ = π/π_old (Schulman et al. 2017)."""
     chex.assert_equal_shape([log_prob, old_log_prob, advantages])
     ratio = jnp.exp(log_prob - stop_gradient(old_log_prob))
     clipped = jnp.clip(ratio, 1 - clip, 1 + clip)

@@ -59,7 +59,7 @@ class Stage(struct.PyTreeNode):
         return ctx.memory, batch, {}
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
-        """Returns a minibatch's loss. Its gradient reaches `ctx.params`, and the policy by `out`."""
+        """Returns a minibatch's loss. It trains `ctx.params`, and through `out` the policy."""
         return jnp.zeros(()), {}
 
     def stop(self, ctx: Context) -> Array | bool:
