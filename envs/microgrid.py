@@ -17,7 +17,7 @@ from flax import struct
 from gymnax.environments import environment, spaces
 from jax import Array
 
-from jaxrl.envs.series import HOURS, Series, parse_days, read_series, synthetic_series
+from jaxrl.envs.series import HOURS, Series, load_series, parse_days
 from jaxrl.settings import setting
 from jaxrl.utils import InputError, any_lane, select, unknown
 
@@ -78,6 +78,20 @@ class Params(struct.PyTreeNode):
     import_cents: float = 0.97  # paid on top of the buying price
     reward_cents: float = setting(10_000.0, 1e-6)  # the profit that makes a reward of 1
 
+    def check(self) -> None:
+        """Raises `InputError` if the constants cannot hold together."""
+        if len(self.base_load_kwh) != HOURS:
+            raise InputError(
+                f"env.base_load_kwh needs {HOURS} values, not {len(self.base_load_kwh)}"
+            )
+        low, high, first, last = self.min_c, self.max_c, self.start_min_c, self.start_max_c
+        if any(isinstance(x, jax.core.Tracer) for x in (low, high, first, last)):
+            return
+        if low >= high:
+            raise InputError(f"env.min_c={low:g} must be below env.max_c={high:g}")
+        if first > last:
+            raise InputError(f"env.start_min_c={first:g} must not pass env.start_max_c={last:g}")
+
 
 class Devices(struct.PyTreeNode):
     """What a reset draws: N houses, with their temperatures, and M loads."""
@@ -125,8 +139,7 @@ class Microgrid(environment.Environment):
         for name, count in (("houses", houses), ("loads", loads)):
             if not 1 <= count <= MAX_DEVICES:
                 raise InputError(f"env.{name} must be from 1 to {MAX_DEVICES}, not {count}")
-        if not isinstance(data, Series):
-            data = synthetic_series() if data is None else read_series(data)
+        data = load_series(data)
         self.series, self.preset, self.houses, self.loads = data, preset, houses, loads
         self.days: Sequence[int] = range(data.days) if days is None else parse_days(days, data.days)
 

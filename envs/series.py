@@ -41,6 +41,13 @@ class Series(struct.PyTreeNode):
         return len(self.values)
 
 
+def load_series(data: Any) -> Series:
+    """Returns a series as it is, a path's series, or for `None` the synthetic one."""
+    if isinstance(data, Series):
+        return data
+    return synthetic_series() if data is None else read_series(data)
+
+
 def read_series(path: str | os.PathLike) -> Series:
     """Returns the series in a CSV file. Gaps of up to 3 hours are interpolated, with a warning."""
     table = _drop_spacers(path, read_table(path, COLUMNS))

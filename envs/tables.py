@@ -1,12 +1,13 @@
-"""Reads tables of numbers as people save them."""
+"""Reads users' files: text, JSON, and tables of numbers as people save them."""
 
 import csv
 import io
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,6 +33,15 @@ def read_text(path: str | os.PathLike) -> str:
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: the file is larger than the limit of {MAX_BYTES >> 20} MB")
     return data.decode("utf-8-sig", errors="replace")
+
+
+def read_json(path: str | os.PathLike) -> Any:
+    """Returns a JSON file's value."""
+    text = read_text(path)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not JSON in UTF-8 ({error})") from error
 
 
 def read_table(path: str | os.PathLike, columns: Sequence[str]) -> "pd.DataFrame":

@@ -270,9 +270,19 @@ class Agent(struct.PyTreeNode):
         return jax.tree.map(lambda x: x if is_key(x) else jnp.asarray(x, jnp.result_type(x)), state)
 
     @partial(jax.jit, static_argnames="updates")
-    def train(self, state: State, updates: int) -> tuple[State, Metrics]:
-        """Returns the state after `updates` steps of the loop, and their metrics, `[updates]`."""
-        return jax.lax.scan(lambda state, _: self.step(state), state, length=updates)
+    def train(
+        self, state: State, updates: int, until: Array | int | None = None
+    ) -> tuple[State, Metrics]:
+        """Returns the state after `updates` steps of the loop, and their metrics, `[updates]`.
+
+        Steps that would take `state.updates` past `until` are undone, and their metrics are void.
+        """
+
+        def advance(state: State, _: None) -> tuple[State, Metrics]:
+            new, metrics = self.step(state)
+            return new if until is None else select(state.updates < until, new, state), metrics
+
+        return jax.lax.scan(advance, state, length=updates)
 
     def fit(
         self,
@@ -289,17 +299,16 @@ class Agent(struct.PyTreeNode):
         state = key_or_state if isinstance(key_or_state, State) else self.init(key_or_state)
         total = self.updates_for(steps)
         state = state.replace(horizon=jnp.where(state.horizon > 0, state.horizon, total))
-        left = total - int(state.updates)
-        if left <= 0 or state.stopped:
+        if state.updates >= total or state.stopped:
             return state
 
-        chunk = max(n for n in range(1, min(1 + left // 100, 64) + 1) if left % n == 0)
-        Agent.train.lower(self, state, chunk).compile()
+        chunk = self.chunk_for(int(state.horizon))
+        Agent.train.lower(self, state, chunk, total).compile()
         if callback:
             callback(state, {})
         while state.updates < total and not state.stopped:
             before = int(state.updates)
-            state, metrics = self.train(state, chunk)
+            state, metrics = self.train(state, chunk, total)
             made = int(state.updates) - before
             if callback and made:
                 callback(state, {name: x[:made] for name, x in jax.device_get(metrics).items()})
@@ -330,6 +339,13 @@ class Agent(struct.PyTreeNode):
             raise InputError(f"steps must be from 0 to {size * 2.0**31:.3g}, not {steps:g}")
         return math.ceil(steps / size)
 
+    def chunk_for(self, horizon: int) -> int:
+        """Returns how many updates `fit` makes between two looks from the host.
+
+        It follows from the horizon alone, so that a resumed run is cut as the first one was.
+        """
+        return max(1, min(horizon // 100, 2**18 // (self.num_envs * self.num_steps), 256))
+
     def save(self, path: str | os.PathLike, state: State) -> None:
         """Writes `state` to the folder `path`. An earlier one there goes once this one is whole."""
         checkpoint.save(path, state)
@@ -359,6 +375,8 @@ class Agent(struct.PyTreeNode):
         """Raises `InputError` if the settings cannot work. `init` and `fit` call it."""
         for prefix, part in self._parts().items():
             settings.check(part, prefix)
+        if hasattr(self.env_params, "check"):
+            self.env_params.check()
         if self._keeps_columns():
             size, what = self.num_envs, "num_envs, as recurrent and stale agents split by it"
         else:

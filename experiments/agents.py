@@ -1,0 +1,64 @@
+"""Makes an agent from the plain values that `config.json` holds, and those values from it."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import pandas as pd
+
+from jaxrl import Agent, envs, make_agent
+from jaxrl.envs.series import COLUMNS
+from jaxrl.experiments.runs import CHECKPOINT, Folder
+from jaxrl.networks import Conv
+from jaxrl.utils import InputError
+
+__all__: list[str] = []
+
+SERIES = f"{CHECKPOINT}/series.csv"
+
+Record = dict[str, Any]
+Maker = Callable[[Any, Any, Record], Agent]
+
+
+def preset(env: Any, env_params: Any, record: Record) -> Agent:
+    """Returns the agent that the flags of `jaxrl train` ask for."""
+    encoder = Conv() if record["network"] == "conv" else None
+    flags = record["algo"].lower(), record["curiosity"], record["recurrent"]
+    return make_agent(env, env_params, *flags, encoder=encoder)
+
+
+def build(record: Record, make: Maker = preset) -> Agent:
+    """Returns the agent for the record's `env` and `settings`, once it is sure to compile."""
+    settings = record["settings"]
+    own = {name[4:]: value for name, value in settings.items() if name.startswith("env.")}
+    agent = make(*envs.make(record["env"], **own), record)
+    agent = agent.set({name: x for name, x in settings.items() if not name.startswith("env.")})
+    jax.eval_shape(agent.init, jax.random.key(0))
+    return agent
+
+
+def rebuild(run_dir: Path, record: Record, make: Maker = preset, **changes: Any) -> Agent:
+    """Returns a stored run's agent, with `changes` to its settings."""
+    try:
+        data = {"env.data": Path(run_dir) / SERIES} if "data_sha256" in record else {}
+        return build(record | {"settings": record["settings"] | data | changes}, make)
+    except KeyError as error:
+        raise InputError(f"{run_dir}: its config.json lacks {error}") from error
+
+
+def complete(record: Record, agent: Agent) -> Record:
+    """Returns the record with every setting. A data file counts by its numbers, not its name."""
+    settings = record["settings"] | agent.settings()
+    if (data := settings.pop("env.data", None)) is not None:
+        digest = hashlib.sha256(agent.env.series.values.tobytes()).hexdigest()
+        record = record | {"data": data, "data_sha256": digest}
+    return record | {"settings": settings}
+
+
+def keep_data(folder: Folder, record: Record, agent: Agent) -> None:
+    """Puts a copy of the user's series beside the checkpoint, so that the run stands alone."""
+    if "data_sha256" in record:
+        hours = agent.env.series.values.reshape(-1, len(COLUMNS))
+        folder.write_table(SERIES, pd.DataFrame(hours, columns=COLUMNS))

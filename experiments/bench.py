@@ -1,0 +1,120 @@
+"""`jaxrl bench`: speeds, with compilation apart. Contenders take turns, to share the noise."""
+
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import jax
+import pandas as pd
+from jax import Array
+
+from jaxrl import envs, make_agent
+from jaxrl.envs.series import HOURS
+from jaxrl.experiments import configs
+from jaxrl.experiments.runs import Folder, Result
+from jaxrl.utils import InputError
+
+__all__ = ["microgrid", "train"]
+
+WORKLOAD = {"num_envs": 2048, "num_steps": 32, "epochs": 4, "minibatches": 8}
+
+# rejax needs an older gymnax, so it runs under another Python: one training for each line read.
+_REJAX = """
+import sys, jax, rejax
+steps = int(sys.argv[1])
+ppo = rejax.PPO.create(
+    env="CartPole-v1", num_envs={num_envs}, num_steps={num_steps}, num_epochs={epochs},
+    num_minibatches={minibatches}, learning_rate=1e-3, max_grad_norm=0.5,
+    agent_kwargs=dict(activation="tanh"), total_timesteps=steps, eval_freq=steps,
+    skip_initial_evaluation=True,
+)
+train = jax.jit(ppo.replace(eval_callback=lambda *_: ()).train)
+for line in sys.stdin:
+    jax.block_until_ready(train(jax.random.PRNGKey(int(line))))
+    print("trained", flush=True)
+""".format(**WORKLOAD)
+
+
+def train(config: configs.BenchTrain) -> Result:
+    """Returns the steps a second of PPO on CartPole-v1, ours and rejax's."""
+    agent = make_agent(*envs.make("CartPole-v1")).set(WORKLOAD)
+    steps = config.updates * agent.num_envs * agent.num_steps
+    runs = {"jaxrl": lambda: agent.fit(jax.random.key(config.seed), steps)}
+    with ExitStack() as exits:
+        if config.peer_python is not None:
+            runs["rejax"] = _peer(exits, config.peer_python, steps, config.seed)
+        folder = Folder(config.out, {"command": "bench train", **config.flags()}, ["rounds.csv"])
+        rounds = _time(runs, config.rounds)
+    speeds = steps / rounds.pivot(index="round", columns="contender", values="seconds")
+    summary = {f"{name}_steps_per_second": _spread(speeds[name]) for name in runs}
+    if "rejax" in runs:
+        summary["ratio"] = _spread(speeds["jaxrl"] / speeds["rejax"])
+    folder.write_table("rounds.csv", rounds)
+    return folder.finish(Result(summary, {"rounds": rounds}))
+
+
+def microgrid(config: configs.BenchMicrogrid) -> Result:
+    """Returns the microgrid's steps a second and a CPU-second, resets and observations included."""
+    env, params = envs.make("Microgrid")
+    size, hours = config.num_envs, 10 * HOURS
+    folder = Folder(config.out, {"command": "bench microgrid", **config.flags()}, ["rounds.csv"])
+
+    @jax.jit
+    def play(key: Array, params: Any) -> Any:
+        def hour(loop: Any, keys: Array) -> tuple[Any, Array]:
+            actions = jax.random.randint(keys[0], (size,), 0, env.num_actions)
+            step = jax.vmap(env.step, (0, 0, 0, None))
+            obs, state, reward, *_ = step(jax.random.split(keys[1], size), loop[1], actions, params)
+            return (loop[0] + obs, state), reward  # the sum keeps every observation in use
+
+        reset_key, key = jax.random.split(key)
+        start = jax.vmap(env.reset, (0, None))(jax.random.split(reset_key, size), params)
+        return jax.lax.scan(hour, start, jax.random.split(key, (hours, 2)))
+
+    rounds = _time({"jaxrl": lambda: play(jax.random.key(config.seed), params)}, config.rounds)
+    summary = {
+        "steps_per_second": _spread(size * hours / rounds["seconds"]),
+        "steps_per_cpu_second": _spread(size * hours / rounds["cpu_seconds"]),
+    }
+    folder.write_table("rounds.csv", rounds)
+    return folder.finish(Result(summary, {"rounds": rounds}))
+
+
+def _time(runs: dict[str, Callable[[], Any]], rounds: int) -> pd.DataFrame:
+    """Returns each contender's times in each round. The CPU's is this process's alone."""
+    rows = []
+    for number in range(rounds + 1):
+        for name, run in runs.items():
+            wall, cpu = time.perf_counter(), time.process_time()
+            jax.block_until_ready(run())
+            rows.append((number, name, time.perf_counter() - wall, time.process_time() - cpu))
+    table = pd.DataFrame(rows, columns=["round", "contender", "seconds", "cpu_seconds"])
+    return table[table["round"] > 0]  # round 0 compiles
+
+
+def _spread(values: pd.Series) -> dict[str, float]:
+    return {name: float(values.agg(name)) for name in ("median", "min", "max")}
+
+
+def _peer(exits: ExitStack, python: Path, steps: int, seed: int) -> Callable[[], None]:
+    """Returns a function that has rejax train once."""
+    try:
+        tried = subprocess.run([python, "-c", "import rejax"], capture_output=True, text=True)
+    except OSError as error:
+        raise InputError(f"--peer-python {python}: {error.strerror}") from error
+    if tried.returncode:
+        cause = tried.stderr.strip().rpartition("\n")[2]
+        raise InputError(f"--peer-python {python} cannot import rejax: {cause}")
+    command, pipe = [str(python), "-c", _REJAX, str(steps)], subprocess.PIPE
+    peer = exits.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
+
+    def run() -> None:
+        assert peer.stdin and peer.stdout
+        print(seed, file=peer.stdin, flush=True)
+        if "trained\n" not in peer.stdout:
+            raise InputError(f"rejax failed under {python}; it needs rejax 0.1.3 and gymnax 0.0.9")
+
+    return run

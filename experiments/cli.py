@@ -1,0 +1,106 @@
+"""The command line: finds the command, reads its flags, prints its result, picks the exit code."""
+
+import dataclasses
+import itertools
+import pkgutil
+import secrets
+import sys
+import time
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from jaxrl.experiments import configs
+from jaxrl.experiments.progress import Interrupted
+from jaxrl.utils import InputError, unknown
+
+__all__ = ["main"]
+
+# Each function is imported only once it is chosen, as importing gymnax starts JAX's backend.
+COMMANDS: dict[str, tuple[type[configs.Command], str]] = {
+    "train": (configs.Train, "generic:train"),
+    "evaluate": (configs.Evaluate, "saved:evaluate"),
+    "microgrid train": (configs.MicrogridTrain, "microgrid:train"),
+    "microgrid evaluate": (configs.MicrogridEvaluate, "microgrid:evaluate"),
+    "microgrid replay": (configs.MicrogridReplay, "microgrid:replay"),
+    "bench train": (configs.BenchTrain, "bench:train"),
+    "bench microgrid": (configs.BenchMicrogrid, "bench:microgrid"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command. Returns 0, or 1 if it missed what was asked, or 2 for bad input."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+        try:
+            return _run(list(sys.argv[1:] if arguments is None else arguments))
+        except InputError as error:
+            _say(f"error: {error}")
+            return 2
+        except OSError as error:
+            _say(f"error: {error}")
+            return 1
+        except Interrupted as stop:
+            _say(f"{stop} and saved; to go on, repeat the command with --resume --out {stop.out}")
+            return 128 + stop.number
+        except KeyboardInterrupt:
+            _say("interrupted")
+            return 130
+
+
+def _run(arguments: list[str]) -> int:
+    name = next((n for n in COMMANDS if n.split() == arguments[: len(n.split())]), None)
+    if name is None:
+        return _list_commands(arguments)
+    kind, function = COMMANDS[name]
+    config = tyro.cli(
+        kind,
+        args=arguments[len(name.split()) :],
+        prog=f"jaxrl {name}",
+        config=(tyro.conf.FlagCreatePairsOff,),
+    )
+    config = dataclasses.replace(config, out=config.out or _new_folder(name))
+    result = pkgutil.resolve_name(f"jaxrl.experiments.{function}")(config)
+
+    width = max(map(len, result.summary))
+    for key, value in result.summary.items():
+        print(f"{key:{width}}  {_show(value)}")
+    print(f"{'folder':{width}}  {config.out}")
+    if result.failure:
+        _say(f"error: {result.failure}")
+    return 1 if result.failure else 0
+
+
+def _list_commands(arguments: list[str]) -> int:
+    words = " ".join(itertools.takewhile(lambda word: not word.startswith("-"), arguments[:2]))
+    names = [name for name in COMMANDS if not words or name.startswith(f"{words} ")]
+    if not names:
+        raise unknown("command", words, COMMANDS)
+    asked = bool({"-h", "--help"} & set(arguments))
+    lines = [f"  jaxrl {name:20}{COMMANDS[name][0].__doc__}" for name in names]
+    text = "\n".join(["usage: jaxrl COMMAND [--help]", "", *lines])
+    print(text, file=sys.stdout if asked else sys.stderr)
+    return 0 if asked else 2
+
+
+def _new_folder(command: str) -> Path:
+    """Returns a name that no other run has, even one begun in the same second."""
+    stem = f"{command.replace(' ', '-')}-{time.strftime('%Y%m%d-%H%M%S')}"
+    return Path("runs") / f"{stem}-{secrets.token_hex(2)}"
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_show(x)}" for key, x in value.items())
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return str(value)
+
+
+def _say(message: str) -> None:
+    print(f"jaxrl: {message}", file=sys.stderr)

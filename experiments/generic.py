@@ -1,0 +1,30 @@
+"""`jaxrl train`: any agent on any environment."""
+
+import dataclasses
+
+from jaxrl.experiments import agents, configs, training
+from jaxrl.experiments.runs import Folder, Result
+
+__all__ = ["train"]
+
+
+def train(config: configs.Train) -> Result:
+    """Returns the trained agent and its state, its `metrics`, and its score on fresh episodes."""
+    asked = record_of(config, "train")
+    agent = agents.build(asked)
+    record = agents.complete(asked, agent)
+    agent.updates_for(config.steps)
+    folder = Folder(config.out, record, training.FILES, config.resume)
+    agents.keep_data(folder, record, agent)
+
+    result = training.train(agent, config, folder)
+    returns = agent.evaluate(result.state, training.evaluation_key(config.seed))
+    summary = {"eval_return": float(returns.mean()), **result.summary}
+    return folder.finish(dataclasses.replace(result, summary=summary))
+
+
+def record_of(config: configs.Train, command: str) -> agents.Record:
+    """Returns what the flags ask for, as `config.json` has it."""
+    flags = ("env", "algo", "curiosity", "recurrent", "network", "seed", "steps")
+    values = {flag: getattr(config, flag) for flag in flags}
+    return {"command": command, **values, "settings": config.settings()}

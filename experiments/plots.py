@@ -1,0 +1,60 @@
+"""The figures that every study shares. None touches pyplot, so a notebook's own are left alone."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+__all__: list[str] = []
+
+
+def panels(rows: int, columns: int = 1, size: tuple[float, float] = (8, 3), **options: Any) -> Any:
+    """Returns a figure and its flat list of axes, each of `size` inches."""
+    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
+    axes = figure.subplots(rows, columns, squeeze=False, **options).ravel()
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.grid(alpha=0.25)
+        ax.set_axisbelow(True)
+    return figure, axes
+
+
+def steps_axis(ax: Axes) -> None:
+    ax.set_xlabel("environment steps")
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    """Puts the legend beside the axes, where it hides nothing. Its labels are never mathematics."""
+    box = ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, **options)
+    for text in box.get_texts():
+        text.set_parse_math(False)
+
+
+def training(metrics: pd.DataFrame) -> Figure:
+    """Returns the training return, and beside it each other metric, against the steps."""
+    plain = ("update", "env_steps", "episodes", "return", "run_seconds")
+    names = ["return", *(name for name in metrics if name not in plain)]
+    figure, axes = panels(math.ceil(len(names) / 3), 3, (4.2, 2.6))
+    for ax, name in zip(axes, names, strict=False):
+        known = metrics[["env_steps", name]].dropna()
+        ax.plot(known["env_steps"], known[name], marker="." if len(known) < 30 else None)
+        ax.set_title("mean training return" if name == "return" else name, parse_math=False)
+        steps_axis(ax)
+    for ax in axes[len(names) :]:
+        ax.remove()
+    return figure
+
+
+def returns(values: np.ndarray) -> Figure:
+    """Returns a histogram of episodes' returns."""
+    figure, (ax,) = panels(1, size=(7, 4))
+    ax.hist(values[np.isfinite(values)].astype(float), bins=21)
+    ax.axvline(values.mean(), color="black", label=f"mean {values.mean():.4g}")
+    ax.set(xlabel="return", ylabel="episodes", title=f"{len(values)} fresh episodes")
+    legend(ax)
+    return figure

@@ -1,0 +1,189 @@
+"""A run's folder: how it is claimed, what is written there, and how that is read again."""
+
+import dataclasses
+import io
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatch
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jaxrl.envs.tables import read_json
+from jaxrl.utils import InputError
+
+__all__ = ["Result"]
+
+FORMAT = 1
+CHECKPOINT = "checkpoint"
+_OURS = ("config.json", "summary.json", CHECKPOINT)
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """What a command found: its `summary.json`, its CSV files by stem, and any agent it used."""
+
+    summary: dict[str, Any]
+    tables: dict[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
+    agent: Any = None
+    state: Any = None
+    failure: str | None = None  # why it missed what was asked; the command line then exits 1
+
+
+class Folder:
+    """Where a command writes. With no path, it writes nothing.
+
+    `record` is all that decides the result, and becomes `config.json`. `files` are patterns for
+    the tables and pictures that the command will write: a folder that holds any is refused.
+    """
+
+    def __init__(
+        self, path: Path | None, record: dict[str, Any], files: Iterable[str], resume: bool = False
+    ):
+        self.path = None if path is None else Path(path)
+        if self.path is None:
+            return
+        record = json.loads(json.dumps(record, default=str))
+        try:
+            if resume and (self.path / "config.json").exists():
+                _check_same(self.path, read_record(self.path), record)
+                (self.path / "summary.json").unlink(missing_ok=True)
+            elif self.path.exists():
+                _check_free(self.path, [*_OURS, *files])
+            self.path.mkdir(parents=True, exist_ok=True)
+            self.write_json("config.json", {"format": FORMAT, **record, **_platform()})
+        except OSError as error:
+            raise InputError(f"--out {self.path}: {error.strerror}") from error
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, (json.dumps(_strict(value), indent=2) + "\n").encode())
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        self.write(name, _csv(table, header=True))
+
+    def write_figure(self, name: str, figure: Figure) -> None:
+        if self.path is not None:
+            figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
+            self.write(name, picture.getvalue())
+
+    def write(self, name: str, data: bytes) -> None:
+        """Writes a file whole or not at all."""
+        if self.path is None:
+            return
+        target = self.path / name
+        target.parent.mkdir(exist_ok=True)
+        draft = target.with_name(f".{target.name}.draft")
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+    def finish(self, result: Result) -> Result:
+        """Writes the summary. It goes last, so a folder that has one is complete."""
+        self.write_json("summary.json", result.summary)
+        return result
+
+
+class Log:
+    """A CSV file that grows as a run goes. Resuming cuts it back to its checkpoint's `size`."""
+
+    def __init__(self, folder: Folder, name: str, size: int = 0):
+        self._path = None if folder.path is None else folder.path / name
+        self._memory = io.BytesIO()
+        self.size = size
+        if self._path is None:
+            return
+        if size and (not self._path.exists() or self._path.stat().st_size < size):
+            raise InputError(f"{self._path} has lost rows since the checkpoint; it cannot go on")
+        with self._path.open("ab") as file:
+            file.truncate(size)
+
+    def add(self, rows: pd.DataFrame) -> None:
+        data = _csv(rows, header=self.size == 0)
+        if self._path is None:
+            self._memory.write(data)
+        else:
+            with self._path.open("ab") as file:
+                file.write(data)
+        self.size += len(data)
+
+    def sync(self) -> int:
+        """Returns the size, once that much is surely on the disk."""
+        if self._path is not None:
+            with self._path.open("ab") as file:
+                os.fsync(file.fileno())
+        return self.size
+
+    def read(self, columns: list[str] | None = None) -> pd.DataFrame:
+        if self.size == 0:
+            return pd.DataFrame(columns=columns)
+        return pd.read_csv(self._path or io.BytesIO(self._memory.getvalue()), usecols=columns)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Returns a run's `config.json`."""
+    file = Path(path) / "config.json"
+    if not file.is_file():
+        raise InputError(f"{path} is not a run's folder: it has no config.json")
+    record = read_json(file)
+    if not isinstance(record, dict) or not {"format", "command"} <= record.keys():
+        raise InputError(f"{file} was not written by jaxrl")
+    if record["format"] != FORMAT:
+        raise InputError(
+            f"{file} has format {record['format']}, and this jaxrl reads {FORMAT}; upgrade it"
+        )
+    return record
+
+
+def _check_free(path: Path, patterns: list[str]) -> None:
+    for name in sorted(os.listdir(path), key=lambda name: name != "config.json"):
+        if any(fnmatch(name.lower(), pattern) for pattern in patterns):
+            resumable = name == "config.json" and "metrics.csv" in patterns
+            advice = ", or add --resume to go on with that run" if resumable else ""
+            raise InputError(f"--out {path} already holds {name}; choose another folder{advice}")
+
+
+def _check_same(path: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
+    """Refuses to resume with anything changed, except for more steps."""
+    if old["command"] != new["command"]:
+        raise InputError(f"--resume: {path} holds a run of `jaxrl {old['command']}`")
+    was, now = ({**record, **record.get("settings", {})} for record in (old, new))
+    ignored = {"format", "settings", "steps", "data", *_platform()}
+    for name in {**now, **was}:
+        if name not in ignored and was.get(name) != now.get(name):
+            raise InputError(
+                f"--resume: {name} was {was.get(name)!r} in {path}, and is {now.get(name)!r} here; "
+                "repeat the run's flags, as only --steps may change"
+            )
+    if new["steps"] < old["steps"]:
+        raise InputError(f"--resume: --steps was {old['steps']:g} in {path}, and may only grow")
+
+
+def _platform() -> dict[str, Any]:
+    packages = ("jaxrl", "jax", "jaxlib", "flax", "optax", "gymnax")
+    return {
+        "versions": {name: metadata.version(name) for name in packages},
+        "devices": [f"{device.device_kind} {device.id}" for device in jax.devices()],
+    }
+
+
+def _strict(value: Any) -> Any:
+    """Returns `value` with null for NaN and infinities, which JSON lacks."""
+    if isinstance(value, Mapping):
+        return {key: _strict(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(x) for x in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _csv(table: pd.DataFrame, header: bool) -> bytes:
+    # A spreadsheet would run text that begins like a formula. An apostrophe keeps it text.
+    table = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    return table.to_csv(index=False, header=header, float_format="%.9g").encode()

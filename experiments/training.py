@@ -1,0 +1,94 @@
+"""One agent's training as a command runs it: logged, checkpointed, and open to interruption."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxrl import Agent, State, checkpoint
+from jaxrl.experiments import plots
+from jaxrl.experiments.configs import Training
+from jaxrl.experiments.progress import Watch
+from jaxrl.experiments.runs import CHECKPOINT, Folder, Log, Result
+from jaxrl.stages import Metrics
+
+__all__: list[str] = []
+
+FILES = ("metrics.csv", "training.png")
+
+# Turns a stretch of updates, given its metrics and the steps so far, into rows of a table.
+Rows = Callable[[Metrics, int], pd.DataFrame]
+
+
+def training_key(seed: int) -> Array:
+    return jax.random.fold_in(jax.random.key(0), seed)
+
+
+def evaluation_key(seed: int) -> Array:
+    """Returns a key from which no training draws, whatever its seed."""
+    return jax.random.fold_in(jax.random.key(1), seed)
+
+
+def train(
+    agent: Agent, config: Training, folder: Folder, tables: Mapping[str, Rows] | None = None
+) -> Result:
+    """Returns the trained agent, from the folder's checkpoint if it has one.
+
+    Besides `metrics.csv`, each of `tables` is written as the run goes.
+    """
+    saved = None if folder.path is None else folder.path / CHECKPOINT
+    resumed = saved if saved and checkpoint.exists(saved) else None
+    note = checkpoint.note(resumed) if resumed else {"logs": {}, "run_seconds": 0.0}
+    watch, tables = Watch(config, note["run_seconds"]), tables or {}
+    state = agent.load(resumed) if resumed else agent.init(training_key(config.seed), config.steps)
+    logs = {n: Log(folder, f"{n}.csv", note["logs"].get(n, 0)) for n in ("metrics", *tables)}
+    size = agent.num_envs * agent.num_steps
+
+    def save(state: State) -> None:
+        if saved:
+            sizes = {name: log.sync() for name, log in logs.items()}
+            checkpoint.save(saved, state, {"logs": sizes, "run_seconds": watch.run_seconds})
+
+    def look(state: State, metrics: Metrics) -> None:
+        steps = int(state.updates) * size
+        if not metrics:
+            return watch.begin(steps, agent.updates_for(config.steps) * size)
+        row = {"update": int(state.updates), "env_steps": steps, **summarize(metrics)}
+        logs["metrics"].add(pd.DataFrame([row | watch.lap(steps, row["return"])]))
+        for name, rows in tables.items():
+            logs[name].add(rows(metrics, steps))
+        watch.save_if_due(lambda: save(state))
+
+    with watch:
+        state = agent.fit(state, config.steps, look)
+        save(state)
+
+    found = {name: log.read() for name, log in logs.items()}
+    if len(found["metrics"]):
+        folder.write_figure("training.png", plots.training(found["metrics"]))
+    result = Result(watch.timings(int(state.updates) * size), found, agent, state)
+    if not state.diverged:
+        return result
+    update = int(state.updates) + 1
+    return dataclasses.replace(
+        result,
+        summary=result.summary | {"diverged_at_update": update},
+        failure=f"the loss turned NaN or infinite at update {update}, so training stopped; the "
+        "checkpoint holds the state before it. Try a lower learning_rate",
+    )
+
+
+def summarize(metrics: Metrics) -> dict[str, Any]:
+    """Returns a stretch's count of episodes, their mean return, and each other number's mean."""
+    episodes = int(np.sum(metrics["episodes"]))
+    means = {
+        name: float(np.mean(x, dtype=float))
+        for name, x in metrics.items()
+        if x.ndim == 1 and name not in ("episodes", "return_sum")
+    }
+    total = float(np.sum(metrics["return_sum"], dtype=float))
+    return {"episodes": episodes, "return": total / episodes if episodes else np.nan, **means}
