@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_once(tmp_path_factory):
+    """Shares compiled programs among the tests of one run, and the processes that they start."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    options = {
+        "jax_compilation_cache_dir": str(folder / "compiled"),
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
+    }
+    for name, value in options.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(scope="session")
+def recorded():
+    """The folder of the authors' microgrid series and traces, which is not ours to ship."""
+    shared = Path(__file__).parents[2] / "shared"
+    if not shared.is_dir():
+        pytest.skip("the recorded data is read from ../shared, which is absent")
+    return shared / "data" / "microgrid"
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs a command in a fresh folder, checks its exit code, and returns what it printed."""
+    from jaxrl.experiments.cli import main
+
+    def run(*arguments, code=0):
+        words = [w for a in arguments for w in (a.split() if isinstance(a, str) else [str(a)])]
+        try:
+            status = main(words)
+        except SystemExit as stop:
+            status = stop.code
+        printed = capsys.readouterr()
+        assert status == code, printed.err
+        return printed
+
+    monkeypatch.chdir(tmp_path)
+    return run

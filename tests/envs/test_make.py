@@ -1,0 +1,31 @@
+import json
+
+import jax
+import pytest
+from toys import KEY
+
+from jaxrl import InputError, envs, make_agent
+
+OFFLINE = [name for name in envs.names() if name != "MNISTBandit-bsuite"]  # that one downloads
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OFFLINE)
+def test_every_environment_fits_the_agent_and_its_settings_fit_json(name):
+    agent = make_agent(*envs.make(name), curiosity=True)
+    settings = agent.settings()
+    assert agent.set(json.loads(json.dumps(settings, allow_nan=False))).settings() == settings
+    state = jax.eval_shape(agent.init, KEY)
+    assert jax.eval_shape(agent.step, state)[0] == state
+
+
+def test_a_value_goes_to_the_constructor_or_the_parameters():
+    env, params = envs.make("DeepSea-bsuite", size=5, unscaled_move_cost=0.5)
+    assert env.reset(KEY, params)[0].shape == (5, 5)
+    assert params.unscaled_move_cost == 0.5
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("cartpole", "CartPole-v1"), ("Pong", "Pong-misc")])
+def test_an_unknown_name_gets_the_nearest(typed, meant):
+    with pytest.raises(InputError, match=f"nearest is '{meant}'"):
+        envs.make(typed)

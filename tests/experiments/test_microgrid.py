@@ -1,0 +1,145 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxrl.envs.series import COLUMNS, synthetic_series
+from jaxrl.experiments import configs, microgrid
+from jaxrl.experiments.cli import main
+
+SMALL = "microgrid train --steps 2304 --num-envs 32 --set env.houses=10 --set env.loads=15"
+SCENARIO = {
+    "name": "=$x^$",
+    "preset": "latest",
+    "day": 0,
+    "battery_kwh": 100,
+    "tcls": {"c_a": [0], "c_m": [0], "q": [0], "power": [2], "indoor_c": [16], "mass_c": [16]},
+    "loads": {"sensitivity": [0.5], "patience": [5]},
+    "actions": [10] * 24,
+    "draws": [[0.5]] * 24,
+}
+
+
+def summary(folder):
+    return json.loads(Path(folder, "summary.json").read_text())
+
+
+def write_series(path, values):
+    pd.DataFrame(np.reshape(values, (-1, 4)), columns=COLUMNS).to_csv(path, index=False)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("grid")
+    write_series(data := folder / "series.csv", synthetic_series().values[:6])
+    flags = ["--data", str(data), "--test-days", "1-2", "--out", str(folder / "run")]
+    assert main([*SMALL.split(), *flags]) == 0
+    data.unlink()  # the run must stand alone
+    return folder / "run"
+
+
+def test_training_never_sees_the_test_days(run):
+    history = pd.read_csv(run / "training_days.csv")
+    assert list(history) == ["env_steps", "day", "episodes", "return"]
+    assert set(history["day"]) == {0, 3, 4, 5}
+    assert summary(run)["days_overlap"] is False
+    totals = (history["episodes"] * history["return"]).groupby(history["env_steps"]).sum()
+    np.testing.assert_allclose(totals / 32, pd.read_csv(run / "metrics.csv")["return"], atol=1e-5)
+
+
+def test_the_summary_is_the_mean_of_the_days(run):
+    days, found = pd.read_csv(run / "days.csv"), summary(run)
+    assert list(days) == ["day", "return", "random", "retailer", "best_constant"]
+    assert days["day"].tolist() == [1, 2]
+    means = days.drop(columns="day").mean().to_dict()
+    assert {"return": found["test_return"], **found["baselines"]} == pytest.approx(means, abs=1e-6)
+    assert means["best_constant"] >= means["retailer"] > means["random"]
+    pictures = {path.stem for path in run.glob("*.png")}
+    assert pictures == {"days", "flows_day_1", "training", "training_days"}
+
+
+def test_evaluate_takes_the_runs_own_data_and_days(run, cli):
+    cli("microgrid evaluate", run, "--out same")
+    assert Path("same/days.csv").read_text() == (run / "days.csv").read_text()
+    cli("microgrid evaluate", run, "--test-days 2-3 --plot-days 4-5 --out other")
+    assert summary("other")["days_overlap"] is True
+    assert Path("other/flows_day_5.png").exists()
+    assert pd.read_csv("other/days.csv").iloc[0].equals(pd.read_csv("same/days.csv").iloc[1])
+    assert "eval_return" in cli("evaluate", run).out
+
+
+def test_evaluate_knows_a_training_day_in_another_file(run, cli):
+    write_series("other.csv", synthetic_series().values[[100, 101, 3]])
+    for days, overlap in (("0-1", False), ("1-2", True)):
+        cli("microgrid evaluate", run, "--data other.csv --test-days", days, "--out", days)
+        assert summary(days)["days_overlap"] is overlap
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--test-days 360-365", "--test-days: day 365 is out of range"),
+        ("--plot-days 400", "--plot-days: day 400"),
+        ("--test-days 0-364", "no day to train on"),
+        ("--data absent.csv", "absent.csv: No such file"),
+        ("--set env.days=3", "use --train-days"),
+    ],
+)
+def test_bad_input_exits_2_and_leaves_nothing(cli, flags, message):
+    assert message in cli("microgrid train", flags, code=2).err
+    assert not list(Path().iterdir())
+
+
+def test_replay_matches_the_original_codes_recording(recorded, cli):
+    cli(
+        "microgrid replay",
+        recorded / "scenarios.json",
+        "--data",
+        recorded / "series.csv",
+        "--out r",
+    )
+    found, expected = pd.read_csv("r/hours.csv"), pd.read_csv(recorded / "hours.csv")
+    assert list(found) == list(expected)
+    assert found.pop("scenario").equals(expected.pop("scenario"))
+    for name in expected:
+        tolerance = 0.01 if name.endswith("_kwh") else 1e-5 if name == "reward" else 1e-3
+        np.testing.assert_allclose(found[name], expected[name], 0, tolerance, err_msg=name)
+
+
+def test_replay_follows_a_day_worked_by_hand_and_keeps_its_name_as_text(cli):
+    write_series("calm.csv", [[0, 0, 5, 1]] * 24)
+    Path("day.json").write_text(json.dumps([SCENARIO]))
+    cli("microgrid replay day.json --data calm.csv --out r")
+    hours = pd.read_csv("r/hours.csv")
+    assert hours["scenario"][0] == "'=$x^$"
+    assert hours["indoor_mean_c"][:3].tolist() == [18, 20, 20]
+    assert hours["battery_kwh"][0] == pytest.approx(97.6)
+    assert hours["reward"][0] == pytest.approx((0.4 * 5.48 + 2 * 3.2 - 0.24 * 5.97) / 1e4)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({}, "used twice"),
+        ({"day": 365}, "day must be a whole number from 0 to 364"),
+        ({"actions": [0] * 23 + [80]}, "actions[23] must be a whole number from 0 to 79"),
+        ({"draws": [[0.5, 0.5]] * 24}, "draws must be 24 lists of 1 numbers"),
+        ({"battery_kwh": "full"}, "battery_kwh must be a finite number from 0 to 500"),
+        ({"loads": {"sensitivity": [0.5]}}, "loads.patience is missing"),
+        ({"preset": "last"}, "unknown preset"),
+    ],
+)
+def test_a_bad_scenario_is_named(cli, change, message):
+    Path("days.json").write_text(json.dumps([SCENARIO, SCENARIO | change]))
+    error = cli("microgrid replay days.json", code=2).err
+    assert "days.json, scenario 2" in error
+    assert message in error
+
+
+@pytest.mark.slow
+def test_the_operator_beats_the_best_constant_on_unseen_days():
+    found = microgrid.train(configs.MicrogridTrain(steps=5e5, test_days="100-109")).summary
+    assert found["synthetic"]
+    assert found["test_return"] > found["baselines"]["best_constant"] + 0.03
