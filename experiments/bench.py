@@ -42,7 +42,9 @@ def train(config: configs.BenchTrain) -> Result:
     """Returns the steps a second of PPO on CartPole-v1, ours and rejax's."""
     agent = make_agent(*envs.make("CartPole-v1")).set(WORKLOAD)
     steps = config.updates * agent.num_envs * agent.num_steps
-    runs = {"jaxrl": lambda: agent.fit(jax.random.key(config.seed), steps)}
+    runs: dict[str, Callable[[], Any]] = {
+        "jaxrl": lambda: agent.fit(jax.random.key(config.seed), steps)
+    }
     with ExitStack() as exits:
         if config.peer_python is not None:
             runs["rejax"] = _peer(exits, config.peer_python, steps, config.seed)

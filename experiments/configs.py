@@ -127,7 +127,7 @@ class MicrogridTrain(Training):
     """The days to score."""
     plot_days: Days = None
     """The days whose flows are drawn. By default the first test day."""
-    steps: float = 6e6
+    steps: float = 5e6
     """Environment steps, of an hour each, rounded up to whole updates."""
 
 

@@ -42,7 +42,7 @@ def train(
     """
     saved = None if folder.path is None else folder.path / CHECKPOINT
     resumed = saved if saved and checkpoint.exists(saved) else None
-    note = checkpoint.note(resumed) if resumed else {"logs": {}, "run_seconds": 0.0}
+    note: Any = checkpoint.note(resumed) if resumed else {"logs": {}, "run_seconds": 0.0}
     watch, tables = Watch(config, note["run_seconds"]), tables or {}
     state = agent.load(resumed) if resumed else agent.init(training_key(config.seed), config.steps)
     logs = {n: Log(folder, f"{n}.csv", note["logs"].get(n, 0)) for n in ("metrics", *tables)}

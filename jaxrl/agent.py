@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from flax import linen as nn
 from flax import struct
 from jax import Array
 
-from jaxrl import checkpoint, returns, rollout, settings
+from jaxrl import checkpoint, minibatches, parallel, returns, rollout, settings
 from jaxrl.networks import Carry, Output
 from jaxrl.normalization import Moments, RewardScale
 from jaxrl.rollout import Batch, Envs, Policy
@@ -120,7 +120,8 @@ class Agent(struct.PyTreeNode):
 
     def _process(self, state: State, key: Array, batch: Batch) -> tuple[State, Batch, Metrics]:
         """Lets each stage in turn change the batch and its memory, then scales the rewards."""
-        memory, metrics = {}, {}
+        memory: dict[str, Memory] = {}
+        metrics: Metrics = {}
         for stage, ctx in self._contexts(state, key):
             memory[stage.name], batch, own = stage.process(ctx, batch)
             metrics |= _prefixed(stage, own)
@@ -166,19 +167,17 @@ class Agent(struct.PyTreeNode):
         progress = jnp.where(state.horizon > 0, state.updates / jnp.maximum(state.horizon, 1), 0)
         decay = 1 - (1 - self.rate_floor) * jnp.minimum(progress, 1)
         optimizers = self._optimizers(decay)
+        grouped = minibatches.group(batch, self.minibatches, self._keeps_columns())
 
         def epoch(loop: Any, key: Array) -> tuple[Any, Metrics]:
             shuffle_key, loss_key = jax.random.split(key)
             epoch_params = loop[0]
 
             def descend(loop: Any, turn: tuple[Array, Array]) -> tuple[Any, Metrics]:
-                (params, opt_states, too_far), (key, picks) = loop, turn
-                grads, metrics = jax.grad(self._loss, has_aux=True)(
-                    epoch_params if self.stale else params,
-                    state,
-                    key,
-                    self._minibatch(batch, picks),
-                )
+                (params, opt_states, too_far), (key, places) = loop, turn
+                weights = epoch_params if self.stale else params
+                minibatch = minibatches.take(grouped, places)
+                grads, metrics = jax.grad(self._loss, has_aux=True)(weights, state, key, minibatch)
                 grads["policy"] = _clip_norm(grads["policy"], self.max_grad_norm)
                 moved = _apply(optimizers, grads, params, opt_states)
                 if self.target_kl is not None:
@@ -186,8 +185,8 @@ class Agent(struct.PyTreeNode):
                     moved = select(too_far, (params, opt_states), moved)
                 return (*moved, too_far), metrics
 
-            turns = jax.random.split(loss_key, self.minibatches), self._deal(shuffle_key, batch)
-            return jax.lax.scan(descend, loop, turns)
+            keys = jax.random.split(loss_key, self.minibatches)
+            return jax.lax.scan(descend, loop, (keys, minibatches.deal(shuffle_key, grouped)))
 
         loop = (state.params, state.opt_states, jnp.array(False))
         (params, opt_states, _), metrics = jax.lax.scan(
@@ -197,23 +196,6 @@ class Agent(struct.PyTreeNode):
         metrics["learning_rate"] = self.learning_rate * decay
         return state.replace(params=params, opt_states=opt_states), metrics
 
-    def _deal(self, key: Array, batch: Batch) -> Array:
-        """Returns the indices of each minibatch's steps, or of its columns: `[minibatches, n]`.
-
-        Each gets one of every `minibatches` neighbours, from a random start: this needs no sort.
-        """
-        size = batch.valid.shape[1] if self._keeps_columns() else batch.valid.size
-        groups = jnp.arange(0, size, self.minibatches)
-        starts = jax.random.randint(key, groups.shape, 0, self.minibatches)
-        return groups + (starts + jnp.arange(self.minibatches)[:, None]) % self.minibatches
-
-    def _minibatch(self, batch: Batch, picks: Array) -> Batch:
-        if self.minibatches == 1:
-            return batch
-        if self._keeps_columns():
-            return jax.tree.map(lambda x: x[:, picks], batch)
-        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[picks][None], batch)
-
     def _loss(
         self, params: dict[str, Params], state: State, key: Array, batch: Batch
     ) -> tuple[Array, Metrics]:
@@ -221,7 +203,8 @@ class Agent(struct.PyTreeNode):
         dropout_key, stages_key = jax.random.split(key)
         carry = jax.tree.map(lambda x: x[0], batch.carry)
         _, out = self._forward(state, carry, batch.obs, batch.first, dropout_key)
-        total, metrics = jnp.zeros(()), {}
+        total = jnp.zeros(())
+        metrics: Metrics = {}
         for stage, ctx in self._contexts(state, stages_key):
             loss, own = stage.loss(ctx, batch, out)
             total, metrics = total + loss, metrics | _prefixed(stage, own)
@@ -289,11 +272,14 @@ class Agent(struct.PyTreeNode):
         key_or_state: Array | State,
         steps: float,
         callback: Callable[[State, Metrics], None] | None = None,
+        *,
+        devices: Sequence[jax.Device] | None = None,
     ) -> State:
         """Returns the state once it has taken `steps` environment steps in all, or has stopped.
 
         Training runs in equal chunks. `callback` gets the state before the first, with no
         metrics, once the loop is compiled; and after each, with its metrics, `[updates]`.
+        The environments are spread over `devices`, by default all, and gathered at the end.
         """
         self.check()
         state = key_or_state if isinstance(key_or_state, State) else self.init(key_or_state)
@@ -303,16 +289,22 @@ class Agent(struct.PyTreeNode):
             return state
 
         chunk = self.chunk_for(int(state.horizon))
-        Agent.train.lower(self, state, chunk, total).compile()
+        mesh = self.mesh(devices)
+        split, whole = parallel.split(mesh), parallel.whole(mesh)
+        placement = jax.tree.map(lambda _: whole, state).replace(
+            envs=split, reward_scale=RewardScale(split, whole)
+        )
+        agent, state = parallel.place(self, whole), parallel.place(state, placement)
+        train = jax.jit(type(self).train, static_argnums=2, out_shardings=(placement, whole))
+        train = train.lower(agent, state, chunk, total).compile()
         if callback:
             callback(state, {})
-        while state.updates < total and not state.stopped:
-            before = int(state.updates)
-            state, metrics = self.train(state, chunk, total)
+        while (before := int(state.updates)) < total and not state.stopped:
+            state, metrics = train(agent, state, total)
             made = int(state.updates) - before
             if callback and made:
                 callback(state, {name: x[:made] for name, x in jax.device_get(metrics).items()})
-        return state
+        return parallel.gather(state)
 
     def policy(self, state: State, greedy: bool = True) -> Policy:
         """Returns `(key, carry, obs, first) -> (carry, action, log_prob, value)`, all `[B, ...]`.
@@ -338,6 +330,16 @@ class Agent(struct.PyTreeNode):
         if not 0 <= steps / size < 2**31 - 1:
             raise InputError(f"steps must be from 0 to {size * 2.0**31:.3g}, not {steps:g}")
         return math.ceil(steps / size)
+
+    def mesh(self, devices: Sequence[jax.Device] | None = None) -> jax.sharding.Mesh:
+        """Returns the most of `devices` that can share the environments, and each minibatch."""
+        units = self._units()
+
+        def fits(count: int) -> bool:
+            return self.num_envs % count == 0 and units // count % self.minibatches == 0
+
+        sizes = f"num_envs={self.num_envs} and minibatches={self.minibatches}"
+        return parallel.largest_mesh(fits, sizes, devices)
 
     def chunk_for(self, horizon: int) -> int:
         """Returns how many updates `fit` makes between two looks from the host.
@@ -377,11 +379,9 @@ class Agent(struct.PyTreeNode):
             settings.check(part, prefix)
         if hasattr(self.env_params, "check"):
             self.env_params.check()
-        if self._keeps_columns():
-            size, what = self.num_envs, "num_envs, as recurrent and stale agents split by it"
-        else:
-            size, what = self.num_envs * self.num_steps, "num_envs × num_steps"
-        if size % self.minibatches:
+        if (size := self._units()) % self.minibatches:
+            what = "num_envs, as recurrent and stale agents split by it"
+            what = what if self._keeps_columns() else "num_envs × num_steps"
             divisors = [n for n in range(1, min(size, 4096) + 1) if size % n == 0]
             nearest = min(divisors, key=lambda n: abs(n - self.minibatches))
             raise InputError(
@@ -402,6 +402,10 @@ class Agent(struct.PyTreeNode):
 
     def _keeps_columns(self) -> bool:
         return self.stale or bool(jax.tree.leaves(jax.eval_shape(lambda: self.initial_carry(1))))
+
+    def _units(self) -> int:
+        """Returns how many columns, or steps, the minibatches share."""
+        return self.num_envs * (1 if self._keeps_columns() else self.num_steps)
 
     def _cast(self, obs: Array) -> Array:
         """Returns observations `[T, B, ...]` as floats, those of a `Discrete` space one-hot."""

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl import parallel
 from jaxrl.utils import InputError, Tree, is_key
 
 __all__: list[str] = []
@@ -30,10 +31,10 @@ def save(path: str | os.PathLike, tree: Any, note: Any = None) -> None:
     folder = Path(path).absolute()
     earlier = _saves(folder)
     target = folder / str(int(earlier[-1].name) + 1 if earlier else 0)
-    arrays = jax.device_get(_flatten(tree))  # as NumPy's, they remember no devices
+    arrays = parallel.to_host(_flatten(tree))  # as NumPy's, they remember no devices
     with ocp.StandardCheckpointer() as writer:
         writer.save(target, arrays, custom_metadata={"format": FORMAT, "note": note})
-    for old in earlier:
+    for old in earlier if jax.process_index() == 0 else ():
         shutil.rmtree(old)
 
 

@@ -1,6 +1,7 @@
 """Intrinsic rewards, as stages."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +38,7 @@ class ICM(Stage):
         return self._network().init(ctx.key, *_transitions(ctx, batch)), Moments.empty()
 
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
-        predicted, features, _ = self._network().apply(ctx.params, *_transitions(ctx, batch))
+        predicted, features, _ = self._apply(ctx, *_transitions(ctx, batch))
         error = losses.icm_error(predicted, features)
         moments = ctx.memory.add(error, batch.valid)
         bonus = self.scale * (error / (moments.mean + 1e-8) if self.normalize else error)
@@ -47,7 +48,7 @@ class ICM(Stage):
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
         obs, action, next_obs = _transitions(ctx, batch)
-        predicted, features, guess = self._network().apply(ctx.params, obs, action, next_obs)
+        predicted, features, guess = self._apply(ctx, obs, action, next_obs)
         error = masked_mean(losses.icm_error(predicted, features), batch.valid)
         if is_discrete(ctx.action_space):
             loss = losses.icm(
@@ -57,6 +58,9 @@ class ICM(Stage):
             inverse = masked_mean(losses.icm_error(guess, action), batch.valid)
             loss = self.beta * error + (1 - self.beta) * inverse
         return loss, {"loss": loss, "error": error}
+
+    def _apply(self, ctx: Context, *transitions: Array) -> Any:
+        return self._network().apply(ctx.params, *transitions)
 
     def _network(self) -> Dynamics:
         return Dynamics(self.encoder, self.width, self.detach_target)

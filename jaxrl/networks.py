@@ -1,6 +1,8 @@
 """Flax networks. All take time-major batches, `[T, B, ...]`."""
 
+import itertools
 import math
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -42,11 +44,11 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
-        x = obs.reshape(math.prod(obs.shape[:2]), -1).astype(jnp.float32)
+        x = _merge(obs.reshape(*obs.shape[:2], -1))
         for width in self.hidden:
             x = getattr(nn, self.activation)(dense(width)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        return x.reshape(*obs.shape[:2], -1)
+        return _unmerge(x, obs)
 
 
 class Conv(nn.Module):
@@ -65,11 +67,11 @@ class Conv(nn.Module):
                 "a convolutional network needs observations shaped (height, width) or "
                 f"(height, width, channels), not {obs.shape[2:]}; use the MLP"
             )
-        x = obs.reshape(math.prod(obs.shape[:2]), *obs.shape[2:4], -1).astype(jnp.float32)
+        x = _merge(obs.reshape(*obs.shape[:4], -1))
         for width in self.channels:
-            x = nn.Conv(width, (self.kernel, self.kernel), self.stride)(x)
+            x = nn.Conv(width, (self.kernel,) * 2, self.stride, conv_general_dilated=_convolve)(x)
             x = getattr(nn, self.activation)(x)
-        return MLP(self.hidden, self.activation)(x.reshape(*obs.shape[:2], -1), train)
+        return MLP(self.hidden, self.activation)(_unmerge(x, obs), train)
 
 
 class GRU(nn.Module):
@@ -166,3 +168,36 @@ class Dynamics(nn.Module):
         guess = model("inverse", [features, next_features], action.shape[-1])
         target = jax.lax.stop_gradient(next_features) if self.detach_target else next_features
         return predicted, target, guess
+
+
+def _merge(obs: Array) -> Array:
+    """Returns floats `[B · T, ...]`. With B first, each device's environments stay with it."""
+    return jax.lax.collapse(obs.swapaxes(0, 1), 0, 2).astype(jnp.float32)
+
+
+def _unmerge(x: Array, obs: Array) -> Array:
+    """Returns `[T, B, F]`."""
+    return x.reshape(obs.shape[1], obs.shape[0], -1).swapaxes(0, 1)
+
+
+def _convolve(x: Array, kernel: Array, strides: Any, padding: str, **options: Any) -> Array:
+    """Returns XLA's convolution, but on a CPU as a product of patches.
+
+    There the convolution's own gradient is several times slower inside a `scan`.
+    """
+
+    def by_patches(x: Array, kernel: Array) -> Array:
+        window = kernel.shape[:2]
+        pads = jax.lax.padtype_to_pads(x.shape[1:3], window, strides, padding)
+        x = jnp.pad(x, [(0, 0), *pads, (0, 0)])
+        rows, columns = (x.shape[1 + axis] - window[axis] + 1 for axis in (0, 1))
+        shifts = [
+            x[:, i : i + rows : strides[0], j : j + columns : strides[1]]
+            for i, j in itertools.product(*map(range, window))
+        ]
+        patches = jnp.concatenate(shifts, axis=-1)
+        flat = jax.lax.collapse(patches, 0, 3) @ jax.lax.collapse(kernel, 0, 3)
+        return flat.reshape(*patches.shape[:3], -1)
+
+    xla = partial(jax.lax.conv_general_dilated, window_strides=strides, padding=padding, **options)
+    return jax.lax.platform_dependent(x, kernel, cpu=by_patches, default=xla)

@@ -30,7 +30,7 @@ class Moments(struct.PyTreeNode):
         added = jnp.sum(valid, dtype=jnp.float32)
 
         def average(values: Array) -> Array:
-            return select(valid, values, 0.0).sum((0, 1)) / jnp.maximum(added, 1)
+            return select(valid, values, jnp.zeros(())).sum((0, 1)) / jnp.maximum(added, 1)
 
         shift = average(x - self.mean)
         variance = average((x - self.mean - shift) ** 2)

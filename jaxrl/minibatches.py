@@ -1,0 +1,38 @@
+"""Deals a rollout into minibatches, with no sort and no traffic between devices.
+
+The steps, or whole columns, stand in groups of as many neighbours as there are minibatches. Each
+group is dealt out from a random start, so that every minibatch gets one of every group.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.rollout import Batch
+
+__all__: list[str] = []
+
+
+def group(batch: Batch, count: int, columns: bool) -> Batch:
+    """Returns `[T, groups, count, ...]` of whole columns, or `[1, groups, count, ...]` of steps."""
+
+    def fold(x: Array) -> Array:
+        if not columns and count > 1:
+            x = jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[None]  # a device's steps stay together
+        return x.reshape(len(x), x.shape[1] // count, count, *x.shape[2:])
+
+    return jax.tree.map(fold, batch)
+
+
+def deal(key: Array, grouped: Batch) -> Array:
+    """Returns each minibatch's place in each group, `[count, groups]`."""
+    _, groups, count = grouped.valid.shape
+    return (jax.random.randint(key, (groups,), 0, count) + jnp.arange(count)[:, None]) % count
+
+
+def take(grouped: Batch, places: Array) -> Batch:
+    """Returns one minibatch."""
+    if grouped.valid.shape[2] == 1:
+        return jax.tree.map(lambda x: x[:, :, 0], grouped)
+    pick = jax.vmap(lambda x, place: jax.lax.dynamic_index_in_dim(x, place, 1, False), (1, 0), 1)
+    return jax.tree.map(lambda x: pick(x, places), grouped)

@@ -1,0 +1,27 @@
+import jax
+import numpy as np
+import pytest
+from flax import linen as nn
+from toys import KEY
+
+from jaxrl.networks import MLP, Conv
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (4, 3), (1, 1)])
+def test_the_convolution_by_patches_is_flaxs_own(kernel, stride):
+    pictures = jax.random.normal(KEY, (2, 3, 7, 10, 2))
+    encoder = Conv((5,), kernel, stride, hidden=())
+    params = encoder.init(KEY, pictures)
+    theirs = nn.Conv(5, (kernel, kernel), stride).apply(
+        {"params": params["params"]["Conv_0"]}, pictures
+    )
+    expected = nn.relu(theirs).reshape(2, 3, -1)
+    np.testing.assert_allclose(encoder.apply(params, pictures), expected, atol=1e-5)
+
+
+def test_the_mlp_keeps_each_step_in_its_place():
+    obs, encoder = np.arange(24).reshape(2, 3, 2, 2) / 24, MLP((5,))
+    params = encoder.init(KEY, obs)
+    layer = params["params"]["Dense_0"]
+    expected = np.tanh(obs.reshape(2, 3, 4) @ layer["kernel"] + layer["bias"])
+    np.testing.assert_allclose(encoder.apply(params, obs), expected, atol=1e-5)
