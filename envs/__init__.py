@@ -28,35 +28,42 @@ def make(name: str, /, **values: Any) -> tuple[Any, Any]:
 
     Each of `values` is an argument of its constructor, or one of its parameters.
     """
-    from gymnax import registration
-
-    if name not in names():
-        raise unknown("environment", name, names())
-    # gymnax's own `make` hides the constructor, whose signature says which arguments exist.
-    factory = pkgutil.resolve_name(_OURS[name]) if name in _OURS else registration._registry[name]
-    accepted = {
-        key: p
-        for key, p in inspect.signature(factory).parameters.items()
-        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-    }
-    arguments = {
+    factory, accepted = _factory(name), arguments(name)
+    given = {
         key: settings.convert(f"env.{key}", values[key], p.annotation, p.default)
         for key, p in accepted.items()
         if key in values
     }
     try:
-        env = factory(**arguments)
+        env = factory(**given)
     except InputError:
         raise
     except (AssertionError, IndexError, KeyError, OSError, TypeError, ValueError) as error:
         raise InputError(
-            f"{name} cannot be made with {arguments or 'its defaults'}: {error}"
+            f"{name} cannot be made with {given or 'its defaults'}: {error}"
         ) from error
 
     params = env.default_params
     known = [*settings.names(params, "env."), *(f"env.{key}" for key in accepted)]
-    rest = {f"env.{key}": value for key, value in values.items() if key not in arguments}
+    rest = {f"env.{key}": value for key, value in values.items() if key not in given}
     for key in rest:
         if key not in known:
             raise unknown("setting", key, known)
     return env, settings.write(params, rest, "env.")
+
+
+def arguments(name: str) -> dict[str, inspect.Parameter]:
+    """Returns the arguments of an environment's constructor."""
+    parameters = inspect.signature(_factory(name)).parameters
+    return {
+        k: p for k, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+    }
+
+
+def _factory(name: str) -> Any:
+    from gymnax import registration
+
+    if name not in names():
+        raise unknown("environment", name, names())
+    # gymnax's own `make` hides the constructor, whose signature says which arguments exist.
+    return pkgutil.resolve_name(_OURS[name]) if name in _OURS else registration._registry[name]

@@ -1,7 +1,7 @@
 """Makes an agent from the plain values that `config.json` holds, and those values from it."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +31,31 @@ def preset(env: Any, env_params: Any, record: Record) -> Agent:
 
 def build(record: Record, make: Maker = preset) -> Agent:
     """Returns the agent for the record's `env` and `settings`, once it is sure to compile."""
+    agent = _unchecked(record, make)
+    jax.eval_shape(agent.init, jax.random.key(0))
+    return agent
+
+
+def build_rows(record: Record, rows: Sequence[Mapping[str, Any]]) -> list[Agent]:
+    """Returns an agent for each row. They share an environment unless its arguments differ."""
+    arguments = {f"env.{name}" for name in envs.arguments(record["env"])}
+    bases: dict[str, Agent] = {}
+    made = []
+    for row in rows:
+        own = {name: x for name, x in row.items() if name in arguments}
+        if repr(own) not in bases:
+            bases[repr(own)] = _unchecked(record | {"settings": record["settings"] | own}, preset)
+        made.append(bases[repr(own)].set({name: x for name, x in row.items() if name not in own}))
+    for agent in {jax.tree.structure(agent): agent for agent in made}.values():
+        jax.eval_shape(agent.init, jax.random.key(0))
+    return made
+
+
+def _unchecked(record: Record, make: Maker) -> Agent:
     settings = record["settings"]
     own = {name[4:]: value for name, value in settings.items() if name.startswith("env.")}
     agent = make(*envs.make(record["env"], **own), record)
-    agent = agent.set({name: x for name, x in settings.items() if not name.startswith("env.")})
-    jax.eval_shape(agent.init, jax.random.key(0))
-    return agent
+    return agent.set({name: x for name, x in settings.items() if not name.startswith("env.")})
 
 
 def rebuild(run_dir: Path, record: Record, make: Maker = preset, **changes: Any) -> Agent:
@@ -48,9 +67,12 @@ def rebuild(run_dir: Path, record: Record, make: Maker = preset, **changes: Any)
         raise InputError(f"{run_dir}: its config.json lacks {error}") from error
 
 
-def complete(record: Record, agent: Agent) -> Record:
-    """Returns the record with every setting. A data file counts by its numbers, not its name."""
-    settings = record["settings"] | agent.settings()
+def complete(record: Record, agent: Agent, *others: Agent) -> Record:
+    """Returns the record with each setting that the agents share. Data counts by its numbers."""
+    shared = agent.settings()
+    for other in map(Agent.settings, others):
+        shared = {name: x for name, x in shared.items() if other.get(name) == x}
+    settings = record["settings"] | shared
     if (data := settings.pop("env.data", None)) is not None:
         digest = hashlib.sha256(agent.env.series.values.tobytes()).hexdigest()
         record = record | {"data": data, "data_sha256": digest}

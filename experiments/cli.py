@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import logging
+import os
 import pkgutil
 import secrets
 import sys
@@ -11,9 +13,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import tyro
 
-from jaxrl.experiments import configs
+from jaxrl import parallel
+from jaxrl.experiments import cluster, configs
 from jaxrl.experiments.progress import Interrupted
 from jaxrl.utils import InputError, unknown
 
@@ -22,6 +26,7 @@ __all__ = ["main"]
 # Each function is imported only once it is chosen, as importing gymnax starts JAX's backend.
 COMMANDS: dict[str, tuple[type[configs.Command], str]] = {
     "train": (configs.Train, "generic:train"),
+    "sweep": (configs.Sweep, "sweep:sweep"),
     "evaluate": (configs.Evaluate, "saved:evaluate"),
     "microgrid train": (configs.MicrogridTrain, "microgrid:train"),
     "microgrid evaluate": (configs.MicrogridEvaluate, "microgrid:evaluate"),
@@ -33,22 +38,32 @@ COMMANDS: dict[str, tuple[type[configs.Command], str]] = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command. Returns 0, or 1 if it missed what was asked, or 2 for bad input."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         try:
             return _run(list(sys.argv[1:] if arguments is None else arguments))
-        except InputError as error:
-            _say(f"error: {error}")
-            return 2
-        except OSError as error:
-            _say(f"error: {error}")
-            return 1
         except Interrupted as stop:
             _say(f"{stop} and saved; to go on, repeat the command with --resume --out {stop.out}")
             return 128 + stop.number
         except KeyboardInterrupt:
-            _say("interrupted")
-            return 130
+            return _fail("interrupted", 130)
+        except InputError as error:
+            return _fail(f"error: {error}", 2)
+        except OSError as error:
+            return _fail(f"error: {error}", 1)
+        except Exception as error:
+            if not jax.distributed.is_initialized():
+                raise
+            return _fail(f"error: {cluster.explain(error)}", 1)
+
+
+def _fail(message: str, code: int) -> int:
+    _say(message)
+    if jax.distributed.is_initialized():
+        sys.stderr.flush()
+        os._exit(code)  # a plain exit would wait for the other processes, which may never come
+    return code
 
 
 def _run(arguments: list[str]) -> int:
@@ -62,13 +77,13 @@ def _run(arguments: list[str]) -> int:
         prog=f"jaxrl {name}",
         config=(tyro.conf.FlagCreatePairsOff,),
     )
+    if isinstance(config, configs.Training):
+        cluster.join(config)
     config = dataclasses.replace(config, out=config.out or _new_folder(name))
     result = pkgutil.resolve_name(f"jaxrl.experiments.{function}")(config)
 
-    width = max(map(len, result.summary))
-    for key, value in result.summary.items():
-        print(f"{key:{width}}  {_show(value)}")
-    print(f"{'folder':{width}}  {config.out}")
+    if jax.process_index() == 0:
+        _report({**result.summary, "folder": config.out})
     if result.failure:
         _say(f"error: {result.failure}")
     return 1 if result.failure else 0
@@ -88,8 +103,17 @@ def _list_commands(arguments: list[str]) -> int:
 
 def _new_folder(command: str) -> Path:
     """Returns a name that no other run has, even one begun in the same second."""
-    stem = f"{command.replace(' ', '-')}-{time.strftime('%Y%m%d-%H%M%S')}"
-    return Path("runs") / f"{stem}-{secrets.token_hex(2)}"
+    day, clock = map(int, time.strftime("%Y%m%d %H%M%S").split())
+    day, clock, token = parallel.agree(day, clock, secrets.randbits(16))
+    return Path("runs", f"{command.replace(' ', '-')}-{day}-{clock:06}-{token:04x}")
+
+
+def _report(values: dict[str, Any]) -> None:
+    width = max(map(len, values))
+    for name, value in values.items():
+        lines = value if isinstance(value, list) else [value]
+        for number, line in enumerate([*lines[:10], "…"] if len(lines) > 10 else lines):
+            print(f"{'' if number else name:{width}}  {_show(line)}")
 
 
 def _show(value: Any) -> str:

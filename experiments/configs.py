@@ -17,6 +17,7 @@ __all__ = [
     "MicrogridEvaluate",
     "MicrogridReplay",
     "MicrogridTrain",
+    "Sweep",
     "Train",
 ]
 
@@ -61,6 +62,14 @@ class Training(Command):
     """Go on with the run in --out, or begin it. A larger --steps extends it."""
     checkpoint_seconds: float = 60
     """The time between checkpoints."""
+    coordinator: Annotated[str | None, arg(metavar="HOST:PORT", help_behavior_hint="")] = None
+    """Where process 0 listens, to train in several processes."""
+    num_processes: Count = None
+    """How many processes there are."""
+    process_id: Count = None
+    """Which this one is, from 0."""
+    distributed: bool = False
+    """Train in several processes, where JAX finds the cluster itself: Slurm or a TPU pod."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,6 +77,16 @@ class Training(Command):
         require("--checkpoint-seconds", self.checkpoint_seconds, 0, float("inf"))
         if self.resume and self.out is None:
             raise InputError("--resume needs --out, the folder of the run")
+        given = [x is not None for x in (self.coordinator, self.num_processes, self.process_id)]
+        if any(given) and not (all(given) or self.distributed):
+            raise InputError("--coordinator, --num-processes and --process-id go together")
+        if self.coordinator is not None:
+            host, _, port = self.coordinator.rpartition(":")
+            if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+                raise InputError(f"--coordinator takes HOST:PORT, not {self.coordinator!r}")
+        if self.num_processes is not None:
+            require("--num-processes", self.num_processes, 1, 2**20)
+            require("--process-id", self.process_id or 0, 0, self.num_processes - 1)
 
     def settings(self) -> dict[str, Any]:
         """Returns what `set` and `num_envs` ask for, by name."""
@@ -96,11 +115,46 @@ class Train(Training):
 
 
 @dataclass(frozen=True)
+class Sweep(Train):
+    """Train many seeds and settings as one compiled program."""
+
+    seeds: int = 8
+    """How many seeds each setting gets, counted from --seed."""
+    grid: Annotated[Assignments, arg(metavar="NAME=V1,V2,…")] = ()
+    """A setting and its values. Every combination is run."""
+    rows: Annotated[
+        Path | Sequence[Mapping[str, Any]] | None,
+        arg(metavar="FILE", constructor=Path | None, help_behavior_hint=""),
+    ] = None
+    """A JSON list of settings to run, such as [{"lam": 0.9, "gamma": 0.98}, {"lam": 1}]."""
+    slots: Count = None
+    """How many runs train at a time. By default as many as have 16,384 environments a device."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("--seeds", self.seeds, 1, 1_000_000)
+        if self.slots is not None:
+            require("--slots", self.slots, 1, 1_000_000)
+
+    def axes(self) -> dict[str, Any]:
+        """Returns the grid's values by name."""
+        if isinstance(self.grid, Mapping):
+            return dict(self.grid)
+        axes = assignments("--grid", [text + "," * ("=" in text) for text in self.grid])
+        for name, values in axes.items():
+            if len(set(map(repr, values))) < len(values):
+                raise InputError(f"--grid {name} repeats a value; write decimals as in 0.5")
+        return axes
+
+
+@dataclass(frozen=True)
 class Evaluate(Command):
     """Score a saved agent on fresh episodes."""
 
     run_dir: RunFolder
     """The folder that a training command wrote."""
+    run: Count = None
+    """Which run of a sweep, by its number in results.csv."""
     episodes: int = 128
     """How many to play."""
     sample: bool = False

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jaxrl.experiments import agents, configs, training
+from jaxrl.experiments import agents, cluster, configs, training
 from jaxrl.experiments.runs import Folder, Result
 
 __all__ = ["train"]
@@ -10,6 +10,7 @@ __all__ = ["train"]
 
 def train(config: configs.Train) -> Result:
     """Returns the trained agent and its state, its `metrics`, and its score on fresh episodes."""
+    cluster.join(config)
     asked = record_of(config, "train")
     agent = agents.build(asked)
     record = agents.complete(asked, agent)

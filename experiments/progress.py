@@ -5,14 +5,16 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+import jax
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
+from jaxrl import parallel
 from jaxrl.experiments.configs import Training
 
 __all__ = ["Interrupted"]
@@ -27,13 +29,16 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Watch:
-    """The time until `begin` counts as compiling, and that of each `lap` as running."""
+    """The time until a `begin` counts as compiling, and that until a `lap` as running.
 
-    def __init__(self, config: Training, run_seconds: float = 0.0):
+    `seconds` are those two so far, for a run that is resumed.
+    """
+
+    def __init__(self, config: Training, seconds: Sequence[float]):
         self._config = config
-        self._made = self._saved = self._lap = time.perf_counter()
+        self._saved = self._lap = time.perf_counter()
         self._steps = self._signal = 0
-        self.compile_seconds, self.run_seconds = 0.0, run_seconds
+        self.compile_seconds, self.run_seconds = seconds
         self._exits = ExitStack()
         self._bar = Progress(
             BarColumn(),
@@ -42,7 +47,7 @@ class Watch:
             "{task.description}",
             console=Console(stderr=True),
             transient=True,
-            disable=config.quiet or not sys.stderr.isatty(),
+            disable=config.quiet or not sys.stderr.isatty() or jax.process_index() > 0,
         )
         self._task = self._bar.add_task("compiling", total=None)
         self._return = math.nan
@@ -57,8 +62,8 @@ class Watch:
 
     def begin(self, steps: int, total: int) -> None:
         """Starts the clock, for a run that has made `steps` of its `total`."""
-        self._saved = self._lap = time.perf_counter()
-        self.compile_seconds = self._lap - self._made
+        now = time.perf_counter()
+        self.compile_seconds, self._lap = self.compile_seconds + now - self._lap, now
         self._steps = steps
         self._bar.reset(self._task, total=total, completed=steps, description="")
         # Only from here on is there anything to save, and only the main thread gets signals.
@@ -80,13 +85,16 @@ class Watch:
 
     def save_if_due(self, save: Callable[[], None]) -> None:
         """Calls `save` if it is time to, or after a signal; then it raises `Interrupted`."""
-        due = time.perf_counter() - self._saved >= self._config.checkpoint_seconds
-        number = self._signal
+        waited = time.perf_counter() - self._saved
+        due, number = parallel.agree(waited >= self._config.checkpoint_seconds, self._signal)
         if due or number:
             save()
             self._saved = time.perf_counter()
         if number:
             raise Interrupted(number, self._config.out)
+
+    def seconds(self) -> list[float]:
+        return [self.compile_seconds, self.run_seconds]
 
     def timings(self, steps: int) -> dict[str, Any]:
         return {

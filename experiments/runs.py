@@ -5,7 +5,10 @@ import io
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatch
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +18,7 @@ import jax
 import pandas as pd
 from matplotlib.figure import Figure
 
+from jaxrl import parallel
 from jaxrl.envs.tables import read_json
 from jaxrl.utils import InputError
 
@@ -37,7 +41,7 @@ class Result:
 
 
 class Folder:
-    """Where a command writes. With no path, it writes nothing.
+    """Where a command writes. Nothing is written without a path, or by a process but the first.
 
     `record` is all that decides the result, and becomes `config.json`. `files` are patterns for
     the tables and pictures that the command will write: a folder that holds any is refused.
@@ -47,39 +51,70 @@ class Folder:
         self, path: Path | None, record: dict[str, Any], files: Iterable[str], resume: bool = False
     ):
         self.path = None if path is None else Path(path)
-        if self.path is None:
-            return
-        record = json.loads(json.dumps(record, default=str))
+        self.writable = self.path is not None and jax.process_index() == 0
+        self._record = json.loads(json.dumps(record, default=str))
+        digest = zlib.crc32(json.dumps(self._record, sort_keys=True).encode()) >> 1
+        if parallel.agree(digest, -digest) != [digest, -digest]:
+            raise InputError("the processes were given different flags")
+        refusal = None
         try:
-            if resume and (self.path / "config.json").exists():
-                _check_same(self.path, read_record(self.path), record)
-                (self.path / "summary.json").unlink(missing_ok=True)
-            elif self.path.exists():
-                _check_free(self.path, [*_OURS, *files])
-            self.path.mkdir(parents=True, exist_ok=True)
-            self.write_json("config.json", {"format": FORMAT, **record, **_platform()})
+            if self.path is not None and self.writable:
+                self._claim(self.path, files, resume)
+        except InputError as error:
+            refusal = error
         except OSError as error:
-            raise InputError(f"--out {self.path}: {error.strerror}") from error
+            refusal = InputError(f"--out {self.path}: {error.strerror or error}")
+        if parallel.agree(refusal is not None) == [1]:
+            raise refusal or InputError(f"--out {self.path} was refused; process 0 says why")
 
-    def write_json(self, name: str, value: Any) -> None:
-        self.write(name, (json.dumps(_strict(value), indent=2) + "\n").encode())
+    def _claim(self, path: Path, files: Iterable[str], resume: bool) -> None:
+        if resume and (path / "config.json").exists():
+            return _check_same(path, read_record(path), self._record)
+        if path.exists():
+            _check_free(path, [*_OURS, *files])
+        path.mkdir(parents=True, exist_ok=True)
+        self.begin()
+
+    def begin(self) -> None:
+        """Marks the run as under way. A resumed one calls it once its checkpoint has opened."""
+        if self.path is not None and self.writable:
+            (self.path / "summary.json").unlink(missing_ok=True)
+        self.write_json("config.json", {"format": FORMAT, **self._record, **_platform()})
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps a second `--resume` out of a run that is still going."""
+        with ExitStack() as exits:
+            if self.path is not None and self.writable and sys.platform != "win32":
+                import fcntl
+
+                exits.callback(os.close, handle := os.open(self.path, os.O_RDONLY))
+                try:
+                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except OSError as error:  # some clusters' file systems have no locks at all
+                    if isinstance(error, BlockingIOError):
+                        raise InputError(f"--out {self.path} is in use by another run") from None
+            yield
+
+    def write_json(self, name: str, value: Any, indent: int | None = 2) -> None:
+        self.write(name, (json.dumps(_strict(value), indent=indent) + "\n").encode())
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         self.write(name, _csv(table, header=True))
 
     def write_figure(self, name: str, figure: Figure) -> None:
-        if self.path is not None:
+        if self.writable:
             figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
             self.write(name, picture.getvalue())
 
     def write(self, name: str, data: bytes) -> None:
         """Writes a file whole or not at all."""
-        if self.path is None:
+        if self.path is None or not self.writable:
             return
         target = self.path / name
         target.parent.mkdir(exist_ok=True)
         draft = target.with_name(f".{target.name}.draft")
-        with draft.open("wb") as file:
+        with _writing(draft, "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -95,29 +130,31 @@ class Log:
     """A CSV file that grows as a run goes. Resuming cuts it back to its checkpoint's `size`."""
 
     def __init__(self, folder: Folder, name: str, size: int = 0):
-        self._path = None if folder.path is None else folder.path / name
+        self._path = folder.path / name if folder.path and folder.writable else None
         self._memory = io.BytesIO()
-        self.size = size
+        self.size = size if self._path else 0
         if self._path is None:
             return
         if size and (not self._path.exists() or self._path.stat().st_size < size):
             raise InputError(f"{self._path} has lost rows since the checkpoint; it cannot go on")
-        with self._path.open("ab") as file:
+        with _writing(self._path, "ab") as file:
             file.truncate(size)
 
     def add(self, rows: pd.DataFrame) -> None:
+        if rows.empty:
+            return
         data = _csv(rows, header=self.size == 0)
         if self._path is None:
             self._memory.write(data)
         else:
-            with self._path.open("ab") as file:
+            with _writing(self._path, "ab") as file:
                 file.write(data)
         self.size += len(data)
 
     def sync(self) -> int:
         """Returns the size, once that much is surely on the disk."""
         if self._path is not None:
-            with self._path.open("ab") as file:
+            with _writing(self._path, "ab") as file:
                 os.fsync(file.fileno())
         return self.size
 
@@ -140,6 +177,16 @@ def read_record(path: Path) -> dict[str, Any]:
             f"{file} has format {record['format']}, and this jaxrl reads {FORMAT}; upgrade it"
         )
     return record
+
+
+@contextmanager
+def _writing(path: Path, mode: str) -> Iterator[Any]:
+    """Opens a file so that an error, such as a full disk's, names it."""
+    try:
+        with path.open(mode) as file:
+            yield file
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}") from error
 
 
 def _check_free(path: Path, patterns: list[str]) -> None:

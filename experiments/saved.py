@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrl import Agent, State
-from jaxrl.experiments import agents, configs, plots, training
+from jaxrl.experiments import agents, configs, plots, sweep, training
 from jaxrl.experiments.microgrid import operators
 from jaxrl.experiments.runs import CHECKPOINT, Folder, Result, read_record
 from jaxrl.utils import InputError
@@ -17,18 +17,22 @@ __all__ = ["evaluate", "load"]
 _MAKERS = {"train": agents.preset, "microgrid train": operators.make}
 
 
-def load(run_dir: str | os.PathLike) -> tuple[Agent, State]:
-    """Returns the agent and the state that a training command left in its folder."""
+def load(run_dir: str | os.PathLike, run: int | None = None) -> tuple[Agent, State]:
+    """Returns the agent and the state in a training command's folder; of a sweep, one `run`'s."""
     record = read_record(path := Path(run_dir))
+    if record["command"] == "sweep":
+        return sweep.load(path, record, run)
     if record["command"] not in _MAKERS:
         raise InputError(f"{path} holds no agent: `jaxrl {record['command']}` wrote it")
+    if run is not None:
+        raise InputError(f"--run is for sweeps, and {path} holds a single run")
     agent = agents.rebuild(path, record, _MAKERS[record["command"]])
     return agent, agent.load(path / CHECKPOINT)
 
 
 def evaluate(config: configs.Evaluate) -> Result:
     """Returns a saved agent's mean return on fresh episodes, and each of the `episodes`."""
-    agent, state = load(config.run_dir)
+    agent, state = load(config.run_dir, config.run)
     record = {"command": "evaluate", **config.flags()}
     folder = Folder(config.out, record, ["episodes.csv", "returns.png"])
 

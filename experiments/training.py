@@ -19,18 +19,19 @@ from jaxrl.stages import Metrics
 __all__: list[str] = []
 
 FILES = ("metrics.csv", "training.png")
+TRAINING, EVALUATION = 0, 1  # the roots into which a seed is folded
 
 # Turns a stretch of updates, given its metrics and the steps so far, into rows of a table.
 Rows = Callable[[Metrics, int], pd.DataFrame]
 
 
 def training_key(seed: int) -> Array:
-    return jax.random.fold_in(jax.random.key(0), seed)
+    return jax.random.fold_in(jax.random.key(TRAINING), seed)
 
 
-def evaluation_key(seed: int) -> Array:
+def evaluation_key(seed: int | Array) -> Array:
     """Returns a key from which no training draws, whatever its seed."""
-    return jax.random.fold_in(jax.random.key(1), seed)
+    return jax.random.fold_in(jax.random.key(EVALUATION), seed)
 
 
 def train(
@@ -40,18 +41,40 @@ def train(
 
     Besides `metrics.csv`, each of `tables` is written as the run goes.
     """
+    with folder.locked():
+        state, logs, watch = _fit(agent, config, folder, tables or {})
+
+    found = {name: log.read() for name, log in logs.items()}
+    if len(found["metrics"]):
+        folder.write_figure("training.png", plots.training(found["metrics"]))
+    steps = int(state.updates) * agent.num_envs * agent.num_steps
+    result = Result(watch.timings(steps), found, agent, state)
+    if not state.diverged:
+        return result
+    update = int(state.updates) + 1
+    return dataclasses.replace(
+        result,
+        summary=result.summary | {"diverged_at_update": update},
+        failure=f"the loss turned NaN or infinite at update {update}, so training stopped; the "
+        "checkpoint holds the state before it. Try a lower learning_rate",
+    )
+
+
+def _fit(
+    agent: Agent, config: Training, folder: Folder, tables: Mapping[str, Rows]
+) -> tuple[State, dict[str, Log], Watch]:
     saved = None if folder.path is None else folder.path / CHECKPOINT
     resumed = saved if saved and checkpoint.exists(saved) else None
-    note: Any = checkpoint.note(resumed) if resumed else {"logs": {}, "run_seconds": 0.0}
-    watch, tables = Watch(config, note["run_seconds"]), tables or {}
+    note: Any = checkpoint.note(resumed) if resumed else {"logs": {}, "seconds": [0.0, 0.0]}
+    watch, size = Watch(config, note["seconds"]), agent.num_envs * agent.num_steps
     state = agent.load(resumed) if resumed else agent.init(training_key(config.seed), config.steps)
     logs = {n: Log(folder, f"{n}.csv", note["logs"].get(n, 0)) for n in ("metrics", *tables)}
-    size = agent.num_envs * agent.num_steps
+    folder.begin()
 
     def save(state: State) -> None:
         if saved:
             sizes = {name: log.sync() for name, log in logs.items()}
-            checkpoint.save(saved, state, {"logs": sizes, "run_seconds": watch.run_seconds})
+            checkpoint.save(saved, state, {"logs": sizes, "seconds": watch.seconds()})
 
     def look(state: State, metrics: Metrics) -> None:
         steps = int(state.updates) * size
@@ -66,20 +89,7 @@ def train(
     with watch:
         state = agent.fit(state, config.steps, look)
         save(state)
-
-    found = {name: log.read() for name, log in logs.items()}
-    if len(found["metrics"]):
-        folder.write_figure("training.png", plots.training(found["metrics"]))
-    result = Result(watch.timings(int(state.updates) * size), found, agent, state)
-    if not state.diverged:
-        return result
-    update = int(state.updates) + 1
-    return dataclasses.replace(
-        result,
-        summary=result.summary | {"diverged_at_update": update},
-        failure=f"the loss turned NaN or infinite at update {update}, so training stopped; the "
-        "checkpoint holds the state before it. Try a lower learning_rate",
-    )
+    return state, logs, watch
 
 
 def summarize(metrics: Metrics) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from jaxrl.presets import make_agent
 from jaxrl.rollout import Batch
 from jaxrl.settings import setting
 from jaxrl.stages import A2C, PPO, Context, Stage
+from jaxrl.sweeps import Runs
 from jaxrl.utils import InputError
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Batch",
     "Context",
     "InputError",
+    "Runs",
     "Stage",
     "State",
     "distributions",

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from flax import linen as nn
 from flax import struct
 from jax import Array
 
-from jaxrl import checkpoint, minibatches, parallel, returns, rollout, settings
+from jaxrl import checkpoint, minibatches, parallel, returns, rollout, settings, sweeps
 from jaxrl.networks import Carry, Output
 from jaxrl.normalization import Moments, RewardScale
 from jaxrl.rollout import Batch, Envs, Policy
@@ -216,11 +216,11 @@ class Agent(struct.PyTreeNode):
     def init(self, key: Array, steps: float = 0) -> State:
         """Returns a fresh state. The rate decays over `steps`, or if 0 over those of `fit`."""
         self.check()
-        key = key if is_key(key) else jax.random.wrap_key_data(key)
         return self._init(key, self.updates_for(steps))
 
     @jax.jit
     def _init(self, key: Array, horizon: Array) -> State:
+        key = key if is_key(key) else jax.random.wrap_key_data(key)
         key, env_key, network_key, stages_key = jax.random.split(key, 4)
         carry = self.initial_carry(self.num_envs)
         envs = rollout.start(self.env, self.env_params, env_key, self.num_envs, carry)
@@ -294,17 +294,41 @@ class Agent(struct.PyTreeNode):
         placement = jax.tree.map(lambda _: whole, state).replace(
             envs=split, reward_scale=RewardScale(split, whole)
         )
-        agent, state = parallel.place(self, whole), parallel.place(state, placement)
+        state = parallel.place(state, placement)
         train = jax.jit(type(self).train, static_argnums=2, out_shardings=(placement, whole))
-        train = train.lower(agent, state, chunk, total).compile()
+        train = train.lower(self, state, chunk, total).compile()
         if callback:
             callback(state, {})
         while (before := int(state.updates)) < total and not state.stopped:
-            state, metrics = train(agent, state, total)
+            state, metrics = train(self, state, total)
             made = int(state.updates) - before
             if callback and made:
                 callback(state, {name: x[:made] for name, x in jax.device_get(metrics).items()})
         return parallel.gather(state)
+
+    def sweep(
+        self,
+        key: Array,
+        steps: float,
+        seeds: int | Sequence[int] = 1,
+        grid: Mapping[str, Iterable] | None = None,
+        *,
+        rows: Iterable[Mapping[str, Any]] | None = None,
+        slots: int | None = None,
+        keep: Callable[["Agent", State], Any] = lambda agent, state: state,
+        callback: Callable[[int, Metrics], None] | None = None,
+        devices: Sequence[jax.Device] | None = None,
+    ) -> sweeps.Runs:
+        """Returns a run for each seed of each setting: those of `rows` × those of `grid`.
+
+        Seed i is `set(row).fit(jax.random.fold_in(key, i), steps)`, to rounding. Floats share one
+        program, and each static value costs another. `slots` runs train at a time, spread over
+        `devices`. `keep` is traced, and says what stays of a finished run. `callback` gets a
+        run's index and a chunk's metrics, `[updates]`.
+        """
+        table = sweeps.table(grid, rows)
+        plan = sweeps.Plan([self.set(row) for row in table], key, seeds)
+        return sweeps.sweep(plan, table, steps, slots, keep, callback, parallel.mesh(devices))
 
     def policy(self, state: State, greedy: bool = True) -> Policy:
         """Returns `(key, carry, obs, first) -> (carry, action, log_prob, value)`, all `[B, ...]`.
@@ -349,7 +373,7 @@ class Agent(struct.PyTreeNode):
         return max(1, min(horizon // 100, 2**18 // (self.num_envs * self.num_steps), 256))
 
     def save(self, path: str | os.PathLike, state: State) -> None:
-        """Writes `state` to the folder `path`. An earlier one there goes once this one is whole."""
+        """Writes `state` to the folder `path`, which keeps the last two saves."""
         checkpoint.save(path, state)
 
     def load(self, path: str | os.PathLike) -> State:

@@ -1,10 +1,11 @@
-"""Checkpoints, written by Orbax. Nothing is pickled.
+"""Checkpoints, written by Orbax. Nothing is pickled, and nothing remembers its device.
 
-A checkpoint's folder holds one numbered subfolder, which holds each leaf of a tree under its path.
-A save writes the next number and only then removes the last, so one whole save is always there.
+A checkpoint's folder holds numbered saves, each with every leaf of a tree under its path. A save
+gets its number only once it is whole. The one before it is kept, in case the disk harms the last.
 """
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,11 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl import parallel
-from jaxrl.utils import InputError, Tree, is_key
+from jaxrl.utils import InputError, Tree, is_key, wrap_keys
 
 __all__: list[str] = []
 
@@ -25,17 +25,23 @@ _ORBAX_MARK = "_CHECKPOINT_METADATA"
 
 
 def save(path: str | os.PathLike, tree: Any, note: Any = None) -> None:
-    """Writes `tree`, and a `note` for JSON, into the folder `path`, replacing any earlier save."""
+    """Writes `tree`, and a `note` for JSON, into the folder `path`. Every process must call it."""
     import orbax.checkpoint as ocp
 
     folder = Path(path).absolute()
     earlier = _saves(folder)
-    target = folder / str(int(earlier[-1].name) + 1 if earlier else 0)
-    arrays = parallel.to_host(_flatten(tree))  # as NumPy's, they remember no devices
-    with ocp.StandardCheckpointer() as writer:
-        writer.save(target, arrays, custom_metadata={"format": FORMAT, "note": note})
-    for old in earlier if jax.process_index() == 0 else ():
-        shutil.rmtree(old)
+    taken = [int(entry.name) for entry in folder.glob("*") if entry.name.isdecimal()]
+    (number,) = parallel.agree(max(taken, default=-1) + 1)
+    arrays = ocp.args.StandardSave(parallel.to_host(_flatten(tree)))
+    try:
+        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as writer:
+            metadata = {"format": FORMAT, "note": note}
+            writer.save(folder / str(number), args=arrays, custom_metadata=metadata)
+    except (OSError, ValueError) as error:
+        raise OSError(f"cannot save to {path}; earlier saves are whole: {_cause(error)}") from error
+    if jax.process_index() == 0:
+        for old in earlier[:-1]:
+            shutil.rmtree(old)
 
 
 def exists(path: str | os.PathLike) -> bool:
@@ -56,11 +62,12 @@ def load(path: str | os.PathLike, like: Tree) -> Tree:
         _check_fit(path, metadata.item_metadata.tree, shapes)
         arrays = reader.restore(folder, {k: np.empty(x.shape, x.dtype) for k, x in shapes.items()})
 
-    def leaf(where: Any, shape: Any) -> Any:
-        x = jnp.asarray(arrays[_name(where)]) if shape.size else jnp.zeros(shape.shape, shape.dtype)
-        return jax.random.wrap_key_data(x) if is_key(shape) else x
+    def leaf(where: Any, shape: Any) -> jax.Array:
+        return jax.device_put(
+            arrays[_name(where)] if shape.size else np.zeros(shape.shape, shape.dtype)
+        )
 
-    return jax.tree.map_with_path(leaf, like)
+    return wrap_keys(jax.tree.map_with_path(leaf, like), like)
 
 
 @contextmanager
@@ -82,8 +89,15 @@ def _reading(path: str | os.PathLike) -> Iterator[tuple[Any, Path, Any]]:
     except InputError:
         raise
     except Exception as error:  # Orbax raises the bare class for a damaged array
-        cause = str(error).partition("\n")[0][:200]
-        raise InputError(f"{path} is damaged and cannot be read: {cause}") from error
+        advice = "; delete it to go back to the save before" if len(saves) > 1 else ""
+        damaged = Path(path, saves[-1].name)
+        raise InputError(f"{damaged} is damaged ({_cause(error)}){advice}") from error
+
+
+def _cause(error: Exception) -> str:
+    """Returns the gist of an error of Orbax's, without TensorStore's details in brackets."""
+    text = str(error.__cause__ or error).partition("\n")[0]
+    return re.split(r" \[\w+(?:=| locations)", text)[0][-300:]
 
 
 def _check_fit(path: str | os.PathLike, saved: dict[str, Any], wanted: dict[str, Any]) -> None:

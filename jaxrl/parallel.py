@@ -13,7 +13,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxrl.utils import InputError, Tree, is_key
+from jaxrl.utils import InputError, Tree, is_key, wrap_keys
 
 __all__: list[str] = []
 
@@ -55,12 +55,11 @@ def place(tree: Tree, placement: Any) -> Tree:
     """Returns `tree`, which every process must hold alike, spread by a tree of placements."""
 
     def put(where: NamedSharding, part: Any) -> Any:
-        def spread(x: np.ndarray) -> jax.Array:
-            return jax.make_array_from_callback(x.shape, where, lambda index: x[index])
+        return jax.tree.map(
+            lambda x: jax.make_array_from_callback(x.shape, where, x.__getitem__), part
+        )
 
-        return jax.tree.map(lambda x: _through_bits(lambda y: spread(np.asarray(y)), x), part)
-
-    return jax.tree.map(put, placement, tree)
+    return wrap_keys(jax.tree.map(put, placement, to_host(tree)), tree)
 
 
 def to_host(tree: Tree) -> Tree:
@@ -77,7 +76,7 @@ def to_host(tree: Tree) -> Tree:
 
 def gather(tree: Tree) -> Tree:
     """Returns `tree` whole on this process's default device. Every process must call it."""
-    return jax.tree.map(lambda x: _through_bits(lambda y: jax.device_put(to_host(y)), x), tree)
+    return wrap_keys(jax.device_put(to_host(tree)), tree)
 
 
 def agree(*numbers: int) -> list[int]:
@@ -85,10 +84,3 @@ def agree(*numbers: int) -> list[int]:
     if jax.process_count() == 1:
         return [int(x) for x in numbers]
     return multihost_utils.process_allgather(np.array(numbers, np.int32)).max(0).tolist()
-
-
-def _through_bits(move: Callable[[Any], jax.Array], x: Any) -> jax.Array:
-    """Returns `move(x)`. NumPy cannot hold a typed key, so a key travels as its bits."""
-    if not is_key(x):
-        return move(x)
-    return jax.random.wrap_key_data(move(jax.random.key_data(x)), impl=jax.random.key_impl(x))

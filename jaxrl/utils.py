@@ -73,3 +73,12 @@ def _any_over_lanes(size: int, batched: Any, flag: Array) -> tuple[Array, bool]:
 def is_key(x: Any) -> bool:
     """Returns whether `x` is a typed random key, or the shape of one."""
     return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def wrap_keys(bits: Tree, like: Any) -> Tree:
+    """Returns `bits` with typed keys where `like` has them. NumPy holds only their bits."""
+
+    def wrap(x: Any, model: Any) -> Any:
+        return jax.random.wrap_key_data(x, dtype=model.dtype) if is_key(model) else x
+
+    return jax.tree.map(wrap, bits, like)

@@ -63,6 +63,7 @@ def flows(hours: pd.DataFrame, p: Params, name: str = "") -> Figure:
 
     battery.plot(edges[1:], hours["battery_kwh"], ".-", color="tab:purple", label="battery")
     battery.axhline(p.capacity_kwh, color="black", linestyle=":", label="capacity")
+    battery.update_datalim([(0, 0)])
     battery.set_ylabel("stored (kWh)")
 
     indoor.axhspan(p.min_c, p.max_c, color="tab:green", alpha=0.12, label="comfort band")

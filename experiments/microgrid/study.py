@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxrl import Agent, State
 from jaxrl.envs.series import Series, format_days, load_series, parse_days
-from jaxrl.experiments import agents, configs, training
+from jaxrl.experiments import agents, cluster, configs, training
 from jaxrl.experiments.microgrid import figures, operators, scores
 from jaxrl.experiments.runs import CHECKPOINT, Folder, Result, read_record
 from jaxrl.stages import Metrics
@@ -23,6 +23,7 @@ _HAS_A_FLAG = {"env.data": "--data", "env.preset": "--preset", "env.days": "--tr
 
 def train(config: configs.MicrogridTrain) -> Result:
     """Returns the operator, its `days` beside the baselines, `metrics` and `training_days`."""
+    cluster.join(config)
     series, settings = load_series(config.data), config.settings()
     for name in _HAS_A_FLAG.keys() & settings.keys():
         raise InputError(f"--set {name}: use {_HAS_A_FLAG[name]}")
@@ -104,7 +105,7 @@ def _score(
     days, best = scores.by_day(agent, state, key, test_days)
     folder.write_table("days.csv", days)
     folder.write_figure("days.png", figures.days(days, best))
-    for day in plot_days if folder.path else ():
+    for day in plot_days if folder.writable else ():
         hours = scores.flows(agent, state, key, day)
         folder.write_figure(f"flows_day_{day}.png", figures.flows(hours, agent.env_params))
     summary = {

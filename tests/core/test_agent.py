@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from toys import KEY, Blind, Counter, Screen, Target, assert_trees_close, finish, python, tiny
 
 import jaxrl
 from jaxrl import PPO, InputError, Stage
 from jaxrl.networks import MLP, Conv
+from toys import KEY, Blind, Counter, Screen, Target, assert_trees_close, finish, python, tiny
 
 
 class Spy(Stage):

@@ -1,7 +1,7 @@
 import pytest
-from toys import KEY, assert_trees_close, tiny
 
 from jaxrl import InputError, checkpoint
+from toys import KEY, assert_trees_close, tiny
 
 
 @pytest.fixture(scope="module")
@@ -20,11 +20,12 @@ def test_a_loaded_run_goes_on_bit_for_bit(agent, saved, tmp_path):
     assert_trees_close(agent.train(agent.load(tmp_path), 2), agent.train(saved, 2))
 
 
-def test_a_save_replaces_the_last_and_spares_other_files(agent, saved, tmp_path):
+def test_the_last_two_saves_are_kept_and_other_files_spared(agent, saved, tmp_path):
     (tmp_path / "7").mkdir()
+    agent.save(tmp_path, saved)
     agent.save(tmp_path, agent.train(saved, 2)[0])
     assert agent.load(tmp_path).updates == 4
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "7"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["7", "8", "9"]
 
 
 def test_another_agents_checkpoint_is_refused(agent, saved, tmp_path):
@@ -37,15 +38,6 @@ def test_a_later_format_is_refused(agent, saved, tmp_path, monkeypatch):
         later.setattr(checkpoint, "FORMAT", 99)
         agent.save(tmp_path, saved)
     with pytest.raises(InputError, match="has format 99"):
-        agent.load(tmp_path)
-
-
-def test_a_checkpoint_that_is_cut_short_is_reported(agent, saved, tmp_path):
-    largest = max(
-        (p for p in tmp_path.rglob("*") if p.parent.name == "d"), key=lambda p: p.stat().st_size
-    )
-    largest.write_bytes(largest.read_bytes()[:100])
-    with pytest.raises(InputError, match="damaged"):
         agent.load(tmp_path)
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import optax
 import pytest
 from flax import linen as nn
-from toys import KEY, Counter, Params, always, tiny
 
 from jaxrl import ICM, Context, rollout
+from toys import KEY, Counter, Params, always, tiny
 
 
 class Doubled(nn.Module):

@@ -3,10 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
-from toys import KEY
 
 from jaxrl import losses
 from jaxrl.distributions import Categorical, Normal
+from toys import KEY
 
 X = jnp.array([1.0, 3.0])
 

@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 from flax import linen as nn
-from toys import KEY
 
 from jaxrl.networks import MLP, Conv
+from toys import KEY
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (4, 3), (1, 1)])

@@ -2,12 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from toys import KEY, Counter, Params, always
 
 from jaxrl import rollout
 from jaxrl.distributions import Normal
 from jaxrl.normalization import Moments, RewardScale
 from jaxrl.utils import any_lane
+from toys import KEY, Counter, Params, always
 
 
 def collect(env, policy, steps, envs=None, **options):

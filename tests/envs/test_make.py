@@ -2,9 +2,9 @@ import json
 
 import jax
 import pytest
-from toys import KEY
 
 from jaxrl import InputError, envs, make_agent
+from toys import KEY
 
 OFFLINE = [name for name in envs.names() if name != "MNISTBandit-bsuite"]  # that one downloads
 

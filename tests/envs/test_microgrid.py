@@ -2,11 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from toys import KEY, always
 
 from jaxrl import InputError, envs, make_agent, rollout
 from jaxrl.envs import microgrid
 from jaxrl.envs.series import Series
+from toys import KEY, always
 
 
 def plain_day(p, day, devices, actions, draws):

@@ -1,35 +1,20 @@
-import json
 import shutil
 from pathlib import Path
 
 import jax
 import pandas as pd
 import pytest
-from toys import assert_trees_close, finish, python
 
+from folders import TRAIN, contents, read, untimed
 from jaxrl.experiments import configs, generic, saved
 from jaxrl.experiments.cli import main
-
-SMALL = "train CartPole-v1 --num-envs 8 --set num_steps=8 --set epochs=1 --set minibatches=2"
-
-
-def read(path):
-    return json.loads(Path(path).read_text(), parse_constant=pytest.fail)
-
-
-def untimed(folder):
-    table = pd.read_csv(Path(folder, "metrics.csv"))
-    return table[[name for name in table if "second" not in name]]
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+from toys import assert_trees_close, finish, python
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
-    assert main([*SMALL.split(), "--steps", "6.4e2", "--out", str(out)]) == 0
+    assert main([*TRAIN.split(), "--steps", "6.4e2", "--out", str(out)]) == 0
     return out
 
 
@@ -47,12 +32,12 @@ def test_a_run_leaves_its_folder(run):
 
 
 def test_the_seed_fixes_all_but_the_timings(run, cli):
-    printed = cli(SMALL, "--steps 640")
+    printed = cli(TRAIN, "--steps 640")
     (again,) = Path("runs").iterdir()
     assert str(again) in printed.out
     assert printed.err == ""
     assert untimed(again).equals(untimed(run))
-    cli(SMALL, "--steps 640 --seed 1 --out other")
+    cli(TRAIN, "--steps 640 --seed 1 --out other")
     assert not untimed("other").equals(untimed(run))
 
 
@@ -78,18 +63,18 @@ def test_evaluate_repeats_the_runs_score_and_leaves_it_alone(run, cli):
 
 def test_nothing_is_overwritten(run, cli):
     before = contents(run)
-    assert "--resume" in cli(SMALL, "--out", run, code=2).err
+    assert "--resume" in cli(TRAIN, "--out", run, code=2).err
     cli("evaluate", run, "--out", run, code=2)
     assert contents(run) == before
     Path("mine").mkdir()
     Path("mine/metrics.csv").write_text("precious")
-    assert "already holds metrics.csv" in cli(SMALL, "--out mine --resume", code=2).err
-    assert "Not a directory" in cli(SMALL, "--out mine/metrics.csv", code=2).err
+    assert "already holds metrics.csv" in cli(TRAIN, "--out mine --resume", code=2).err
+    assert "Not a directory" in cli(TRAIN, "--out mine/metrics.csv", code=2).err
     assert contents("mine") == {Path("mine/metrics.csv"): b"precious"}
 
 
 def test_a_run_that_turns_nan_stops_and_keeps_its_last_good_state(cli):
-    printed = cli(SMALL, "--set learning_rate=1e30 --out run", code=1)
+    printed = cli(TRAIN, "--set learning_rate=1e30 --out run", code=1)
     update = read("run/summary.json")["diverged_at_update"]
     assert f"at update {update}" in printed.err
     _, state = saved.load("run")

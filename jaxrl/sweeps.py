@@ -1,0 +1,271 @@
+"""Many runs as one program: `vmap` of the agent's own loop, over a fixed number of slots.
+
+Between chunks the host takes out each finished run and gives its slot to the next. Shapes stay the
+same, so nothing compiles again. Each device has its own slots, and they never communicate.
+"""
+
+import dataclasses
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxrl import parallel
+from jaxrl.stages import Metrics
+from jaxrl.utils import InputError, select, wrap_keys
+
+if TYPE_CHECKING:
+    from jaxrl.agent import Agent, State
+
+__all__ = ["Runs"]
+
+MAX_RUNS = 1_000_000
+MAX_ROWS = 10_000
+ENVS_PER_DEVICE = 16_384  # bounds the slots, unless they are given
+
+Row = Mapping[str, Any]
+
+
+def table(grid: Mapping[str, Iterable] | None, rows: Iterable[Row] | None) -> list[Row]:
+    """Returns each of `rows` with each combination of the `grid`, whose last name turns fastest."""
+    rows, axes = [{}] if rows is None else list(rows), {}
+    if not rows or not all(isinstance(row, Mapping) for row in rows):
+        raise InputError('rows must be a list of one or more settings, such as [{"lam": 0.9}]')
+    for name, values in (grid or {}).items():
+        listed = np.iterable(values) and not isinstance(values, str)
+        axes[name] = [_plain(x) for x in values] if listed else []
+        if not axes[name]:
+            raise InputError(f"the grid's {name} must be a list of one or more values")
+        if any(name in row for row in rows):
+            raise InputError(f"{name} is both in the grid and in a row")
+    if (count := len(rows) * math.prod(map(len, axes.values()))) > MAX_ROWS:
+        raise InputError(f"a sweep may have {MAX_ROWS:,} settings, and this one has {count:,}")
+    points = [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+    return [{k: _plain(x) for k, x in row.items()} | point for row in rows for point in points]
+
+
+class Plan:
+    """The runs of a sweep: each seed of the first agent, then each of the next."""
+
+    def __init__(self, agents: Sequence["Agent"], key: Array, seeds: int | Sequence[int]):
+        self.seeds = seeds if isinstance(seeds, Sequence | np.ndarray) else range(seeds)
+        self.agents, self.key = agents, key
+        if not 1 <= len(self) <= MAX_RUNS:
+            raise InputError(f"a sweep must have from 1 to {MAX_RUNS:,} runs, not {len(self):,}")
+        for agent in agents:
+            agent.check()
+
+    def __len__(self) -> int:
+        return len(self.agents) * len(self.seeds)
+
+    def row(self, run: int) -> int:
+        return run // len(self.seeds)
+
+    def seed(self, run: int) -> int:
+        return int(self.seeds[run % len(self.seeds)])
+
+    def agent(self, run: int) -> "Agent":
+        return self.agents[self.row(run)]
+
+    def programs(self) -> list[list[int]]:
+        """Returns the runs, in groups whose agents differ only in the values of their leaves."""
+        groups: dict[Any, list[int]] = {}
+        for row, agent in enumerate(self.agents):
+            leaves, structure = jax.tree.flatten(agent)
+            runs = range(row * len(self.seeds), (row + 1) * len(self.seeds))
+            groups.setdefault((structure, *map(np.shape, leaves)), []).extend(runs)
+        return list(groups.values())
+
+
+class Slots:
+    """Trains a group of `Plan.programs`, `width` runs at a time."""
+
+    def __init__(self, plan: Plan, group: list[int], width: int | None, mesh: Mesh):
+        self._plan, self._group, self._mesh = plan, group, mesh
+        self._first = plan.agent(group[0])
+        if width is None:  # as few rounds as fit, and all as full
+            most = mesh.size * max(1, ENVS_PER_DEVICE // self._first.num_envs)
+            width = math.ceil(len(group) / math.ceil(len(group) / most))
+        if width < 1:
+            raise InputError(f"slots must be at least 1, not {width}")
+        self._runs = np.full(math.ceil(min(width, len(group)) / mesh.size) * mesh.size, group[0])
+        self._live = np.zeros(len(self._runs), bool)  # an idle slot's work is thrown away
+
+        # Only the leaves that differ get a copy for each slot: a data series stays one array.
+        rows = {row: jax.tree.leaves(plan.agents[row]) for row in set(map(plan.row, group))}
+        self._shared, self._structure = jax.tree.flatten(self._first)
+        self._swept = {
+            i: {row: leaves[i] for row, leaves in rows.items()}
+            for i, x in enumerate(self._shared)
+            if not all(leaves[i] is x or np.array_equal(leaves[i], x) for leaves in rows.values())
+        }
+        self._compiled: dict[Callable, Callable] = {}
+        self.finished: list[int] = []  # the runs that the last chunk finished
+        self.updates: dict[int, int] = {}  # of each run in a slot
+
+    def train(
+        self,
+        steps: float,
+        horizon_steps: float,
+        todo: Iterable[int] | None = None,
+        stored: Callable[[int], "State | None"] = lambda run: None,
+    ) -> Iterator[dict[int, Metrics]]:
+        """Yields each chunk's metrics by run, `[updates]`; first, once compiled, none.
+
+        A run of `todo` starts from its `stored` state, in NumPy, or else afresh.
+        """
+        queue = iter(self._group if todo is None else todo)
+        total, horizon = map(self._first.updates_for, (steps, horizon_steps))
+        chunk, key = self._first.chunk_for(horizon), self._plan.key
+
+        def init(agent: "Agent", _: None, seed: Array) -> "State":
+            return agent._init(jax.random.fold_in(key, seed), horizon)
+
+        def advance(agent: "Agent", state: "State", seed: Array) -> Any:
+            return agent.train(state, chunk, total)
+
+        self._states: Any = None
+        self._refill(queue, init, stored)
+        self._compile(advance, self._states)
+        yield {}
+        while self._live.any():
+            before = parallel.to_host(self._states.updates)
+            self._states, metrics = self._map(advance, self._states)
+            after, stopped, metrics = parallel.to_host(
+                (self._states.updates, self._states.stopped, metrics)
+            )
+            ended = self._live & (stopped | (after >= total))
+            self.finished = sorted(self._runs[ended].tolist())
+            self.updates = {run: int(after[slot]) for run, slot in self._occupied().items()}
+            yield {
+                run: {name: x[slot, : after[slot] - before[slot]] for name, x in metrics.items()}
+                for run, slot in self._occupied().items()
+                if after[slot] > before[slot]
+            }
+            self._live &= ~ended
+            self._refill(queue, init, stored)
+
+    def take(self, runs: list[int], result: Callable | None = None) -> Any:
+        """Returns the states of runs now in slots, or their `result(agent, state, seed)`.
+
+        They come stacked, in NumPy, with keys as their bits.
+        """
+        found = self._states if result is None else self._map(result, self._states)
+        slots = np.array(list(map(self._occupied().get, runs)))
+        return jax.tree.map(lambda x: x[slots], parallel.to_host(found))
+
+    def _occupied(self) -> dict[int, int]:
+        """Returns the slot of each live run, in the runs' order."""
+        return dict(sorted((int(self._runs[s]), int(s)) for s in np.flatnonzero(self._live)))
+
+    def _refill(self, queue: Iterator[int], init: Callable, stored: Callable) -> None:
+        entering = dict(zip(np.flatnonzero(~self._live), queue, strict=False))
+        if not entering and self._states is not None:
+            return
+        self._runs[list(entering)] = list(entering.values())
+        states = self._map(init, None)
+        if old := {slot: x for slot, run in entering.items() if (x := stored(run)) is not None}:
+            host = jax.tree.map(np.array, parallel.to_host(states))
+            for slot, state in old.items():
+                jax.tree.map(
+                    lambda stack, x, slot=slot: operator.setitem(stack, slot, x), host, state
+                )
+            states = parallel.place(wrap_keys(host, states), parallel.split(self._mesh))
+        if self._live.any():
+            live = parallel.place(self._live.copy(), parallel.split(self._mesh))
+            states = jax.jit(select, out_shardings=live.sharding)(live, self._states, states)
+        self._states = states
+        self._live[list(entering)] = True
+
+    def _map(self, function: Callable, states: Any) -> Any:
+        """Returns `function(agent, state, seed)` for every slot."""
+        return self._compile(function, states)(self._shared, *self._by_slot(), states)
+
+    def _compile(self, function: Callable, states: Any) -> Callable:
+        def one(shared: list[Any], swept: dict[int, Array], seed: Array, state: Any) -> Any:
+            leaves = [swept.get(i, x) for i, x in enumerate(shared)]
+            return function(jax.tree.unflatten(self._structure, leaves), state, seed)
+
+        if function not in self._compiled:
+            each = PartitionSpec(parallel.AXIS)
+            spread = jax.shard_map(
+                jax.vmap(one, (None, 0, 0, 0)),
+                mesh=self._mesh,
+                in_specs=(PartitionSpec(), each, each, each),
+                out_specs=each,
+                check_vma=False,
+            )
+            lowered = jax.jit(spread).lower(self._shared, *self._by_slot(), states)
+            self._compiled[function] = lowered.compile()
+        return self._compiled[function]
+
+    def _by_slot(self) -> tuple[dict[int, Array], Array]:
+        """Returns the swept leaves, and the seeds."""
+        rows, seeds = (list(map(f, self._runs)) for f in (self._plan.row, self._plan.seed))
+        swept = {i: np.array([by_row[row] for row in rows]) for i, by_row in self._swept.items()}
+        return parallel.place((swept, np.array(seeds, np.uint32)), parallel.split(self._mesh))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Runs(Sequence):
+    """A sweep's runs. `runs[i]` is one's agent and its last state, or what `keep` made of that."""
+
+    rows: list[Row]  # each run's settings
+    seeds: list[int]
+    diverged: list[bool]  # whether it stopped at an update that was not finite
+    _read: Callable[[int], tuple["Agent", Any]]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        return list(map(self._read, chosen)) if isinstance(chosen, range) else self._read(chosen)
+
+
+def sweep(
+    plan: Plan,
+    rows: list[Row],
+    steps: float,
+    width: int | None,
+    keep: Callable[["Agent", "State"], Any],
+    callback: Callable[[int, Metrics], None] | None,
+    mesh: Mesh,
+) -> Runs:
+    """Returns all the runs of a plan. `Agent.sweep` is the way to call it."""
+    kept, shapes = {}, {}
+
+    def result(agent: "Agent", state: "State", seed: Array) -> Any:
+        return keep(agent, state), state.diverged
+
+    for group in plan.programs():
+        slots = Slots(plan, group, width, mesh)
+        like = jax.eval_shape(lambda a: keep(a, a._init(plan.key, 0)), plan.agent(group[0]))
+        shapes |= dict.fromkeys(group, like)
+        for reports in slots.train(steps, steps):
+            for run, metrics in reports.items():
+                if callback:
+                    callback(run, metrics)
+            if slots.finished:
+                stack = slots.take(slots.finished, result)
+                kept |= {run: (stack, place) for place, run in enumerate(slots.finished)}
+
+    def read(run: int) -> tuple["Agent", Any]:
+        (values, _), place = kept[run]
+        one = jax.tree.map(lambda x: jax.device_put(x[place]), values)
+        return plan.agent(run), wrap_keys(one, shapes[run])
+
+    runs = range(len(plan))
+    diverged = [bool(kept[run][0][1][kept[run][1]]) for run in runs]
+    return Runs([rows[plan.row(run)] for run in runs], list(map(plan.seed, runs)), diverged, read)
+
+
+def _plain(value: Any) -> Any:
+    """Returns an array's number as Python's, so that it is checked as a setting."""
+    return value.item() if getattr(value, "shape", None) == () else value

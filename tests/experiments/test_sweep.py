@@ -1,0 +1,106 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from folders import SIZES, SWEEP, TRAIN, read, untimed
+from jaxrl.experiments import configs, saved, statistics, sweep
+from jaxrl.experiments.cli import main
+from toys import assert_trees_close
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("sweep")
+    assert main([*SWEEP.split(), "--steps", "320", "--slots", "4", "--out", str(out)]) == 0
+    return out
+
+
+def test_a_sweep_leaves_a_row_for_each_run_and_setting(run):
+    results, settings = (pd.read_csv(run / f"{name}.csv") for name in ("results", "settings"))
+    assert results["seed"].tolist() == [0, 1, 2] * 2
+    assert results["learning_rate"].tolist() == [0] * 3 + [0.01] * 3
+    means = results.groupby("learning_rate")["eval_return"].mean()
+    np.testing.assert_allclose(settings["iqm"], means, rtol=1e-6)  # of three, none is cut
+    assert read(run / "summary.json")["env_steps"] == 6 * 320
+    assert untimed(run).groupby("run")["update"].agg(list).tolist() == [[1, 2, 3, 4, 5]] * 6
+    assert {path.name for path in run.glob("*.png")} == {"curves.png", "scores.png"}
+
+
+def test_a_run_of_a_sweep_is_that_of_train_and_can_be_evaluated(run, cli):
+    cli(TRAIN, "--steps 320 --seed 2 --set learning_rate=1e-2 --out alone")
+    assert_trees_close(saved.load(run, 5)[1], saved.load("alone")[1], 1e-5)
+    cli("evaluate", run, "--run 5 --seed 2 --out again")
+    score = pd.read_csv(run / "results.csv")["eval_return"][5]
+    assert read("again/summary.json")["eval_return"] == pytest.approx(score, rel=0.02)
+    assert "--run, from 0 to 5" in cli("evaluate", run, code=2).err
+
+
+def test_more_steps_extend_every_run(run, cli):
+    shutil.copytree(run, "run")
+    assert "seeds was 3" in cli(SWEEP, "--steps 448 --seeds 4 --out run --resume", code=2).err
+    cli(SWEEP, "--steps 448 --slots 4 --out run --resume")
+    assert untimed("run").groupby("run")["update"].agg(list).tolist() == [list(range(1, 8))] * 6
+    agent, state = saved.load(run, 4)
+    assert_trees_close(saved.load("run", 4)[1], agent.fit(state, 448), 1e-5)
+
+    newest = max(Path("run/checkpoint").glob("index-*"), key=lambda p: int(p.stem[6:]))
+    newest.write_text(newest.read_text()[:50])
+    assert f"delete {newest} to go back" in cli("evaluate run --run 4", code=2).err
+    newest.unlink()
+    assert_trees_close(saved.load("run", 4)[1], state)
+
+
+@pytest.mark.slow
+def test_rows_may_differ_in_the_environments_size_and_a_nan_is_marked(cli):
+    Path("rows.json").write_text(json.dumps([{"env.size": 3}, {"env.size": 4}]))
+    flags = "--rows rows.json --grid learning_rate=1e-3,1e30 --seeds 1 --steps 192 --out run"
+    cli("sweep DeepSea-bsuite", SIZES, flags)
+    results = pd.read_csv("run/results.csv")
+    assert results["env.size"].tolist() == [3, 3, 4, 4]
+    assert results["diverged"].tolist() == [False, True, False, True]
+    assert read("run/summary.json")["programs"] == 2
+    assert saved.load("run", 2)[1].envs.obs.shape == (8, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--grid gama=0.9,1", "nearest is 'gamma'"),
+        ("--grid gamma", "NAME=VALUE"),
+        ("--grid gamma=0,9,0,99", "repeats a value"),
+        ("--grid gamma=0.9,1 --set gamma=1", "set or swept"),
+        ("--grid minibatches=4,7", "must divide"),
+        ("--rows absent.json", "No such file"),
+        ("--seeds 0", "--seeds must be"),
+        ("--coordinator localhost:1", "go together"),
+    ],
+)
+def test_bad_input_exits_2_and_leaves_nothing(cli, flags, message):
+    assert message in cli("sweep CartPole-v1", flags, code=2).err
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("seeds", [1, 4, 7, 50])
+def test_the_interquartile_mean_is_scipys(seeds):
+    scores = np.random.default_rng(seeds).normal(size=(seeds, 3))
+    np.testing.assert_allclose(statistics.iqm(scores), stats.trim_mean(scores, 0.25))
+
+
+def test_a_means_interval_is_about_two_standard_errors():
+    scores = np.random.default_rng(0).normal(size=400)
+    expected = scores.mean() + np.array([-1.96, 1.96]) * stats.sem(scores)
+    np.testing.assert_allclose(statistics.interval(scores, np.mean), expected, atol=0.012)
+
+
+@pytest.mark.slow
+def test_a_sweep_tells_a_rate_that_learns_from_one_that_does_not():
+    grid = {"learning_rate": [0, 1e-3]}
+    result = sweep.sweep(configs.Sweep("CartPole-v1", seeds=6, grid=grid, steps=1e5, num_envs=32))
+    frozen, learned = result.tables["results"].groupby("learning_rate")["eval_return"].median()
+    assert frozen < 100
+    assert learned > 300
