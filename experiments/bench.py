@@ -1,8 +1,11 @@
 """`jaxrl bench`: speeds, with compilation apart. Contenders take turns, to share the noise."""
 
+import os
 import subprocess
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -17,9 +20,19 @@ from jaxrl.experiments import configs
 from jaxrl.experiments.runs import Folder, Result
 from jaxrl.utils import InputError
 
-__all__ = ["microgrid", "train"]
+__all__ = ["microgrid", "sweep", "train"]
 
 WORKLOAD = {"num_envs": 2048, "num_steps": 32, "epochs": 4, "minibatches": 8}
+
+SMALL = {"num_envs": 8, "num_steps": 32, "minibatches": 4, "network.encoder.hidden": (32, 32)}
+SMALL_STEPS = 25_600
+
+_SMALL = f"""
+import sys, jax, jaxrl
+agent = jaxrl.make_agent(*jaxrl.envs.make("CartPole-v1")).set({SMALL})
+"""
+_ONE = _SMALL + f"agent.fit(jax.random.fold_in(jax.random.key(0), int(sys.argv[1])), {SMALL_STEPS})"
+_ALL = _SMALL + f"agent.sweep(jax.random.key(0), {SMALL_STEPS}, int(sys.argv[1]))"
 
 # rejax needs an older gymnax, so it runs under another Python: one training for each line read.
 _REJAX = """
@@ -58,6 +71,33 @@ def train(config: configs.BenchTrain) -> Result:
     return folder.finish(Result(summary, {"rounds": rounds}))
 
 
+def sweep(config: configs.BenchSweep) -> Result:
+    """Returns how many times faster a sweep is than its runs in turn, which share a program."""
+    agent, key = make_agent(*envs.make("CartPole-v1")).set(SMALL), jax.random.key(config.seed)
+    folder = Folder(config.out, {"command": "bench sweep", **config.flags()}, ["rounds.csv"])
+    updates = agent.updates_for(SMALL_STEPS)
+
+    def in_turn() -> list[Any]:
+        """Each run is one call, with no look from the host: the baseline at its fastest."""
+        keys = [jax.random.fold_in(key, seed) for seed in range(config.seeds)]
+        return [agent.train(agent.init(key, SMALL_STEPS), updates) for key in keys]
+
+    runs = {"sweep": lambda: agent.sweep(key, SMALL_STEPS, config.seeds), "in_turn": in_turn}
+    rounds = _time(runs, config.rounds)
+    seconds = rounds.pivot(index="round", columns="contender", values="seconds")
+    summary = {f"{name}_seconds": _spread(seconds[name]) for name in runs}
+    summary["ratio"] = _spread(seconds["in_turn"] / seconds["sweep"])
+    if config.processes:
+        one, many = _from_cold(_ALL, [config.seeds]), _from_cold(_ONE, range(config.seeds))
+        summary["from_cold"] = {
+            "sweep_seconds": one,
+            "processes_seconds": many,
+            "ratio": many / one,
+        }
+    folder.write_table("rounds.csv", rounds)
+    return folder.finish(Result(summary, {"rounds": rounds}))
+
+
 def microgrid(config: configs.BenchMicrogrid) -> Result:
     """Returns the microgrid's steps a second and a CPU-second, resets and observations included."""
     env, params = envs.make("Microgrid")
@@ -85,7 +125,7 @@ def microgrid(config: configs.BenchMicrogrid) -> Result:
     return folder.finish(Result(summary, {"rounds": rounds}))
 
 
-def _time(runs: dict[str, Callable[[], Any]], rounds: int) -> pd.DataFrame:
+def _time(runs: Mapping[str, Callable[[], Any]], rounds: int) -> pd.DataFrame:
     """Returns each contender's times in each round. The CPU's is this process's alone."""
     rows = []
     for number in range(rounds + 1):
@@ -95,6 +135,18 @@ def _time(runs: dict[str, Callable[[], Any]], rounds: int) -> pd.DataFrame:
             rows.append((number, name, time.perf_counter() - wall, time.process_time() - cpu))
     table = pd.DataFrame(rows, columns=["round", "contender", "seconds", "cpu_seconds"])
     return table[table["round"] > 0]  # round 0 compiles
+
+
+def _from_cold(script: str, arguments: Iterable[int]) -> float:
+    """Returns the seconds that a Python for each argument takes, start-up and all."""
+    start = time.perf_counter()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(
+            pool.map(
+                subprocess.check_call, ([sys.executable, "-c", script, str(x)] for x in arguments)
+            )
+        )
+    return time.perf_counter() - start
 
 
 def _spread(values: pd.Series) -> dict[str, float]:

@@ -32,6 +32,7 @@ COMMANDS: dict[str, tuple[type[configs.Command], str]] = {
     "microgrid evaluate": (configs.MicrogridEvaluate, "microgrid:evaluate"),
     "microgrid replay": (configs.MicrogridReplay, "microgrid:replay"),
     "bench train": (configs.BenchTrain, "bench:train"),
+    "bench sweep": (configs.BenchSweep, "bench:sweep"),
     "bench microgrid": (configs.BenchMicrogrid, "bench:microgrid"),
 }
 
@@ -71,12 +72,16 @@ def _run(arguments: list[str]) -> int:
     if name is None:
         return _list_commands(arguments)
     kind, function = COMMANDS[name]
-    config = tyro.cli(
-        kind,
+    # The checks come after tyro, which would break their messages over the lines of a box.
+    unchecked = type(kind.__name__, (kind,), {"__post_init__": lambda self: None})
+    flags: configs.Command = tyro.cli(
+        unchecked,
+        description=kind.__doc__,
         args=arguments[len(name.split()) :],
         prog=f"jaxrl {name}",
         config=(tyro.conf.FlagCreatePairsOff,),
     )
+    config = kind(**vars(flags))
     if isinstance(config, configs.Training):
         cluster.join(config)
     config = dataclasses.replace(config, out=config.out or _new_folder(name))

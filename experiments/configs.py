@@ -12,6 +12,7 @@ from jaxrl.utils import InputError
 
 __all__ = [
     "BenchMicrogrid",
+    "BenchSweep",
     "BenchTrain",
     "Evaluate",
     "MicrogridEvaluate",
@@ -231,6 +232,20 @@ class BenchTrain(Bench):
     def __post_init__(self) -> None:
         super().__post_init__()
         require("--updates", self.updates, 1, 10_000)
+
+
+@dataclass(frozen=True)
+class BenchSweep(Bench):
+    """Time a sweep of small CartPole agents beside the same runs one after another."""
+
+    seeds: int = 64
+    """How many runs."""
+    processes: bool = False
+    """Also time, once, a process for each run, as many at a time as there are cores."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("--seeds", self.seeds, 1, 100_000)
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,7 @@ def _train(plan: Plan, config: configs.Sweep, folder: Folder) -> tuple[Archive, 
                     table.assign(**watch.lap(steps, table["return"].mean() if rows else np.nan))
                 )
                 if slots.finished:
-                    scores = slots.take(slots.finished, _score)
+                    scores = slots.take(slots.finished, jax.tree_util.Partial(_score))
                     archive.add(slots.finished, slots.take(slots.finished), scores)
                 watch.save_if_due(partial(save, slots))
         save()

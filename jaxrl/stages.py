@@ -13,6 +13,7 @@ from jaxrl.distributions import Distribution
 from jaxrl.networks import Output
 from jaxrl.rollout import Batch
 from jaxrl.settings import setting
+from jaxrl.utils import masked_mean
 
 __all__ = ["A2C", "PPO", "Context", "Stage"]
 
@@ -73,10 +74,15 @@ class A2C(Stage):
     value_weight: float = setting(0.5, 0)
     entropy_weight: float = setting(0.01, 0)
     standardize: bool = setting(False, static=True)  # the advantages of each minibatch
+    # Once a task is mastered its advantages are only noise, which must not be scaled up to ±1.
+    min_spread: float = setting(0.05, 0)  # they are divided by at least this
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
         if self.standardize:
-            batch = batch.replace(advantage=returns.standardize(batch.advantage, where=batch.valid))
+            scores = returns.standardize(batch.advantage, where=batch.valid)
+            spread = masked_mean(scores * batch.advantage, batch.valid)  # their deviation
+            share = jnp.where(spread < self.min_spread, spread / (self.min_spread + 1e-8), 1)
+            batch = batch.replace(advantage=share * scores)
         policy = self.policy_loss(out.dist.log_prob(batch.action), batch)
         value = losses.value(out.value, batch.target, where=batch.valid)
         entropy = losses.entropy(out.dist.entropy(), where=batch.valid)

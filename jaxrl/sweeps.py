@@ -5,6 +5,7 @@ same, so nothing compiles again. Each device has its own slots, and they never c
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 import operator
@@ -15,6 +16,7 @@ import jax
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
+from jax.tree_util import Partial
 
 from jaxrl import parallel
 from jaxrl.stages import Metrics
@@ -105,7 +107,7 @@ class Slots:
             for i, x in enumerate(self._shared)
             if not all(leaves[i] is x or np.array_equal(leaves[i], x) for leaves in rows.values())
         }
-        self._compiled: dict[Callable, Callable] = {}
+        self._each = jax.jit(_each, static_argnums=(0, 1), out_shardings=parallel.split(mesh))
         self.finished: list[int] = []  # the runs that the last chunk finished
         self.updates: dict[int, int] = {}  # of each run in a slot
 
@@ -122,17 +124,11 @@ class Slots:
         """
         queue = iter(self._group if todo is None else todo)
         total, horizon = map(self._first.updates_for, (steps, horizon_steps))
-        chunk, key = self._first.chunk_for(horizon), self._plan.key
-
-        def init(agent: "Agent", _: None, seed: Array) -> "State":
-            return agent._init(jax.random.fold_in(key, seed), horizon)
-
-        def advance(agent: "Agent", state: "State", seed: Array) -> Any:
-            return agent.train(state, chunk, total)
-
+        init = Partial(_init, self._plan.key, horizon)
+        advance = Partial(_advance(self._first.chunk_for(horizon)), total)
         self._states: Any = None
         self._refill(queue, init, stored)
-        self._compile(advance, self._states)
+        self._each.lower(*self._arguments(advance, self._states)).compile()
         yield {}
         while self._live.any():
             before = parallel.to_host(self._states.updates)
@@ -151,7 +147,7 @@ class Slots:
             self._live &= ~ended
             self._refill(queue, init, stored)
 
-    def take(self, runs: list[int], result: Callable | None = None) -> Any:
+    def take(self, runs: list[int], result: Partial | None = None) -> Any:
         """Returns the states of runs now in slots, or their `result(agent, state, seed)`.
 
         They come stacked, in NumPy, with keys as their bits.
@@ -164,7 +160,7 @@ class Slots:
         """Returns the slot of each live run, in the runs' order."""
         return dict(sorted((int(self._runs[s]), int(s)) for s in np.flatnonzero(self._live)))
 
-    def _refill(self, queue: Iterator[int], init: Callable, stored: Callable) -> None:
+    def _refill(self, queue: Iterator[int], init: Partial, stored: Callable) -> None:
         entering = dict(zip(np.flatnonzero(~self._live), queue, strict=False))
         if not entering and self._states is not None:
             return
@@ -183,33 +179,43 @@ class Slots:
         self._states = states
         self._live[list(entering)] = True
 
-    def _map(self, function: Callable, states: Any) -> Any:
-        """Returns `function(agent, state, seed)` for every slot."""
-        return self._compile(function, states)(self._shared, *self._by_slot(), states)
+    def _map(self, function: Partial, states: Any) -> Any:
+        return self._each(*self._arguments(function, states))
 
-    def _compile(self, function: Callable, states: Any) -> Callable:
-        def one(shared: list[Any], swept: dict[int, Array], seed: Array, state: Any) -> Any:
-            leaves = [swept.get(i, x) for i, x in enumerate(shared)]
-            return function(jax.tree.unflatten(self._structure, leaves), state, seed)
-
-        if function not in self._compiled:
-            each = PartitionSpec(parallel.AXIS)
-            spread = jax.shard_map(
-                jax.vmap(one, (None, 0, 0, 0)),
-                mesh=self._mesh,
-                in_specs=(PartitionSpec(), each, each, each),
-                out_specs=each,
-                check_vma=False,
-            )
-            lowered = jax.jit(spread).lower(self._shared, *self._by_slot(), states)
-            self._compiled[function] = lowered.compile()
-        return self._compiled[function]
-
-    def _by_slot(self) -> tuple[dict[int, Array], Array]:
-        """Returns the swept leaves, and the seeds."""
+    def _arguments(self, function: Partial, states: Any) -> tuple[Any, ...]:
         rows, seeds = (list(map(f, self._runs)) for f in (self._plan.row, self._plan.seed))
         swept = {i: np.array([by_row[row] for row in rows]) for i, by_row in self._swept.items()}
-        return parallel.place((swept, np.array(seeds, np.uint32)), parallel.split(self._mesh))
+        own = parallel.place((swept, np.array(seeds, np.uint32)), parallel.split(self._mesh))
+        return self._mesh, self._structure, (function, self._shared), (*own, states)
+
+
+def _each(mesh: Mesh, structure: Any, shared: Any, own: Any) -> Any:
+    """Returns `function(agent, state, seed)` for every slot."""
+
+    def one(shared: Any, own: Any) -> Any:
+        (function, leaves), (swept, seed, state) = shared, own
+        agent = jax.tree.unflatten(structure, [swept.get(i, x) for i, x in enumerate(leaves)])
+        return function(agent, state, seed)
+
+    split = PartitionSpec(parallel.AXIS)
+    specs: Any = {"in_specs": (PartitionSpec(), split), "out_specs": split, "check_vma": False}
+    return jax.shard_map(jax.vmap(one, (None, 0)), mesh=mesh, **specs)(shared, own)
+
+
+# What the slots run stands at the top level, so that a second sweep finds it compiled.
+
+
+def _init(key: Array, horizon: Array, agent: "Agent", _: None, seed: Array) -> "State":
+    return agent._init(jax.random.fold_in(key, seed), horizon)
+
+
+@functools.cache
+def _advance(chunk: int) -> Callable:
+    return lambda total, agent, state, seed: agent.train(state, chunk, total)
+
+
+def _keep(keep: Callable, agent: "Agent", state: "State", seed: Array) -> Any:
+    return keep(agent, state), state.diverged
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -241,9 +247,6 @@ def sweep(
     """Returns all the runs of a plan. `Agent.sweep` is the way to call it."""
     kept, shapes = {}, {}
 
-    def result(agent: "Agent", state: "State", seed: Array) -> Any:
-        return keep(agent, state), state.diverged
-
     for group in plan.programs():
         slots = Slots(plan, group, width, mesh)
         like = jax.eval_shape(lambda a: keep(a, a._init(plan.key, 0)), plan.agent(group[0]))
@@ -253,7 +256,7 @@ def sweep(
                 if callback:
                     callback(run, metrics)
             if slots.finished:
-                stack = slots.take(slots.finished, result)
+                stack = slots.take(slots.finished, Partial(_keep, Partial(keep)))
                 kept |= {run: (stack, place) for place, run in enumerate(slots.finished)}
 
     def read(run: int) -> tuple["Agent", Any]:

@@ -7,8 +7,9 @@ import optax
 import pytest
 
 import jaxrl
-from jaxrl import PPO, InputError, Stage
-from jaxrl.networks import MLP, Conv
+from jaxrl import A2C, PPO, InputError, Stage
+from jaxrl.distributions import Categorical
+from jaxrl.networks import MLP, Conv, Output
 from toys import KEY, Blind, Counter, Screen, Target, assert_trees_close, finish, python, tiny
 
 
@@ -123,6 +124,16 @@ def test_the_policys_gradient_is_clipped():
     before = agent.init(KEY)
     moved = optax.tree.sub(agent.train(before, 1)[0].params, before.params)
     assert optax.tree.norm(moved) == pytest.approx(0.01, rel=1e-3)
+
+
+@pytest.mark.parametrize(("size", "expected"), [(3.0, -1.0), (0.01, -0.2)])
+def test_advantages_are_standardized_unless_they_are_only_noise(size, expected):
+    signs = jnp.array([[1.0, -1.0]])
+    batch = plus(tiny(num_envs=2, num_steps=1), Spy()).init(KEY).memory["spy"]
+    batch = batch.replace(advantage=7 + size * signs, valid=signs != 0)
+    dist = Categorical(jnp.array([[[1.0, 0.0], [-1.0, 0.0]]]))  # action 0's log-chances differ by 1
+    _, metrics = A2C(standardize=True).loss(None, batch, Output(dist, 0 * signs, signs))
+    assert 2 * metrics["policy_loss"] == pytest.approx(expected, rel=1e-3)
 
 
 def test_target_kl_ends_an_update():

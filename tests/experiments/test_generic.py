@@ -141,12 +141,12 @@ def test_the_module_is_the_same_program():
     ],
     ids=str,
 )
-def test_the_defaults_learn(env, flags, low, high):
+def test_the_defaults_learn(env, flags, low, high, optimized):
     assert low <= generic.train(configs.Train(env, **flags)).summary["eval_return"] <= high
 
 
 @pytest.mark.slow
-def test_the_benchmarks_report_their_rounds(cli):
+def test_the_benchmarks_report_their_rounds(cli, optimized):
     cli("bench microgrid --rounds 2 --num-envs 8 --out grid")
     speeds = 8 * 240 / pd.read_csv("grid/rounds.csv")["seconds"]
     assert read("grid/summary.json")["steps_per_second"]["max"] == pytest.approx(speeds.max())

@@ -92,7 +92,7 @@ def test_bad_input_exits_2_and_leaves_nothing(cli, flags, message):
     assert not list(Path().iterdir())
 
 
-def test_replay_matches_the_original_codes_recording(recorded, cli):
+def test_replay_matches_the_original_codes_recording(recorded, cli, optimized):
     cli(
         "microgrid replay",
         recorded / "scenarios.json",
@@ -139,7 +139,7 @@ def test_a_bad_scenario_is_named(cli, change, message):
 
 
 @pytest.mark.slow
-def test_the_operator_beats_the_best_constant_on_unseen_days():
+def test_the_operator_beats_the_best_constant_on_unseen_days(optimized):
     found = microgrid.train(configs.MicrogridTrain(steps=5e5, test_days="100-109")).summary
     assert found["synthetic"]
     assert found["test_return"] > found["baselines"]["best_constant"] + 0.03

@@ -98,7 +98,7 @@ def test_a_means_interval_is_about_two_standard_errors():
 
 
 @pytest.mark.slow
-def test_a_sweep_tells_a_rate_that_learns_from_one_that_does_not():
+def test_a_sweep_tells_a_rate_that_learns_from_one_that_does_not(optimized):
     grid = {"learning_rate": [0, 1e-3]}
     result = sweep.sweep(configs.Sweep("CartPole-v1", seeds=6, grid=grid, steps=1e5, num_envs=32))
     frozen, learned = result.tables["results"].groupby("learning_rate")["eval_return"].median()
