@@ -36,14 +36,14 @@ def make(name: str, /, **values: Any) -> tuple[Any, Any]:
     }
     try:
         env = factory(**given)
+        params = env.default_params
     except InputError:
         raise
-    except (AssertionError, IndexError, KeyError, OSError, TypeError, ValueError) as error:
+    except (ArithmeticError, AssertionError, LookupError, OSError, TypeError, ValueError) as error:
         raise InputError(
             f"{name} cannot be made with {given or 'its defaults'}: {error}"
         ) from error
 
-    params = env.default_params
     known = [*settings.names(params, "env."), *(f"env.{key}" for key in accepted)]
     rest = {f"env.{key}": value for key, value in values.items() if key not in given}
     for key in rest:

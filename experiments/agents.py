@@ -32,7 +32,7 @@ def preset(env: Any, env_params: Any, record: Record) -> Agent:
 def build(record: Record, make: Maker = preset) -> Agent:
     """Returns the agent for the record's `env` and `settings`, once it is sure to compile."""
     agent = _unchecked(record, make)
-    jax.eval_shape(agent.init, jax.random.key(0))
+    _try_out(agent, record["settings"])
     return agent
 
 
@@ -46,9 +46,21 @@ def build_rows(record: Record, rows: Sequence[Mapping[str, Any]]) -> list[Agent]
         if repr(own) not in bases:
             bases[repr(own)] = _unchecked(record | {"settings": record["settings"] | own}, preset)
         made.append(bases[repr(own)].set({name: x for name, x in row.items() if name not in own}))
-    for agent in {jax.tree.structure(agent): agent for agent in made}.values():
-        jax.eval_shape(agent.init, jax.random.key(0))
+    for agent, row in {
+        jax.tree.structure(a): (a, r) for a, r in zip(made, rows, strict=True)
+    }.values():
+        _try_out(agent, {**record["settings"], **row})
     return made
+
+
+def _try_out(agent: Agent, settings: Mapping[str, Any]) -> None:
+    """Traces the agent, so that what cannot work is refused before a folder is made."""
+    try:
+        jax.eval_shape(agent.init, jax.random.key(0))
+    except (ArithmeticError, IndexError, TypeError) as error:
+        if not (given := {name: x for name, x in settings.items() if name.startswith("env.")}):
+            raise
+        raise InputError(f"the environment cannot work with {given}: {error}") from error
 
 
 def _unchecked(record: Record, make: Maker) -> Agent:

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from jaxrl import Agent, State, checkpoint, parallel
+from jaxrl.checkpoint import numbered
 from jaxrl.envs.tables import read_json
 from jaxrl.experiments.runs import CHECKPOINT, Folder
 from jaxrl.utils import InputError
@@ -38,8 +39,8 @@ class Archive:
 
     def __init__(self, run_dir: Path | None):
         self._path = None if run_dir is None else Path(run_dir, CHECKPOINT)
-        self._indexes = self._numbered("index-*.json")
-        self._next = 1 + max([*self._indexes, *self._numbered("part-*")], default=-1)
+        self._indexes = numbered(self._path, "index", ".json")
+        self._next = 1 + max([*self._indexes, *numbered(self._path, "part")], default=-1)
         self._opened: tuple[int, Any] = (-1, None)
         self.entries: dict[int, Entry] = {}
         self.note: dict[str, Any] = {}
@@ -50,6 +51,7 @@ class Archive:
             except InputError as error:
                 raise InputError(f"{error}{self._advice()}") from error
             self.note = index["note"]
+        self.number = max(self._indexes, default=None)  # of the checkpoint that was opened
         self._committed = {entry.part for entry in self.entries.values()}
 
     def add(self, runs: list[int], states: State, scores: Any = None) -> None:
@@ -59,9 +61,11 @@ class Archive:
         if self._path is not None:
             checkpoint.save(self._path / f"part-{part}", states)
         for place, run in enumerate(runs):
-            flags = (x[place].item() for x in (states.updates, states.stopped, states.diverged))
+            updates, stopped, diverged = (
+                x[place].item() for x in (states.updates, states.stopped, states.diverged)
+            )
             score = None if scores is None else float(scores[place])
-            self.entries[run] = Entry(part, len(runs), place, *flags, score)
+            self.entries[run] = Entry(part, len(runs), place, updates, stopped, diverged, score)
 
     def commit(self, folder: Folder, note: dict[str, Any]) -> None:
         """Makes a checkpoint of all that was added, and removes what the last two do not need."""
@@ -72,10 +76,10 @@ class Archive:
             f"{CHECKPOINT}/index-{self._next}.json", {"note": note, "runs": runs}, None
         )
         self._next += 1
-        for _, index in sorted(self._numbered("index-*.json").items())[:-2]:
+        for index in list(numbered(self._path, "index", ".json").values())[:-2]:
             index.unlink()
         parts = {entry.part for entry in self.entries.values()}
-        for number, part in self._numbered("part-*").items():
+        for number, part in numbered(self._path, "part").items():
             if number not in parts and number not in self._committed:
                 shutil.rmtree(part)
         self._committed = parts
@@ -94,10 +98,6 @@ class Archive:
                 raise InputError(f"{error}{self._advice()}") from error
             self._opened = entry.part, parallel.to_host(stack)
         return jax.tree.map(lambda x: np.asarray(x[entry.place]), self._opened[1])
-
-    def _numbered(self, pattern: str) -> dict[int, Path]:
-        paths = self._path.glob(pattern) if self._path else ()
-        return {int(n): path for path in paths if (n := path.stem.partition("-")[2]).isdecimal()}
 
     def _advice(self) -> str:
         if len(self._indexes) < 2:

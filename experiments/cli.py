@@ -40,6 +40,7 @@ COMMANDS: dict[str, tuple[type[configs.Command], str]] = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command. Returns 0, or 1 if it missed what was asked, or 2 for bad input."""
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises
+    sys.unraisablehook = _hush_orbax
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         try:
@@ -57,6 +58,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if not jax.distributed.is_initialized():
                 raise
             return _fail(f"error: {cluster.explain(error)}", 1)
+
+
+def _hush_orbax(event: Any) -> None:
+    """Once one of Orbax's reads or writes has failed, the others report to a closed event loop."""
+    if "Event loop is closed" not in str(event.exc_value):
+        sys.__unraisablehook__(event)
 
 
 def _fail(message: str, code: int) -> int:

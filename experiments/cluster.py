@@ -17,6 +17,7 @@ def join(config: Training) -> None:
     """Joins the other processes, if the config has any. It must come before any array is made."""
     if not (config.distributed or config.coordinator) or jax.distributed.is_initialized():
         return
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
         jax.distributed.initialize(
             config.coordinator,

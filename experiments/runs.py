@@ -52,10 +52,11 @@ class Folder:
     ):
         self.path = None if path is None else Path(path)
         self.writable = self.path is not None and jax.process_index() == 0
-        self._record = json.loads(json.dumps(record, default=str))
+        self._record = json.loads(json.dumps(record, default=_plain))
         digest = zlib.crc32(json.dumps(self._record, sort_keys=True).encode()) >> 1
-        if parallel.agree(digest, -digest) != [digest, -digest]:
+        if not parallel.alike(digest):
             raise InputError("the processes were given different flags")
+        self._steps_before, self._was_finished = 0.0, False
         refusal = None
         try:
             if self.path is not None and self.writable:
@@ -69,11 +70,29 @@ class Folder:
 
     def _claim(self, path: Path, files: Iterable[str], resume: bool) -> None:
         if resume and (path / "config.json").exists():
-            return _check_same(path, read_record(path), self._record)
+            old = read_record(path)
+            _check_same(path, old, self._record)
+            self._steps_before, self._was_finished = old["steps"], (path / "summary.json").exists()
+            return
         if path.exists():
             _check_free(path, [*_OURS, *files])
         path.mkdir(parents=True, exist_ok=True)
         self.begin()
+
+    def check_checkpoint(self, number: int | None) -> None:
+        """Refuses to go on from the checkpoint that this process sees, if it is not the run's."""
+        if not parallel.alike(-1 if number is None else number):
+            raise InputError(f"--out {self.path} must be one folder that all the processes share")
+        if number is None and self._was_finished:
+            raise InputError(f"--resume: {self.path} holds a finished run, but no checkpoint")
+
+    def check_steps(self, steps: float, first_asked: float, made: int) -> None:
+        """Refuses fewer steps than before, unless that only cuts short an extension under way."""
+        if steps < self._steps_before and (steps < first_asked or steps <= made):
+            raise InputError(
+                f"--resume: --steps was {self._steps_before:,.0f} in {self.path}; it must be at "
+                f"least the {first_asked:,.0f} first asked for, and above the {made:,} made"
+            )
 
     def begin(self) -> None:
         """Marks the run as under way. A resumed one calls it once its checkpoint has opened."""
@@ -198,7 +217,7 @@ def _check_free(path: Path, patterns: list[str]) -> None:
 
 
 def _check_same(path: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
-    """Refuses to resume with anything changed, except for more steps."""
+    """Refuses to resume with anything changed but the steps."""
     if old["command"] != new["command"]:
         raise InputError(f"--resume: {path} holds a run of `jaxrl {old['command']}`")
     was, now = ({**record, **record.get("settings", {})} for record in (old, new))
@@ -209,8 +228,6 @@ def _check_same(path: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
                 f"--resume: {name} was {was.get(name)!r} in {path}, and is {now.get(name)!r} here; "
                 "repeat the run's flags, as only --steps may change"
             )
-    if new["steps"] < old["steps"]:
-        raise InputError(f"--resume: --steps was {old['steps']:g} in {path}, and may only grow")
 
 
 def _platform() -> dict[str, Any]:
@@ -219,6 +236,11 @@ def _platform() -> dict[str, Any]:
         "versions": {name: metadata.version(name) for name in packages},
         "devices": [f"{device.device_kind} {device.id}" for device in jax.devices()],
     }
+
+
+def _plain(value: Any) -> Any:
+    """Returns what JSON can hold of a NumPy value or a path."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _strict(value: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrl import Agent, State
+from jaxrl.envs.series import parse_days
 from jaxrl.experiments import agents, configs, plots, sweep, training
 from jaxrl.experiments.microgrid import operators
 from jaxrl.experiments.runs import CHECKPOINT, Folder, Result, read_record
@@ -33,6 +34,9 @@ def load(run_dir: str | os.PathLike, run: int | None = None) -> tuple[Agent, Sta
 def evaluate(config: configs.Evaluate) -> Result:
     """Returns a saved agent's mean return on fresh episodes, and each of the `episodes`."""
     agent, state = load(config.run_dir, config.run)
+    if test_days := read_record(config.run_dir).get("test_days"):  # not the days it trained on
+        days = np.array(parse_days(test_days, agent.env.series.days))
+        agent = agent.replace(env_params=agent.env_params.replace(days=days))
     record = {"command": "evaluate", **config.flags()}
     folder = Folder(config.out, record, ["episodes.csv", "returns.png"])
 

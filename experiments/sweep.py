@@ -69,7 +69,10 @@ def sweep(config: configs.Sweep) -> Result:
     settings = _compare(values, results, log, folder)
     best = settings.sort_values("iqm", ascending=False, kind="stable").head(_SHOWN)
     summary = {
-        "best": [values[row] | {"iqm": iqm} for row, iqm in best["iqm"].items()],
+        "best": [
+            values[row] | {"iqm": iqm, "diverged": diverged}
+            for row, iqm, diverged in best[["iqm", "diverged"]].itertuples()
+        ],
         "runs": len(plan),
         "diverged": int(results["diverged"].sum()),
         "programs": len(plan.programs()),
@@ -92,7 +95,12 @@ def load(run_dir: Path, record: dict[str, Any], run: int | None) -> tuple[Agent,
 
 def _train(plan: Plan, config: configs.Sweep, folder: Folder) -> tuple[Archive, Log, Watch]:
     archive = Archive(folder.path)
-    note = archive.note or {"horizon_steps": config.steps, "log": 0, "seconds": [0.0, 0.0]}
+    folder.check_checkpoint(archive.number)
+    if not parallel.alike(config.slots or 0):
+        raise InputError("the processes were given different --slots")
+    note = archive.note or {"horizon_steps": float(config.steps), "log": 0, "seconds": [0.0, 0.0]}
+    furthest = max((_steps(plan, r, e.updates) for r, e in archive.entries.items()), default=0)
+    folder.check_steps(config.steps, note["horizon_steps"], furthest)
     watch, log = Watch(config, note["seconds"]), Log(folder, "metrics.csv", note["log"])
     goals = [plan.agent(run).updates_for(config.steps) for run in range(len(plan))]
     made = [
@@ -150,7 +158,7 @@ def _steps(plan: Plan, run: int, updates: int) -> int:
     return updates * plan.agent(run).num_envs * plan.agent(run).num_steps
 
 
-def _compare(values: list[Row], results: pd.DataFrame, log: Log, folder: Folder) -> pd.DataFrame:
+def _compare(values: list[dict], results: pd.DataFrame, log: Log, folder: Folder) -> pd.DataFrame:
     """Returns each setting's interquartile mean and its interval, and draws the best."""
     scores = results["eval_return"].to_numpy().reshape(len(values), -1)
     seeds = scores.shape[1]

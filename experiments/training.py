@@ -64,17 +64,20 @@ def _fit(
     agent: Agent, config: Training, folder: Folder, tables: Mapping[str, Rows]
 ) -> tuple[State, dict[str, Log], Watch]:
     saved = None if folder.path is None else folder.path / CHECKPOINT
-    resumed = saved if saved and checkpoint.exists(saved) else None
-    note: Any = checkpoint.note(resumed) if resumed else {"logs": {}, "seconds": [0.0, 0.0]}
+    folder.check_checkpoint(number := max(checkpoint.numbered(saved, "save"), default=None))
+    resumed = None if number is None else saved
+    fresh = {"horizon_steps": float(config.steps), "logs": {}, "seconds": [0.0, 0.0]}
+    note: Any = checkpoint.note(resumed) if resumed else fresh
     watch, size = Watch(config, note["seconds"]), agent.num_envs * agent.num_steps
     state = agent.load(resumed) if resumed else agent.init(training_key(config.seed), config.steps)
+    folder.check_steps(config.steps, note["horizon_steps"], int(state.updates) * size)
     logs = {n: Log(folder, f"{n}.csv", note["logs"].get(n, 0)) for n in ("metrics", *tables)}
     folder.begin()
 
     def save(state: State) -> None:
         if saved:
             sizes = {name: log.sync() for name, log in logs.items()}
-            checkpoint.save(saved, state, {"logs": sizes, "seconds": watch.seconds()})
+            checkpoint.save(saved, state, note | {"logs": sizes, "seconds": watch.seconds()})
 
     def look(state: State, metrics: Metrics) -> None:
         steps = int(state.updates) * size

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
@@ -280,9 +281,14 @@ class Agent(struct.PyTreeNode):
         Training runs in equal chunks. `callback` gets the state before the first, with no
         metrics, once the loop is compiled; and after each, with its metrics, `[updates]`.
         The environments are spread over `devices`, by default all, and gathered at the end.
+        Steps are counted as `state.updates` × `num_envs` × `num_steps`.
         """
         self.check()
         state = key_or_state if isinstance(key_or_state, State) else self.init(key_or_state)
+        if len(state.envs.first) != self.num_envs:
+            raise InputError(
+                f"the state has {len(state.envs.first)} environments, not num_envs={self.num_envs}"
+            )
         total = self.updates_for(steps)
         state = state.replace(horizon=jnp.where(state.horizon > 0, state.horizon, total))
         if state.updates >= total or state.stopped:
@@ -292,11 +298,11 @@ class Agent(struct.PyTreeNode):
         mesh = self.mesh(devices)
         split, whole = parallel.split(mesh), parallel.whole(mesh)
         placement = jax.tree.map(lambda _: whole, state).replace(
-            envs=split, reward_scale=RewardScale(split, whole)
+            envs=split, reward_scale=state.reward_scale.replace(discounted=split, moments=whole)
         )
         state = parallel.place(state, placement)
-        train = jax.jit(type(self).train, static_argnums=2, out_shardings=(placement, whole))
-        train = train.lower(self, state, chunk, total).compile()
+        placed = jax.jit(type(self).train, static_argnums=2, out_shardings=(placement, whole))
+        train = placed.lower(self, state, chunk, total).compile()
         if callback:
             callback(state, {})
         while (before := int(state.updates)) < total and not state.stopped:
@@ -304,6 +310,10 @@ class Agent(struct.PyTreeNode):
             made = int(state.updates) - before
             if callback and made:
                 callback(state, {name: x[:made] for name, x in jax.device_get(metrics).items()})
+        if state.diverged and not callback:
+            warnings.warn(
+                f"training stopped: update {before + made + 1} was not finite", stacklevel=2
+            )
         return parallel.gather(state)
 
     def sweep(

@@ -1,7 +1,7 @@
 """Checkpoints, written by Orbax. Nothing is pickled, and nothing remembers its device.
 
-A checkpoint's folder holds numbered saves, each with every leaf of a tree under its path. A save
-gets its number only once it is whole. The one before it is kept, in case the disk harms the last.
+A checkpoint's folder holds saves, `save-N`, each with every leaf of a tree under its path. A save
+gets its name only once it is whole. The one before it is kept, in case the disk harms the last.
 """
 
 import os
@@ -21,7 +21,6 @@ from jaxrl.utils import InputError, Tree, is_key, wrap_keys
 __all__: list[str] = []
 
 FORMAT = 1
-_ORBAX_MARK = "_CHECKPOINT_METADATA"
 
 
 def save(path: str | os.PathLike, tree: Any, note: Any = None) -> None:
@@ -29,24 +28,25 @@ def save(path: str | os.PathLike, tree: Any, note: Any = None) -> None:
     import orbax.checkpoint as ocp
 
     folder = Path(path).absolute()
-    earlier = _saves(folder)
-    taken = [int(entry.name) for entry in folder.glob("*") if entry.name.isdecimal()]
-    (number,) = parallel.agree(max(taken, default=-1) + 1)
+    earlier = numbered(folder, "save")
+    (number,) = parallel.agree(max(earlier, default=-1) + 1)
     arrays = ocp.args.StandardSave(parallel.to_host(_flatten(tree)))
     try:
         with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as writer:
             metadata = {"format": FORMAT, "note": note}
-            writer.save(folder / str(number), args=arrays, custom_metadata=metadata)
+            writer.save(folder / f"save-{number}", args=arrays, custom_metadata=metadata)
     except (OSError, ValueError) as error:
         raise OSError(f"cannot save to {path}; earlier saves are whole: {_cause(error)}") from error
     if jax.process_index() == 0:
-        for old in earlier[:-1]:
+        for old in list(earlier.values())[:-1]:
             shutil.rmtree(old)
 
 
-def exists(path: str | os.PathLike) -> bool:
-    """Returns whether a save into `path` has ever been finished."""
-    return bool(_saves(Path(path)))
+def numbered(folder: Path | None, stem: str, suffix: str = "") -> dict[int, Path]:
+    """Returns what a folder holds under names such as `save-3`, in order."""
+    paths = folder.glob(f"{stem}-*") if folder else ()
+    matches = ((re.fullmatch(rf"{stem}-(\d+){re.escape(suffix)}", p.name), p) for p in paths)
+    return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
 def note(path: str | os.PathLike) -> Any:
@@ -75,7 +75,7 @@ def _reading(path: str | os.PathLike) -> Iterator[tuple[Any, Path, Any]]:
     """Yields a reader, and the last save's folder and metadata. Damage becomes an `InputError`."""
     import orbax.checkpoint as ocp
 
-    saves = _saves(Path(path).absolute())
+    saves = list(numbered(Path(path).absolute(), "save").values())
     if not saves:
         raise InputError(f"{path} holds no checkpoint")
     try:
@@ -109,17 +109,12 @@ def _check_fit(path: str | os.PathLike, saved: dict[str, Any], wanted: dict[str,
             )
 
 
-def _saves(folder: Path) -> list[Path]:
-    marks = folder.glob(f"*/{_ORBAX_MARK}")
-    return sorted((m.parent for m in marks if m.parent.name.isdecimal()), key=lambda p: int(p.name))
-
-
 def _flatten(tree: Any) -> dict[str, jax.Array]:
     """Returns the leaves by name, as Orbax takes them: no typed keys, and no empty arrays."""
     return {
         _name(where): jax.random.key_data(x) if is_key(x) else x
         for where, x in jax.tree.leaves_with_path(tree)
-        if x.size
+        if np.size(x)
     }
 
 

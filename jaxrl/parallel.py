@@ -79,6 +79,12 @@ def gather(tree: Tree) -> Tree:
     return wrap_keys(jax.device_put(to_host(tree)), tree)
 
 
+def alike(number: int) -> bool:
+    """Returns whether every process gives the same number."""
+    high, low = agree(number, -number)
+    return high == -low
+
+
 def agree(*numbers: int) -> list[int]:
     """Returns the largest that any process gives for each number. Each waits for the others."""
     if jax.process_count() == 1:

@@ -59,6 +59,8 @@ def convert(name: str, value: Any, declared: Any, old: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     options = get_args(declared)
+    if isinstance(value, dict | list) and not _is_plain(value):
+        raise InputError(f"{name} must be a plain value, not {value!r}")
     if not _is_plain(value) or (value is None and (old is None or type(None) in options)):
         return value  # an array may be a tracer, and cannot be checked
     if get_origin(declared) is Literal:

@@ -108,6 +108,7 @@ class Slots:
             if not all(leaves[i] is x or np.array_equal(leaves[i], x) for leaves in rows.values())
         }
         self._each = jax.jit(_each, static_argnums=(0, 1), out_shardings=parallel.split(mesh))
+        self._states: Any = None
         self.finished: list[int] = []  # the runs that the last chunk finished
         self.updates: dict[int, int] = {}  # of each run in a slot
 
@@ -126,7 +127,6 @@ class Slots:
         total, horizon = map(self._first.updates_for, (steps, horizon_steps))
         init = Partial(_init, self._plan.key, horizon)
         advance = Partial(_advance(self._first.chunk_for(horizon)), total)
-        self._states: Any = None
         self._refill(queue, init, stored)
         self._each.lower(*self._arguments(advance, self._states)).compile()
         yield {}
@@ -175,7 +175,9 @@ class Slots:
             states = parallel.place(wrap_keys(host, states), parallel.split(self._mesh))
         if self._live.any():
             live = parallel.place(self._live.copy(), parallel.split(self._mesh))
-            states = jax.jit(select, out_shardings=live.sharding)(live, self._states, states)
+            states = jax.jit(select, out_shardings=parallel.split(self._mesh))(
+                live, self._states, states
+            )
         self._states = states
         self._live[list(entering)] = True
 
@@ -245,7 +247,8 @@ def sweep(
     mesh: Mesh,
 ) -> Runs:
     """Returns all the runs of a plan. `Agent.sweep` is the way to call it."""
-    kept, shapes = {}, {}
+    kept: dict[int, tuple[Any, int]] = {}  # a stack of results, and the run's place in it
+    shapes: dict[int, Any] = {}
 
     for group in plan.programs():
         slots = Slots(plan, group, width, mesh)

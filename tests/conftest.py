@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -18,6 +19,15 @@ def compile_quickly(tmp_path_factory):
     for name, value in options.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def stay_small():
+    """Drops a module's programs, and spares the collector from walking JAX's modules again."""
+    gc.freeze()
+    yield
+    jax.clear_caches()
+    gc.collect()
 
 
 @pytest.fixture

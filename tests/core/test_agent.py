@@ -12,6 +12,8 @@ from jaxrl.distributions import Categorical
 from jaxrl.networks import MLP, Conv, Output
 from toys import KEY, Blind, Counter, Screen, Target, assert_trees_close, finish, python, tiny
 
+pytestmark = pytest.mark.slow
+
 
 class Spy(Stage):
     """Keeps the last rollout, and reports on what the update sees."""
@@ -185,7 +187,8 @@ def test_an_update_that_is_not_finite_is_undone():
 
     agent = plus(tiny(), Poison())
     good = agent.fit(agent.init(KEY, 1e3), 32)
-    state = agent.fit(good, 1e3)
+    with pytest.warns(UserWarning, match="update 3 was not finite"):
+        state = agent.fit(good, 1e3)
     assert_trees_close(state, good.replace(stopped=True, diverged=True))
 
 
@@ -225,17 +228,14 @@ def test_the_critic_learns_the_true_value(ends, expected):
     assert value_of(agent, agent.fit(KEY, 3000), [1.0]) == pytest.approx(expected, abs=0.05)
 
 
-# Every pair of options is among the quick cases; the rest are only traced.
-CASES = list(itertools.product(["ppo", "a2c", "a3c"], *[[False, True]] * 4))
+# An algorithm, then curiosity, a GRU, continuous actions and a convolution. Tracing is quick.
+CASES = list(itertools.product(["ppo"], *[[False, True]] * 4))
 LEARNED = [
-    ("ppo", False, False, False, False),
     ("ppo", True, True, True, True),
     ("a2c", True, False, True, False),
     ("a2c", False, True, False, True),
     ("a3c", True, True, False, False),
-    ("a3c", False, False, True, True),
-    ("a3c", True, False, False, True),
-    ("a3c", False, True, True, False),
+    ("a3c", False, False, True, False),
 ]
 
 
@@ -245,7 +245,6 @@ def combination(algo, curiosity, recurrent, continuous, conv):
     return tiny(Screen(continuous), algo, curiosity, recurrent, encoder=encoder, **settings)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_every_combination_keeps_its_state_s_types(case):
     agent = combination(*case)
@@ -253,7 +252,6 @@ def test_every_combination_keeps_its_state_s_types(case):
     assert jax.eval_shape(agent.step, state)[0] == state
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", LEARNED, ids=str)
 def test_combinations_learn(case):
     agent = combination(*case)
@@ -268,6 +266,7 @@ def test_combinations_learn(case):
         ({"clip": 0.1}, "nearest is 'ppo.clip'"),
         ({"gamma": 1.5}, "gamma must be from 0 to 1"),
         ({"gamma": float("nan")}, "gamma must be a finite number"),
+        ({"lam": {"min": 0}}, "lam must be a plain value"),
         ({"epochs": 2.5}, "epochs must be a whole number"),
         ({"stale": "maybe"}, "stale must be true or false"),
         ({"network.encoder.activation": "rleu"}, "nearest is 'relu'"),

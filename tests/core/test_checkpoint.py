@@ -25,7 +25,7 @@ def test_the_last_two_saves_are_kept_and_other_files_spared(agent, saved, tmp_pa
     agent.save(tmp_path, saved)
     agent.save(tmp_path, agent.train(saved, 2)[0])
     assert agent.load(tmp_path).updates == 4
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["7", "8", "9"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["7", "save-1", "save-2"]
 
 
 def test_another_agents_checkpoint_is_refused(agent, saved, tmp_path):
@@ -39,6 +39,18 @@ def test_a_later_format_is_refused(agent, saved, tmp_path, monkeypatch):
         agent.save(tmp_path, saved)
     with pytest.raises(InputError, match="has format 99"):
         agent.load(tmp_path)
+
+
+def test_a_save_without_its_metadata_is_not_passed_over(agent, saved, tmp_path):
+    agent.save(tmp_path, saved.replace(stopped=False))
+    (tmp_path / "save-1" / "_CHECKPOINT_METADATA").unlink()
+    with pytest.raises(InputError, match="save-1 is damaged"):
+        agent.load(tmp_path)
+
+
+def test_fit_refuses_a_state_of_another_size(agent, saved):
+    with pytest.raises(InputError, match="has 4 environments, not num_envs=8"):
+        agent.set({"num_envs": 8}).fit(saved, 1e3)
 
 
 def test_an_empty_folder_is_reported(agent, tmp_path):

@@ -39,6 +39,7 @@ def test_a_normalized_bonus_averages_its_scale():
     np.testing.assert_allclose(batch.info["intrinsic"].ravel(), np.array([1, 4, 9, 1]) / 7.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("continuous", [False, True])
 def test_the_inverse_model_shapes_the_features(continuous):
     agent = tiny(Counter(continuous)).replace(stages=(ICM(beta=0.0),))
@@ -49,6 +50,7 @@ def test_the_inverse_model_shapes_the_features(continuous):
     assert trained == {"features", "inverse", "inverse_hidden"}
 
 
+@pytest.mark.slow
 def test_what_repeats_becomes_boring():
     agent = tiny(Counter(), "ppo", True, **{"icm.normalize": False})
     bonus = agent.train(agent.init(KEY), 200)[1]["icm.bonus"]

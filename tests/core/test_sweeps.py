@@ -53,6 +53,7 @@ class Until(Stage):
 TRACES = []
 
 
+@pytest.mark.slow
 def test_a_free_slot_takes_the_next_run_and_no_result_depends_on_it(agent):
     agent = agent.replace(stages=(*agent.stages, Until()))
     lengths, order = [6, 1, 2, 1, 2], []
@@ -71,6 +72,7 @@ def test_a_free_slot_takes_the_next_run_and_no_result_depends_on_it(agent):
         assert_trees_close(narrow[run][1], wide[run][1], 1e-5)
 
 
+@pytest.mark.slow
 def test_static_settings_get_a_program_each_and_keep_picks_what_stays():
     def keep(agent, state):
         return state.updates, agent.evaluate(state, KEY, 1)[0]

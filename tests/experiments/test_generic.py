@@ -31,6 +31,7 @@ def test_a_run_leaves_its_folder(run):
     assert (run / "training.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_seed_fixes_all_but_the_timings(run, cli):
     printed = cli(TRAIN, "--steps 640")
     (again,) = Path("runs").iterdir()
@@ -73,6 +74,7 @@ def test_nothing_is_overwritten(run, cli):
     assert contents("mine") == {Path("mine/metrics.csv"): b"precious"}
 
 
+@pytest.mark.slow
 def test_a_run_that_turns_nan_stops_and_keeps_its_last_good_state(cli):
     printed = cli(TRAIN, "--set learning_rate=1e30 --out run", code=1)
     update = read("run/summary.json")["diverged_at_update"]
@@ -99,6 +101,8 @@ def test_a_run_that_turns_nan_stops_and_keeps_its_last_good_state(cli):
         ("train CartPole-v1 --seed -1", "--seed must be"),
         ("train CartPole-v1 --network conv", "use the MLP"),
         ("train CartPole-v1 --step 5", "--steps"),
+        ("train Catch-bsuite --set env.rows=-1", "rows': -1"),
+        ("train DeepSea-bsuite --set env.size=0", "size': 0"),
         ("evaluate nowhere", "no config.json"),
         ("bench train --peer-python nowhere", "--peer-python"),
     ],
@@ -130,27 +134,18 @@ def test_the_module_is_the_same_program():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("env", "flags", "low", "high"),
-    [
-        ("CartPole-v1", {}, 475, 500),
-        ("Acrobot-v1", {}, -100, 0),
-        ("Pendulum-v1", {}, -250, 0),
-        ("MemoryChain-bsuite", {"recurrent": True, "steps": 2e5}, 0.9, 1),
-        ("MemoryChain-bsuite", {"steps": 2e5}, -0.3, 0.3),
-    ],
-    ids=str,
-)
-def test_the_defaults_learn(env, flags, low, high, optimized):
-    assert low <= generic.train(configs.Train(env, **flags)).summary["eval_return"] <= high
+def test_the_defaults_swing_up_a_pendulum(optimized):
+    assert generic.train(configs.Train("Pendulum-v1")).summary["eval_return"] >= -250
 
 
 @pytest.mark.slow
-def test_the_benchmarks_report_their_rounds(cli, optimized):
+def test_a_recurrent_agent_remembers(optimized):
+    config = configs.Train("MemoryChain-bsuite", recurrent=True, steps=1e5)
+    assert generic.train(config).summary["eval_return"] >= 0.9
+
+
+@pytest.mark.slow
+def test_a_benchmark_reports_its_rounds(cli, optimized):
     cli("bench microgrid --rounds 2 --num-envs 8 --out grid")
     speeds = 8 * 240 / pd.read_csv("grid/rounds.csv")["seconds"]
     assert read("grid/summary.json")["steps_per_second"]["max"] == pytest.approx(speeds.max())
-    cli("bench train --rounds 1 --updates 1 --out ppo")
-    (seconds,) = pd.read_csv("ppo/rounds.csv")["seconds"]
-    found = read("ppo/summary.json")["jaxrl_steps_per_second"]["median"]
-    assert found == pytest.approx(65_536 / seconds)

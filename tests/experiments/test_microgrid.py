@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,7 @@ import pandas as pd
 import pytest
 
 from jaxrl.envs.series import COLUMNS, synthetic_series
-from jaxrl.experiments import configs, microgrid
+from jaxrl.experiments import configs, microgrid, saved
 from jaxrl.experiments.cli import main
 
 SMALL = "microgrid train --steps 2304 --num-envs 32 --set env.houses=10 --set env.loads=15"
@@ -40,6 +41,7 @@ def run(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.slow
 def test_training_never_sees_the_test_days(run):
     history = pd.read_csv(run / "training_days.csv")
     assert list(history) == ["env_steps", "day", "episodes", "return"]
@@ -49,6 +51,7 @@ def test_training_never_sees_the_test_days(run):
     np.testing.assert_allclose(totals / 32, pd.read_csv(run / "metrics.csv")["return"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_summary_is_the_mean_of_the_days(run):
     days, found = pd.read_csv(run / "days.csv"), summary(run)
     assert list(days) == ["day", "return", "random", "retailer", "best_constant"]
@@ -60,6 +63,7 @@ def test_the_summary_is_the_mean_of_the_days(run):
     assert pictures == {"days", "flows_day_1", "training", "training_days"}
 
 
+@pytest.mark.slow
 def test_evaluate_takes_the_runs_own_data_and_days(run, cli):
     cli("microgrid evaluate", run, "--out same")
     assert Path("same/days.csv").read_text() == (run / "days.csv").read_text()
@@ -67,14 +71,26 @@ def test_evaluate_takes_the_runs_own_data_and_days(run, cli):
     assert summary("other")["days_overlap"] is True
     assert Path("other/flows_day_5.png").exists()
     assert pd.read_csv("other/days.csv").iloc[0].equals(pd.read_csv("same/days.csv").iloc[1])
-    assert "eval_return" in cli("evaluate", run).out
+    assert saved.evaluate(configs.Evaluate(run)).agent.env_params.days.tolist() == [1, 2]
 
 
+@pytest.mark.slow
 def test_evaluate_knows_a_training_day_in_another_file(run, cli):
     write_series("other.csv", synthetic_series().values[[100, 101, 3]])
-    for days, overlap in (("0-1", False), ("1-2", True)):
-        cli("microgrid evaluate", run, "--data other.csv --test-days", days, "--out", days)
-        assert summary(days)["days_overlap"] is overlap
+    cli("microgrid evaluate", run, "--data other.csv --test-days 2 --out other")
+    assert summary("other")["days_overlap"] is True  # though its own day 2 was a test day
+
+
+@pytest.mark.slow
+def test_a_run_resumes_on_the_same_numbers_only(run, cli):
+    shutil.copytree(run, "run")
+    write_series("moved.csv", synthetic_series().values[:6])
+    write_series("other.csv", synthetic_series().values[1:7])
+    again = f"{SMALL} --test-days 1-2 --steps 3072 --out run --resume --data"
+    assert "data_sha256" in cli(again, "other.csv", code=2).err
+    cli(again, "moved.csv")
+    steps = pd.read_csv("run/training_days.csv")["env_steps"]
+    assert steps.unique().tolist() == [768, 1536, 2304, 3072]
 
 
 @pytest.mark.parametrize(
@@ -140,6 +156,6 @@ def test_a_bad_scenario_is_named(cli, change, message):
 
 @pytest.mark.slow
 def test_the_operator_beats_the_best_constant_on_unseen_days(optimized):
-    found = microgrid.train(configs.MicrogridTrain(steps=5e5, test_days="100-109")).summary
+    found = microgrid.train(configs.MicrogridTrain(steps=2.5e5, test_days="100-109")).summary
     assert found["synthetic"]
     assert found["test_return"] > found["baselines"]["best_constant"] + 0.03

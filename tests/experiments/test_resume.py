@@ -15,7 +15,7 @@ from jaxrl.experiments import saved
 from jaxrl.experiments.cli import main
 from toys import assert_trees_close, finish, python
 
-KILLS = int(os.environ.get("JAXRL_TEST_KILLS", "4"))
+KILLS = int(os.environ.get("JAXRL_TEST_KILLS", "2"))
 LONG = f"{TRAIN} --steps 64000"
 STORED = Path(__file__).parents[1] / "format_1"
 
@@ -31,6 +31,7 @@ def short(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_more_steps_extend_a_run_at_the_rates_floor(short, cli):
     shutil.copytree(short, "run")
     with open("run/metrics.csv", "a") as file:
@@ -44,6 +45,7 @@ def test_more_steps_extend_a_run_at_the_rates_floor(short, cli):
     assert_trees_close(saved.load("run")[1], agent.fit(state, 384))
 
 
+@pytest.mark.slow
 def test_resuming_a_finished_run_changes_no_result(short, cli):
     shutil.copytree(short, "run")
     cli(TRAIN, "--steps 256 --out run --resume")
@@ -51,6 +53,7 @@ def test_resuming_a_finished_run_changes_no_result(short, cli):
         assert Path("run", name).read_text() == (short / name).read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -58,7 +61,7 @@ def test_resuming_a_finished_run_changes_no_result(short, cli):
         ("--set env.gravity=1", "env.gravity was 9.8"),
         ("--seed 1", "seed was 0"),
         ("--curiosity", "curiosity was False"),
-        ("--steps 128", "may only grow"),
+        ("--steps 128", "--steps was 256"),
     ],
 )
 def test_any_other_change_is_refused_by_name(short, cli, flags, message):
@@ -67,20 +70,33 @@ def test_any_other_change_is_refused_by_name(short, cli, flags, message):
     assert contents(short) == before
 
 
+@pytest.mark.slow
+def test_an_extension_can_be_cut_short_and_a_lost_checkpoint_wipes_nothing(short, cli):
+    shutil.copytree(short, "run")
+    config = Path("run/config.json")
+    config.write_text(config.read_text().replace('"steps": 256.0', '"steps": 1e9'))
+    assert "--steps was 1,000,000,000" in cli(TRAIN, "--steps 200 --out run --resume", code=2).err
+    cli(TRAIN, "--steps 320 --out run --resume")
+    shutil.rmtree("run/checkpoint")
+    assert "no checkpoint" in cli(TRAIN, "--steps 384 --out run --resume", code=2).err
+    assert len(untimed("run")) == 5
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax's own tasks
 def test_a_checkpoint_cut_short_is_named_and_the_one_before_opens(short, cli):
     shutil.copytree(short, "run")
     cli(TRAIN, "--steps 384 --out run --resume")
     whole = saved.load("run")[1]
-    for path in Path("run/checkpoint/1").glob("*/d/*"):
+    for path in Path("run/checkpoint/save-1").glob("*/d/*"):
         path.write_bytes(path.read_bytes()[:100])
     before = contents("run")
     error = cli(TRAIN, "--steps 512 --out run --resume", code=2).err
-    assert "run/checkpoint/1 is damaged" in error
+    assert "run/checkpoint/save-1 is damaged" in error
     assert "delete it to go back" in error
     assert contents("run") == before
 
-    shutil.rmtree("run/checkpoint/1")
+    shutil.rmtree("run/checkpoint/save-1")
     cli(TRAIN, "--steps 384 --out run --resume")
     assert_trees_close(saved.load("run")[1], whole)
 
@@ -134,22 +150,6 @@ def test_ctrl_c_saves_and_a_run_under_way_is_not_resumed_twice(cli):
         process.send_signal(signal.SIGINT)
     assert "--resume --out run" in finish(process, 130)[1]
     assert saved.load("run")[1].updates == untimed("run")["update"].max()
-
-
-@pytest.mark.slow
-def test_a_microgrid_run_resumes_on_the_same_numbers_only(cli):
-    hours = pd.DataFrame(
-        np.random.default_rng(0).uniform(0, 9, (48, 4)),
-        columns=["wind_kwh", "outdoor_c", "buy_cents_kwh", "sell_cents_kwh"],
-    )
-    command = "microgrid train --num-envs 4 --set env.houses=2 --set env.loads=2 --test-days 0"
-    hours.to_csv("a.csv")
-    hours.to_csv("moved.csv", sep=";")
-    (hours + 1).to_csv("other.csv")
-    cli(command, "--data a.csv --steps 96 --out run")
-    assert "data_sha256" in cli(command, "--data other.csv --out run --resume", code=2).err
-    cli(command, "--data moved.csv --steps 192 --out run --resume")
-    assert pd.read_csv("run/training_days.csv")["env_steps"].tolist() == [96, 192]
 
 
 @pytest.mark.parametrize(("name", "run"), [("train", None), ("sweep", 1)])

@@ -12,6 +12,8 @@ from jaxrl.experiments import configs, saved, statistics, sweep
 from jaxrl.experiments.cli import main
 from toys import assert_trees_close
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
@@ -55,7 +57,6 @@ def test_more_steps_extend_every_run(run, cli):
     assert_trees_close(saved.load("run", 4)[1], state)
 
 
-@pytest.mark.slow
 def test_rows_may_differ_in_the_environments_size_and_a_nan_is_marked(cli):
     Path("rows.json").write_text(json.dumps([{"env.size": 3}, {"env.size": 4}]))
     flags = "--rows rows.json --grid learning_rate=1e-3,1e30 --seeds 1 --steps 192 --out run"
@@ -97,7 +98,6 @@ def test_a_means_interval_is_about_two_standard_errors():
     np.testing.assert_allclose(statistics.interval(scores, np.mean), expected, atol=0.012)
 
 
-@pytest.mark.slow
 def test_a_sweep_tells_a_rate_that_learns_from_one_that_does_not(optimized):
     grid = {"learning_rate": [0, 1e-3]}
     result = sweep.sweep(configs.Sweep("CartPole-v1", seeds=6, grid=grid, steps=1e5, num_envs=32))
