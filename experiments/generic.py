@@ -14,11 +14,11 @@ def train(config: configs.Train) -> Result:
     asked = record_of(config, "train")
     agent = agents.build(asked)
     record = agents.complete(asked, agent)
-    agent.updates_for(config.steps)
+    devices = training.devices_for(agent, config)
     folder = Folder(config.out, record, training.FILES, config.resume)
     agents.keep_data(folder, record, agent)
 
-    result = training.train(agent, config, folder)
+    result = training.train(agent, config, folder, devices)
     returns = agent.evaluate(result.state, training.evaluation_key(config.seed))
     summary = {"eval_return": float(returns.mean()), **result.summary}
     return folder.finish(dataclasses.replace(result, summary=summary))

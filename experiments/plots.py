@@ -50,10 +50,10 @@ def training(metrics: pd.DataFrame) -> Figure:
     return figure
 
 
-def curves(bands: dict[str, pd.DataFrame], title: str) -> Figure:
+def curves(labels: list[str], bands: list[pd.DataFrame], title: str) -> Figure:
     """Returns a learning curve for each label, from `mean`, `low` and `high` by steps."""
     figure, (ax,) = panels(1, size=(10, 5))
-    for label, band in bands.items():
+    for label, band in zip(labels, bands, strict=True):
         (line,) = ax.plot(band["mean"], marker="." if len(band) < 30 else None, label=f" {label}")
         ax.fill_between(
             band.index, band["low"], band["high"], color=line.get_color(), alpha=0.2, lw=0
@@ -64,7 +64,7 @@ def curves(bands: dict[str, pd.DataFrame], title: str) -> Figure:
     return figure
 
 
-def scores(labels: list[str], table: pd.DataFrame, runs: list[np.ndarray], title: str) -> Figure:
+def scores(labels: list[str], table: pd.DataFrame, runs: np.ndarray, title: str) -> Figure:
     """Returns each label's `iqm`, between its `low` and `high`, over the scores of its runs."""
     figure, (ax,) = panels(1, size=(10, 1.8 + 0.4 * len(labels)))
     ax.use_sticky_edges = False
@@ -72,8 +72,8 @@ def scores(labels: list[str], table: pd.DataFrame, runs: list[np.ndarray], title
     ax.barh(
         places, table["high"] - table["low"], 0.6, table["low"], alpha=0.3, label="95% interval"
     )
-    each = np.repeat(places, list(map(len, runs)))
-    ax.plot(np.concatenate(runs), each, ".", color="gray", alpha=0.6, label="a run")
+    each = np.repeat(places, runs.shape[1])
+    ax.plot(runs.ravel(), each, ".", color="gray", alpha=0.6, label="a run")
     ax.plot(table["iqm"], places, "|", color="black", ms=18, mew=2, label="interquartile mean")
     ax.set_yticks(places, labels, parse_math=False)
     ax.set(xlabel="eval_return", ylim=(len(labels) - 0.5, -0.5), title=title)

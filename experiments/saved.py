@@ -8,9 +8,10 @@ import pandas as pd
 
 from jaxrl import Agent, State
 from jaxrl.envs.series import parse_days
-from jaxrl.experiments import agents, configs, plots, sweep, training
+from jaxrl.experiments import agents, configs, plots, training
 from jaxrl.experiments.microgrid import operators
 from jaxrl.experiments.runs import CHECKPOINT, Folder, Result, read_record
+from jaxrl.experiments.sweep import command as sweep
 from jaxrl.utils import InputError
 
 __all__ = ["evaluate", "load"]

@@ -34,21 +34,31 @@ def evaluation_key(seed: int | Array) -> Array:
     return jax.random.fold_in(jax.random.key(EVALUATION), seed)
 
 
+def devices_for(agent: Agent, config: Training) -> list[jax.Device]:
+    """Returns the devices that will train, or refuses the sizes. It precedes the folder."""
+    agent.updates_for(config.steps)
+    return list(agent.mesh().devices)
+
+
 def train(
-    agent: Agent, config: Training, folder: Folder, tables: Mapping[str, Rows] | None = None
+    agent: Agent,
+    config: Training,
+    folder: Folder,
+    devices: list[jax.Device],
+    tables: Mapping[str, Rows] | None = None,
 ) -> Result:
     """Returns the trained agent, from the folder's checkpoint if it has one.
 
     Besides `metrics.csv`, each of `tables` is written as the run goes.
     """
     with folder.locked():
-        state, logs, watch = _fit(agent, config, folder, tables or {})
+        state, logs, watch = _fit(agent, config, folder, devices, tables or {})
 
     found = {name: log.read() for name, log in logs.items()}
     if len(found["metrics"]):
         folder.write_figure("training.png", plots.training(found["metrics"]))
     steps = int(state.updates) * agent.num_envs * agent.num_steps
-    result = Result(watch.timings(steps), found, agent, state)
+    result = Result({"devices": len(devices), **watch.timings(steps)}, found, agent, state)
     if not state.diverged:
         return result
     update = int(state.updates) + 1
@@ -61,7 +71,11 @@ def train(
 
 
 def _fit(
-    agent: Agent, config: Training, folder: Folder, tables: Mapping[str, Rows]
+    agent: Agent,
+    config: Training,
+    folder: Folder,
+    devices: list[jax.Device],
+    tables: Mapping[str, Rows],
 ) -> tuple[State, dict[str, Log], Watch]:
     saved = None if folder.path is None else folder.path / CHECKPOINT
     folder.check_checkpoint(number := max(checkpoint.numbered(saved, "save"), default=None))
@@ -90,7 +104,7 @@ def _fit(
         watch.save_if_due(lambda: save(state))
 
     with watch:
-        state = agent.fit(state, config.steps, look)
+        state = agent.fit(state, config.steps, look, devices=devices)
         save(state)
     return state, logs, watch
 

@@ -75,6 +75,9 @@ class Plan:
     def agent(self, run: int) -> "Agent":
         return self.agents[self.row(run)]
 
+    def steps(self, run: int, updates: int) -> int:
+        return updates * self.agent(run).num_envs * self.agent(run).num_steps
+
     def programs(self) -> list[list[int]]:
         """Returns the runs, in groups whose agents differ only in the values of their leaves."""
         groups: dict[Any, list[int]] = {}

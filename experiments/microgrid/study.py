@@ -43,12 +43,12 @@ def train(config: configs.MicrogridTrain) -> Result:
         "test_days": format_days(test_days),
     }
     agent = agents.build(record | {"settings": settings | {"env.data": series}}, operators.make)
-    agent.updates_for(config.steps)
+    devices = training.devices_for(agent, config)
     record = agents.complete(record | {"settings": settings | {"env.data": config.data}}, agent)
     folder = Folder(config.out, record, (*_TRAINED, *_SCORED), config.resume)
     agents.keep_data(folder, record, agent)
 
-    trained = training.train(agent, config, folder, {"training_days": _training_days})
+    trained = training.train(agent, config, folder, devices, {"training_days": _training_days})
     if len(history := trained.tables["training_days"]):
         folder.write_figure("training_days.png", figures.training_days(history))
     scored = _score(agent, trained.state, config.seed, test_days, plot_days, folder)

@@ -49,7 +49,7 @@ def test_the_numbers_are_those_of_one_device(alone, processes, devices, cli):
     printed = [finish(process)[0] for process in launch(command, processes, devices)]
     (out,) = Path("runs").iterdir()
     assert [str(out) in text for text in printed] == [True, False][:processes]
-    assert len(read(out / "config.json")["devices"]) == processes * devices
+    assert read(out / "summary.json")["devices"] == processes * devices
 
     found, wanted = (
         table.sort_values([name for name in ("run", "update") if name in table], ignore_index=True)

@@ -1,0 +1,74 @@
+"""Takes a plan's runs through the slots: logged, checkpointed, and open to interruption."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxrl import Agent, State, parallel
+from jaxrl.experiments import configs, training
+from jaxrl.experiments.progress import Watch
+from jaxrl.experiments.runs import Folder, Log
+from jaxrl.experiments.sweep.archive import Archive
+from jaxrl.stages import Metrics
+from jaxrl.sweeps import Plan, Slots
+from jaxrl.utils import InputError
+
+__all__: list[str] = []
+
+
+def train(plan: Plan, config: configs.Sweep, folder: Folder) -> tuple[Archive, Log, Watch]:
+    """Finishes and scores every run, going on from the folder's checkpoint if it has one."""
+    if not parallel.alike(config.slots or 0):
+        raise InputError("the processes were given different --slots")
+    archive = Archive(folder.path)
+    folder.check_checkpoint(archive.number)
+    note = archive.note or {"horizon_steps": float(config.steps), "log": 0, "seconds": [0.0, 0.0]}
+    made = {run: plan.steps(run, entry.updates) for run, entry in archive.entries.items()}
+    folder.check_steps(config.steps, note["horizon_steps"], max(made.values(), default=0))
+    over = {run for run, x in archive.entries.items() if x.stopped or made[run] >= config.steps}
+    total = sum(plan.steps(r, plan.agent(r).updates_for(config.steps)) for r in range(len(plan)))
+    steps = sum(made.values())
+    watch, log = Watch(config, note["seconds"]), Log(folder, "metrics.csv", note["log"])
+
+    def save(slots: Slots | None = None) -> None:
+        going = [run for run in slots.updates if run not in slots.finished] if slots else []
+        if slots and going and folder.path:
+            archive.add(going, slots.take(going))
+        archive.commit(folder, note | {"log": log.sync(), "seconds": watch.seconds()})
+
+    def stored(run: int) -> State | None:
+        return archive.state(run, plan.agent(run))
+
+    with watch:
+        for group in plan.programs():
+            if not (todo := [run for run in group if run not in over]):
+                continue
+            slots = Slots(plan, group, config.slots, parallel.mesh())
+            chunks = slots.train(config.steps, note["horizon_steps"], todo, stored)
+            next(chunks)  # compiled
+            folder.begin()
+            watch.begin(steps, total)
+            for reports in chunks:
+                steps += sum(plan.steps(run, len(x["loss"])) for run, x in reports.items())
+                rows = pd.DataFrame(_row(plan, r, slots.updates[r], x) for r, x in reports.items())
+                log.add(
+                    rows.assign(**watch.lap(steps, rows["return"].mean() if reports else np.nan))
+                )
+                if slots.finished:
+                    scores = slots.take(slots.finished, jax.tree_util.Partial(_score))
+                    archive.add(slots.finished, slots.take(slots.finished), scores)
+                watch.save_if_due(partial(save, slots))
+        save()
+    return archive, log, watch
+
+
+def _row(plan: Plan, run: int, updates: int, metrics: Metrics) -> dict[str, float]:
+    where = {"run": run, "seed": plan.seed(run), "update": updates}
+    return {**where, "env_steps": plan.steps(run, updates), **training.summarize(metrics)}
+
+
+def _score(agent: Agent, state: State, seed: Array) -> Array:
+    return agent.evaluate(state, training.evaluation_key(seed)).mean()
