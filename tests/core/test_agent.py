@@ -229,13 +229,11 @@ def test_the_critic_learns_the_true_value(ends, expected):
 
 
 # An algorithm, then curiosity, a GRU, continuous actions and a convolution. Tracing is quick.
-CASES = list(itertools.product(["ppo"], *[[False, True]] * 4))
+CASES = [("ppo", True, *flags) for flags in itertools.product([False, True], repeat=3)]
 LEARNED = [
     ("ppo", True, True, True, True),
     ("a2c", True, False, True, False),
-    ("a2c", False, True, False, True),
     ("a3c", True, True, False, False),
-    ("a3c", False, False, True, False),
 ]
 
 

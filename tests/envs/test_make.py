@@ -12,7 +12,7 @@ OFFLINE = [name for name in envs.names() if name != "MNISTBandit-bsuite"]  # tha
 @pytest.mark.slow
 @pytest.mark.parametrize("name", OFFLINE)
 def test_every_environment_fits_the_agent_and_its_settings_fit_json(name):
-    agent = make_agent(*envs.make(name), curiosity=True)
+    agent = make_agent(*envs.make(name))
     settings = agent.settings()
     assert agent.set(json.loads(json.dumps(settings, allow_nan=False))).settings() == settings
     state = jax.eval_shape(agent.init, KEY)

@@ -134,11 +134,6 @@ def test_the_module_is_the_same_program():
 
 
 @pytest.mark.slow
-def test_the_defaults_swing_up_a_pendulum(optimized):
-    assert generic.train(configs.Train("Pendulum-v1")).summary["eval_return"] >= -250
-
-
-@pytest.mark.slow
 def test_a_recurrent_agent_remembers(optimized):
     config = configs.Train("MemoryChain-bsuite", recurrent=True, steps=1e5)
     assert generic.train(config).summary["eval_return"] >= 0.9

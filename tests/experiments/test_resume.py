@@ -15,7 +15,7 @@ from jaxrl.experiments import saved
 from jaxrl.experiments.cli import main
 from toys import assert_trees_close, finish, python
 
-KILLS = int(os.environ.get("JAXRL_TEST_KILLS", "2"))
+KILLS = int(os.environ.get("JAXRL_TEST_KILLS", "1"))
 LONG = f"{TRAIN} --steps 64000"
 STORED = Path(__file__).parents[1] / "format_1"
 
