@@ -23,8 +23,8 @@ _SEPARATORS = ",;\t| "
 _TITLE_ROWS = 100  # how far down the header may be
 
 
-def read_text(path: str | os.PathLike) -> str:
-    """Returns a UTF-8 file's text. Other bytes become �, which is harmless in a title or a note."""
+def read_bytes(path: str | os.PathLike) -> bytes:
+    """Returns a file's content, unless it is past the size limit."""
     try:
         with open(os.fspath(path), "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -32,7 +32,12 @@ def read_text(path: str | os.PathLike) -> str:
         raise InputError(f"{path}: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: the file is larger than the limit of {MAX_BYTES >> 20} MB")
-    return data.decode("utf-8-sig", errors="replace")
+    return data
+
+
+def read_text(path: str | os.PathLike) -> str:
+    """Returns a UTF-8 file's text. Other bytes become �, which is harmless in a title or a note."""
+    return read_bytes(path).decode("utf-8-sig", errors="replace")
 
 
 def read_json(path: str | os.PathLike) -> Any:

@@ -8,6 +8,7 @@ import pkgutil
 import secrets
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,21 +19,28 @@ import tyro
 
 from jaxrl import parallel
 from jaxrl.experiments import cluster, configs
+from jaxrl.experiments.configs.shared import Command, Training
 from jaxrl.experiments.progress import Interrupted
 from jaxrl.utils import InputError, unknown
 
 __all__ = ["main"]
 
 # Each function is imported only once it is chosen, as importing gymnax starts JAX's backend.
-COMMANDS: dict[str, tuple[type[configs.Command], str]] = {
+COMMANDS: dict[str, tuple[type[Command], str]] = {
     "train": (configs.Train, "generic:train"),
     "sweep": (configs.Sweep, "sweep:sweep"),
     "evaluate": (configs.Evaluate, "saved:evaluate"),
+    "rf design": (configs.RfDesign, "rf:design"),
+    "rf generate": (configs.RfGenerate, "rf:generate"),
+    "rf refine": (configs.RfRefine, "rf:refine"),
+    "rf simulate": (configs.RfSimulate, "rf:simulate"),
+    "rf export": (configs.RfExport, "rf:export"),
     "microgrid train": (configs.MicrogridTrain, "microgrid:train"),
     "microgrid evaluate": (configs.MicrogridEvaluate, "microgrid:evaluate"),
     "microgrid replay": (configs.MicrogridReplay, "microgrid:replay"),
     "bench train": (configs.BenchTrain, "bench:train"),
     "bench sweep": (configs.BenchSweep, "bench:sweep"),
+    "bench bloch": (configs.BenchBloch, "bench:bloch"),
     "bench microgrid": (configs.BenchMicrogrid, "bench:microgrid"),
 }
 
@@ -41,19 +49,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command. Returns 0, or 1 if it missed what was asked, or 2 for bad input."""
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises
     sys.unraisablehook = _hush_orbax
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         try:
-            return _run(list(sys.argv[1:] if arguments is None else arguments))
+            return _run(arguments)
         except Interrupted as stop:
             _say(f"{stop} and saved; to go on, repeat the command with --resume --out {stop.out}")
             return 128 + stop.number
         except KeyboardInterrupt:
             return _fail("interrupted", 130)
-        except InputError as error:
-            return _fail(f"error: {error}", 2)
-        except OSError as error:
-            return _fail(f"error: {error}", 1)
+        except (InputError, OSError) as error:
+            if {"-d", "--debug"} & set(arguments):
+                traceback.print_exc()
+            return _fail(f"error: {error}", 2 if isinstance(error, InputError) else 1)
         except Exception as error:
             if not jax.distributed.is_initialized():
                 raise
@@ -81,7 +90,7 @@ def _run(arguments: list[str]) -> int:
     kind, function = COMMANDS[name]
     # The checks come after tyro, which would break their messages over the lines of a box.
     unchecked = type(kind.__name__, (kind,), {"__post_init__": lambda self: None})
-    flags: configs.Command = tyro.cli(
+    flags: Command = tyro.cli(
         unchecked,
         description=kind.__doc__,
         args=arguments[len(name.split()) :],
@@ -89,7 +98,7 @@ def _run(arguments: list[str]) -> int:
         config=(tyro.conf.FlagCreatePairsOff,),
     )
     config = kind(**vars(flags))
-    if isinstance(config, configs.Training):
+    if isinstance(config, Training):
         cluster.join(config)
     config = dataclasses.replace(config, out=config.out or _new_folder(name))
     result = pkgutil.resolve_name(f"jaxrl.experiments.{function}")(config)

@@ -4,7 +4,7 @@ import traceback
 
 import jax
 
-from jaxrl.experiments.configs import Training
+from jaxrl.experiments.configs.shared import Training
 from jaxrl.utils import InputError
 
 __all__: list[str] = []

@@ -5,8 +5,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from jaxrl import parallel
-from jaxrl.experiments.configs import Training
+from jaxrl.experiments.configs.shared import Training
 
 __all__ = ["Interrupted"]
 
@@ -26,6 +26,27 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int, out: Path | None):
         super().__init__(f"stopped by {signal.Signals(number).name}")
         self.number, self.out = number, out
+
+
+@contextmanager
+def progress(quiet: bool, total: float) -> Iterator[Callable[[float, str], None]]:
+    """Yields a function that moves a bar on by an amount, and sets the text beside it."""
+    bar = _bar(quiet)
+    task = bar.add_task("compiling", total=total)
+    with nullcontext() if bar.disable else bar:
+        yield lambda amount, text: bar.update(task, advance=amount, description=text)
+
+
+def _bar(quiet: bool) -> Progress:
+    return Progress(
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        "{task.description}",
+        console=Console(stderr=True),
+        transient=True,
+        disable=quiet or not sys.stderr.isatty() or jax.process_index() > 0,
+    )
 
 
 class Watch:
@@ -40,15 +61,7 @@ class Watch:
         self._steps = self._signal = 0
         self.compile_seconds, self.run_seconds = seconds
         self._exits = ExitStack()
-        self._bar = Progress(
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(),
-            "{task.description}",
-            console=Console(stderr=True),
-            transient=True,
-            disable=config.quiet or not sys.stderr.isatty() or jax.process_index() > 0,
-        )
+        self._bar = _bar(config.quiet)
         self._task = self._bar.add_task("compiling", total=None)
         self._return = math.nan
 

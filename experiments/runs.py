@@ -72,7 +72,10 @@ class Folder:
         if resume and (path / "config.json").exists():
             old = read_record(path)
             _check_same(path, old, self._record)
-            self._steps_before, self._was_finished = old["steps"], (path / "summary.json").exists()
+            self._steps_before, self._was_finished = (
+                old.get("steps"),
+                (path / "summary.json").exists(),
+            )
             return
         if path.exists():
             _check_free(path, [*_OURS, *files])
@@ -156,6 +159,7 @@ class Log:
             return
         if size and (not self._path.exists() or self._path.stat().st_size < size):
             raise InputError(f"{self._path} has lost rows since the checkpoint; it cannot go on")
+        self._path.parent.mkdir(exist_ok=True)
         with _writing(self._path, "ab") as file:
             file.truncate(size)
 

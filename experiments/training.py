@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxrl import Agent, State, checkpoint
 from jaxrl.experiments import plots
-from jaxrl.experiments.configs import Training
+from jaxrl.experiments.configs.shared import Training
 from jaxrl.experiments.progress import Watch
 from jaxrl.experiments.runs import CHECKPOINT, Folder, Log, Result
 from jaxrl.stages import Metrics

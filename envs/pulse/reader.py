@@ -1,0 +1,151 @@
+"""Reads a pulse design problem from TOML, and says what is wrong with one."""
+
+import math
+import os
+import tomllib
+from importlib import resources
+from pathlib import Path
+from typing import Any, get_args
+
+from jaxrl.envs.pulse.problem import Limit, Problem, Quantity, Span
+from jaxrl.envs.tables import read_text
+from jaxrl.utils import InputError, nearest, unknown
+
+__all__ = ["load_problem"]
+
+BUILT_IN = ("excitation", "inversion", "b1-volume", "b1-selective")
+MAX_SAMPLES = 8192
+MAX_LIMITS = 32
+MAX_PERIODS = 1000  # a band's width times the duration
+MAX_POINTS = 2_000_000  # offsets times scales, in one limit
+DEFAULT_DENSITY = 128  # offsets in 1 / duration, where `points` is not given
+
+_PROBLEM_KEYS = ("duration_ms", "samples", "peak_uT", "b1_scales", "limits")
+_BAND_KEYS = ("band_hz", "both_sides", "points", "b1_scales")
+_LIMIT_KEYS = ("quantity", *_BAND_KEYS, "at_least", "at_most", "weight")
+
+
+def load_problem(
+    source: str | os.PathLike, duration_ms: float | None = None, samples: int | None = None
+) -> Problem:
+    """Returns the built-in problem of that name, or the one in that TOML file.
+
+    `duration_ms` and `samples` replace the problem's own.
+    """
+    try:
+        values = tomllib.loads(_text(source))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{source}: not TOML in UTF-8 ({error})") from error
+    top = _Table(str(source), "", values, _PROBLEM_KEYS)
+    changes = {"duration_ms": duration_ms, "samples": samples}
+    top.values |= {key: value for key, value in changes.items() if value is not None}
+    duration_s = top.number("duration_ms", 1e-3, 1e4) / 1000
+    samples = top.whole("samples", 2, MAX_SAMPLES, 256)
+    peak_uT, scales = top.number("peak_uT", 1e-3, 1e5), _scales(top, Span(1.0, 1.0, 1))
+    tables = top.get("limits")
+    if not isinstance(tables, dict) or not 1 <= len(tables) <= MAX_LIMITS:
+        raise top.error("limits", f"must be 1 to {MAX_LIMITS} tables such as [limits.passband]")
+    limits = []
+    for name, own in tables.items():
+        table = _Table(top.source, f"limits.{name}.", own, _LIMIT_KEYS)
+        limits += _limits(name, table, duration_s, scales)
+    return Problem(duration_s, samples, peak_uT, tuple(limits))
+
+
+def _text(source: str | os.PathLike) -> str:
+    name = str(source).lower().replace("_", "-")
+    if name in BUILT_IN:
+        return (resources.files(__package__) / "problems" / f"{name}.toml").read_text("utf-8")
+    if not Path(source).suffix and not Path(source).is_file():
+        raise InputError(f"{unknown('problem', str(source), BUILT_IN)}; or give a TOML file")
+    return read_text(source)
+
+
+class _Table:
+    """One table of the file. Its keys may be in any case, and its errors name them in full."""
+
+    def __init__(self, source: str, prefix: str, values: Any, keys: tuple[str, ...]):
+        self.source, self.prefix = source, prefix
+        if not isinstance(values, dict):
+            raise InputError(f"{source}: {prefix[:-1]} must be a table of {', '.join(keys)}")
+        spelled = {key.lower(): key for key in keys}
+        self.values: dict[str, Any] = {}
+        for key, value in values.items():
+            if (known := spelled.get(key.lower().replace("-", "_"))) is None:
+                raise self.error(key, f"is unknown; the nearest key is {nearest(key, keys)}")
+            if known in self.values:
+                raise self.error(known, "is given twice")
+            self.values[known] = value
+
+    def error(self, key: str, cause: str) -> InputError:
+        return InputError(f"{self.source}: {self.prefix}{key} {cause}")
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if key not in self.values and default is None:
+            raise self.error(key, "is missing")
+        return self.values.get(key, default)
+
+    def number(self, key: str, low: float, high: float, default: float | None = None) -> float:
+        if not _is_within(value := self.get(key, default), low, high):
+            raise self.error(key, f"must be a number from {low:g} to {high:g}, not {value!r}")
+        return float(value)
+
+    def whole(self, key: str, low: int, high: int, default: int) -> int:
+        if (value := self.number(key, low, high, default)) % 1:
+            raise self.error(key, f"must be a whole number, not {value}")
+        return int(value)
+
+    def span(self, low: float, high: float, points: int) -> Span:
+        if low == high:
+            return Span(low, high, 1)
+        return Span(low, high, self.whole("points", 2, MAX_POINTS, points))
+
+
+def _is_within(value: Any, low: float, high: float) -> bool:
+    return type(value) in (int, float) and low <= value <= high
+
+
+def _scales(parent: _Table, default: Span) -> Span:
+    if "b1_scales" not in parent.values:
+        return default
+    prefix = f"{parent.prefix}b1_scales."
+    table = _Table(parent.source, prefix, parent.get("b1_scales"), ("min", "max", "points"))
+    low = table.number("min", 0, 10)
+    high = table.number("max", low, 10)
+    return table.span(low, high, 1 + math.ceil(20 * (high - low)))
+
+
+def _limits(name: str, table: _Table, duration_s: float, scales: Span) -> list[Limit]:
+    """Returns a limit for each bound that the table gives."""
+    quantity: Any = str(table.get("quantity")).lower()
+    if quantity not in (quantities := get_args(Quantity)):
+        raise table.error("quantity", f"must be one of {', '.join(quantities)}, not {quantity!r}")
+    ends = table.get("band_hz")
+    is_pair = isinstance(ends, list) and len(ends) == 2
+    if not (is_pair and all(_is_within(x, -1e7, 1e7) for x in ends) and ends[0] <= ends[1]):
+        raise table.error("band_hz", f"must be [lowest, highest] in Hz, not {ends!r}")
+    if (periods := (ends[1] - ends[0]) * duration_s) > MAX_PERIODS:
+        raise table.error("band_hz", f"may be {MAX_PERIODS / duration_s:g} Hz wide at the most")
+    band = table.span(float(ends[0]), float(ends[1]), 1 + math.ceil(DEFAULT_DENSITY * periods))
+    if not isinstance(both_sides := table.get("both_sides", False), bool):
+        raise table.error("both_sides", f"must be true or false, not {both_sides!r}")
+    scales, weight = _scales(table, scales), table.number("weight", 0, 1e6, 1)
+
+    lowest = -1 if quantity.endswith("mz") else 0
+    signs = {key: s for key, s in (("at_least", -1), ("at_most", 1)) if key in table.values}
+    bounds = {key: table.number(key, lowest, 1) for key in signs}
+    if not bounds:
+        raise table.error("at_least", "or at_most must be given")
+    least, most = bounds.get("at_least", lowest), bounds.get("at_most", 1)
+    if least > most:
+        raise table.error("at_least", "is above at_most")
+    limits = []
+    for key, bound in bounds.items():
+        one_sided = name, (least if key == "at_most" else most)
+        label, ideal = one_sided if len(bounds) == 1 else (f"{name}.{key}", (least + most) / 2)
+        limits.append(
+            Limit(label, quantity, band, both_sides, scales, bound, signs[key], ideal, weight)
+        )
+    if (size := len(limits[0].grid(duration_s, True).offsets_hz) * scales.points) > MAX_POINTS:
+        raise table.error("points", f"times the scales make {size:,}; the limit is {MAX_POINTS:,}")
+    return limits

@@ -1,0 +1,24 @@
+"""What each command takes. A field is a flag, and its docstring the flag's help."""
+
+from jaxrl.experiments.configs.bench import BenchBloch, BenchMicrogrid, BenchSweep, BenchTrain
+from jaxrl.experiments.configs.generic import Evaluate, Sweep, Train
+from jaxrl.experiments.configs.microgrid import MicrogridEvaluate, MicrogridReplay, MicrogridTrain
+from jaxrl.experiments.configs.rf import RfDesign, RfExport, RfGenerate, RfRefine, RfSimulate
+
+__all__ = [
+    "BenchBloch",
+    "BenchMicrogrid",
+    "BenchSweep",
+    "BenchTrain",
+    "Evaluate",
+    "MicrogridEvaluate",
+    "MicrogridReplay",
+    "MicrogridTrain",
+    "RfDesign",
+    "RfExport",
+    "RfGenerate",
+    "RfRefine",
+    "RfSimulate",
+    "Sweep",
+    "Train",
+]

@@ -1,0 +1,88 @@
+"""The flags of `train`, `sweep` and `evaluate`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from tyro.conf import Positional, arg
+
+from jaxrl.experiments.configs.shared import (
+    Assignments,
+    Command,
+    Count,
+    RunFolder,
+    Training,
+    assignments,
+    require,
+)
+from jaxrl.utils import InputError
+
+__all__ = ["Evaluate", "Sweep", "Train"]
+
+
+@dataclass(frozen=True)
+class Train(Training):
+    """Train an agent on any environment, ours or gymnax's."""
+
+    env: Annotated[Positional[str], arg(metavar="ENV")]
+    """Its name, such as CartPole-v1."""
+    algo: Annotated[str, arg(metavar="{ppo,a2c,a3c}")] = "ppo"
+    """The algorithm."""
+    curiosity: bool = False
+    """Add an intrinsic curiosity module's bonus to the reward."""
+    recurrent: bool = False
+    """Give the actor and the critic a GRU each."""
+    network: Literal["mlp", "conv"] = "mlp"
+    """The encoder; conv is for observations that are pictures."""
+
+
+@dataclass(frozen=True)
+class Sweep(Train):
+    """Train many seeds and settings as one compiled program."""
+
+    seeds: int = 8
+    """How many seeds each setting gets, counted from --seed."""
+    grid: Annotated[Assignments, arg(metavar="NAME=V1,V2,…")] = ()
+    """A setting and its values. Every combination is run."""
+    rows: Annotated[
+        Path | Sequence[Mapping[str, Any]] | None,
+        arg(metavar="FILE", constructor=Path | None, help_behavior_hint=""),
+    ] = None
+    """A JSON list of settings to run, such as [{"lam": 0.9, "gamma": 0.98}, {"lam": 1}]."""
+    slots: Count = None
+    """How many runs train at a time. By default as many as have 16,384 environments a device."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("--seeds", self.seeds, 1, 1_000_000)
+        if self.slots is not None:
+            require("--slots", self.slots, 1, 1_000_000)
+
+    def axes(self) -> dict[str, Any]:
+        """Returns the grid's values by name."""
+        if isinstance(self.grid, Mapping):
+            return dict(self.grid)
+        axes = assignments("--grid", [text + "," * ("=" in text) for text in self.grid])
+        for name, values in axes.items():
+            if len(set(map(repr, values))) < len(values):
+                raise InputError(f"--grid {name} repeats a value; write decimals as in 0.5")
+        return axes
+
+
+@dataclass(frozen=True)
+class Evaluate(Command):
+    """Score a saved agent on fresh episodes."""
+
+    run_dir: RunFolder
+    """The folder that a training command wrote."""
+    run: Count = None
+    """Which run of a sweep, by its number in results.csv."""
+    episodes: int = 128
+    """How many to play."""
+    sample: bool = False
+    """Draw the actions, in place of playing the likeliest."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("--episodes", self.episodes, 1, 100_000)

@@ -1,0 +1,63 @@
+"""The refinement of Shin et al. (2021): Adam on the reward, with the amplitude through tanh."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jaxrl.envs.pulse import Problem
+from jaxrl.experiments.rf import lanes
+from jaxrl.utils import select
+
+__all__: list[str] = []
+
+ROUND = 250  # steps between two looks from the host
+PATIENCE = 500  # steps without a gain, after which the rate is cut tenfold
+_OPTIMIZER = optax.chain(optax.adam(1e-2), optax.contrib.reduce_on_plateau(0.1, PATIENCE, 0, 1e-6))
+
+
+class Lane(NamedTuple):
+    x: Any  # [2, samples]: the amplitude before tanh, and the phase over π
+    opt_state: Any
+    best_x: Any
+    best_loss: Any
+
+
+def refine(
+    problem: Problem, starts: np.ndarray, steps: int, device: jax.Device
+) -> Iterator[tuple[np.ndarray, float]]:
+    """Yields after each round the best pulse so far, and the share of the work that is done."""
+    amplitude = np.clip(2 * np.abs(starts) / problem.peak_uT - 1, -0.999, 0.999)
+    x = np.stack([np.arctanh(amplitude), np.angle(starts) / math.pi], 1).astype(np.float32)
+    going = Lane(x, jax.device_get(jax.vmap(_OPTIMIZER.init)(x)), x, np.full(len(x), np.inf, "f"))
+    size = lanes.width(len(x), device)
+    for done in range(0, steps, ROUND):
+        going = lanes.each(partial(_round, problem), going, device, size, min(ROUND, steps - done))
+        best = going.best_x[np.argmin(going.best_loss)]
+        yield np.asarray(_pulse(problem, best), complex), min(done + ROUND, steps) / steps
+
+
+@partial(jax.jit, static_argnums=0)
+@partial(jax.vmap, in_axes=(None, 0, None))
+def _round(problem: Problem, lane: Lane, steps: Array) -> Lane:
+    def loss(x: Array) -> Array:
+        b1_uT = _pulse(problem, x)
+        return -problem.reward(b1_uT, problem.figures(b1_uT))
+
+    def step(_: Array, lane: Lane) -> Lane:
+        value, gradient = jax.value_and_grad(loss)(lane.x)
+        change, opt_state = _OPTIMIZER.update(gradient, lane.opt_state, value=value)
+        best = select(value < lane.best_loss, (lane.x, value), (lane.best_x, lane.best_loss))
+        return Lane(lane.x + change, opt_state, *best)
+
+    return jax.lax.fori_loop(0, steps, step, lane)
+
+
+def _pulse(problem: Problem, x: Array) -> Array:
+    return problem.peak_uT * (jnp.tanh(x[0]) + 1) / 2 * jnp.exp(1j * math.pi * x[1])

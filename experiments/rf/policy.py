@@ -1,0 +1,74 @@
+"""The agent that draws pulses: a recurrent Gaussian policy, trained by PPO."""
+
+import math
+
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from jaxrl import PPO, Agent, Batch, Context, Stage
+from jaxrl.distributions import Normal
+from jaxrl.envs.pulse import Problem, Pulse
+from jaxrl.experiments import configs
+from jaxrl.networks import GRU, MLP, Output, dense
+from jaxrl.stages import Memory, Metrics
+
+__all__: list[str] = []
+
+
+class Designer(nn.Module):
+    """A GRU, ReLU layers, and heads for the log of the amplitude, the phase and the value."""
+
+    gru: int
+    hidden: tuple[int, ...]
+    deviations: tuple[float, float]
+
+    @nn.nowrap
+    def initial_carry(self, size: int) -> Array:
+        return jnp.zeros((size, self.gru))
+
+    @nn.compact
+    def __call__(
+        self, carry: Array, obs: Array, first: Array, train: bool = False
+    ) -> tuple[Array, Output]:
+        carries = GRU(self.gru)(carry, obs, first)
+        features = MLP(self.hidden, "relu")(carries) if self.hidden else carries
+        amplitude, phase, value = jnp.unstack(dense(3, 0.1)(features), axis=-1)
+        mean = jnp.stack([jnp.exp(amplitude), phase], axis=-1)
+        std = jnp.broadcast_to(jnp.array(self.deviations), mean.shape)
+        return carries, Output(Normal(mean, std), value, features)
+
+
+class Episodes(Stage):
+    """Hands each episode to the host, as a metric: its clipped actions, reward and figures."""
+
+    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
+        ending = {"reward": batch.reward[-1], "figures": batch.info["figures"][-1]}
+        return ctx.memory, batch, {"actions": batch.next_obs.swapaxes(0, 1), **ending}
+
+
+def make(problem: Problem, config: configs.RfGenerate) -> Agent:
+    """Returns the agent. A rollout is one whole episode in each environment."""
+    chosen, env = config.chosen(), Pulse(problem, config.el)
+    params = env.default_params.replace(amplitude_unit=config.amp, phase_unit=config.ph)
+    deviations = config.amp_std * env.peak_action(params), config.ph_std * 2 * math.pi / config.ph
+    ppo = PPO(clip=config.eps, value_weight=config.w_v, entropy_weight=0.0, min_spread=0.0)
+    return Agent(
+        env,
+        params,
+        Designer(chosen["hss"], chosen["v_hs"], deviations),
+        (Episodes(), ppo),
+        num_envs=chosen["batch"],
+        num_steps=config.el,
+        normalize_obs=False,
+        normalize_reward=False,
+        gamma=config.gamma,
+        lam=config.lmbda,
+        value_lam=1.0,
+        epochs=config.epochs,
+        minibatches=1,
+        learning_rate=chosen["lr"],
+        rate_floor=1.0,
+        max_grad_norm=config.grad,
+        target_kl=config.kl,
+    )

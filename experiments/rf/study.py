@@ -1,0 +1,141 @@
+"""`jaxrl rf generate`, `refine` and `design`."""
+
+import dataclasses
+import math
+import time
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxrl.envs import bloch
+from jaxrl.envs.pulse import Problem, load_problem
+from jaxrl.experiments import configs
+from jaxrl.experiments.configs.rf import Refining, Solving
+from jaxrl.experiments.progress import progress
+from jaxrl.experiments.rf import ascent, constrained, figures, files, generation
+from jaxrl.experiments.rf.verdict import Verdict, judge
+from jaxrl.experiments.runs import Folder, Result
+from jaxrl.utils import InputError
+
+__all__ = ["design", "generate", "refine"]
+
+_REFINED = (files.PULSE, "refinement.csv", "pulse.png", "profile.png")
+_NOTHING = "no run finished an iteration, as the loss was not finite; try a lower --lr"
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A command's input, once it is all read and its folder is claimed."""
+
+    problem: Problem
+    reference: np.ndarray | None
+    device: jax.Device | None
+    folder: Folder
+
+
+def generate(config: configs.RfGenerate) -> Result:
+    """Returns the runs' `metrics`, and as the result's `state` the arrays of `candidates.npz`."""
+    job = _begin("rf generate", config, generation.FILES)
+    with job.folder.locked():
+        return job.folder.finish(_generate(job, config))
+
+
+def refine(config: configs.RfRefine) -> Result:
+    """Returns the best `pulse` that the given ones lead to, and the rounds of its `refinement`."""
+    given = files.read_starts(config.start)[: config.starts]
+    job = _begin("rf refine", config, _REFINED)
+    starts = np.array([files.resample(pulse, job.problem.samples) for pulse in given])
+    return job.folder.finish(_refine(job, config, starts))
+
+
+def design(config: configs.RfDesign) -> Result:
+    """Returns what `refine` does, and if a policy made the starts, what `generate` does too."""
+    job = _begin("rf design", config, (*generation.FILES, *_REFINED))
+    with job.folder.locked():
+        if config.start == "random":
+            starts = random_starts(job.problem, config.starts or 32, config.seed)
+            return job.folder.finish(_refine(job, config, starts))
+        made = _generate(job, config)
+        if made.failure:
+            return job.folder.finish(made)
+        result = _refine(job, config, made.state["b1_uT"][: config.starts])
+        summary, tables = result.summary | made.summary, result.tables | made.tables
+        return job.folder.finish(Result(summary, tables, None, made.state, result.failure))
+
+
+def random_starts(problem: Problem, count: int, seed: int) -> np.ndarray:
+    """Returns smooth noise, mirrored as the policy's pulses are, that turns spins by 1 to 8 rad."""
+    generator, shape = np.random.default_rng(seed), (count, problem.samples)
+    cycles = np.fft.fftfreq(problem.samples, 1 / problem.samples)
+    spectrum = np.exp(-0.5 * (cycles / generator.uniform(1, 6, (count, 1))) ** 2)
+    noise = np.fft.ifft(
+        spectrum * (generator.normal(size=shape) + 1j * generator.normal(size=shape))
+    )
+    noise += noise[:, ::-1]
+    size = np.linalg.norm(noise, axis=1, keepdims=True) / math.sqrt(problem.samples)
+    return noise / size * generator.uniform(1, 8, (count, 1)) / (bloch.GAMMA * problem.duration_s)
+
+
+def _begin(command: str, config: Solving, written: tuple[str, ...]) -> Job:
+    problem = load_problem(config.problem, config.du, config.sampling_rate)
+    reference = None if config.reference is None else files.read_pulse(config.reference)
+    gpus = [device for device in jax.devices() if device.platform == "gpu"]
+    if config.gpu is not None and config.gpu >= len(gpus):
+        raise InputError(f"--gpu {config.gpu}: JAX sees {len(gpus)} GPUs; leave the flag out")
+    record = {"command": command, **config.flags(), "definition": dataclasses.asdict(problem)}
+    resume = record.pop("resume", False)
+    if isinstance(config, configs.RfGenerate):
+        record |= config.chosen()
+    folder = Folder(config.out, record, written, resume)
+    folder.begin()
+    return Job(problem, reference, None if config.gpu is None else gpus[config.gpu], folder)
+
+
+def _generate(job: Job, config: configs.RfGenerate) -> Result:
+    start = time.perf_counter()
+    found, metrics = generation.generate(job.problem, config, job.reference, job.folder, job.device)
+    if not len(metrics):
+        return Result({"candidates": 0}, failure=_NOTHING)
+    summary = {
+        "candidates": len(found["reward"]),
+        "best_reward": float(found["reward"][0]),
+        "mean_reward": float(metrics.groupby("run")["mean_reward"].last().mean()),
+        "generate_seconds": time.perf_counter() - start,
+    }
+    return Result(summary, {"metrics": metrics}, state=found)
+
+
+def _refine(job: Job, config: Refining, starts: np.ndarray) -> Result:
+    problem, device, start = job.problem, job.device or jax.devices()[0], time.perf_counter()
+    if config.method == "adam":
+        rounds = ascent.refine(problem, starts, config.adam_steps, device)
+    else:
+        rounds = constrained.refine(problem, starts, config.seed, device)
+    rows: list[dict[str, Any]] = []
+    with progress(config.quiet, 1) as advance:
+        before = 0.0
+        for b1_uT, share in rounds:
+            energy, seconds = bloch.energy(b1_uT, problem.duration_s), time.perf_counter() - start
+            rows.append({"round": len(rows) + 1, "energy": energy, "seconds": seconds})
+            advance(share - before, f"refining: energy {energy:.4f}")
+            before = share
+    # The first start is a contender too, so refining a good pulse never loses it.
+    best = min(judge(problem, starts[0]), judge(problem, b1_uT), key=Verdict.rank)
+    summary = best.summary() | {"starts": len(starts)}
+    summary["refine_seconds"] = time.perf_counter() - start
+    if job.reference is not None:
+        beside = Verdict(problem, job.reference, problem.check(job.reference))
+        summary |= {f"reference_{name}": x for name, x in beside.summary().items()}
+
+    tables = {"pulse": files.table(best.b1_uT), "refinement": pd.DataFrame(rows)}
+    for name, table in tables.items():
+        job.folder.write_table(f"{name}.csv", table)
+    if job.folder.writable:
+        title = f"energy {best.energy:.3f} G²·µs; {'all' if best.holds else 'not all'} limits hold"
+        job.folder.write_figure(
+            "pulse.png", figures.pulse(problem, best.b1_uT, job.reference, title)
+        )
+        job.folder.write_figure("profile.png", figures.limits(best, job.reference))
+    return Result(summary, tables, failure=best.failure())
