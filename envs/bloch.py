@@ -83,7 +83,8 @@ def _scan(x: Array, y: Array, z: Array) -> Array:
         return rotations.multiply(_rotation(*sample, z), total), None
 
     zero = jnp.zeros((*x.shape[:-1], len(z)), jnp.result_type(x, z))
-    return _tipped(jax.lax.scan(advance, (zero + 1, zero, zero, zero), _samples(x, y))[0])
+    start: Quaternion = (zero + 1, zero, zero, zero)
+    return _tipped(jax.lax.scan(advance, start, _samples(x, y))[0])
 
 
 @jax.jit

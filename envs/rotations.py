@@ -7,6 +7,7 @@ constant matrix to the nodes of a longer stretch, multiplied again, and so on.
 """
 
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -27,10 +28,12 @@ MAX_NODES = 4096
 class Plan(struct.PyTreeNode):
     """The constants for one number of samples and one set of z."""
 
-    nodes: Array  # the z at which the samples are simulated
-    steps: tuple[Array | None, ...]  # `[nodes, next nodes]` before each join; None if they stay
-    panels: Array | None  # `[panels, nodes, offsets]`: each run of neighbours has its own nodes
-    places: Array | None  # where each z is among the panels' offsets, if they are not in order
+    nodes: np.ndarray  # the z at which the samples are simulated
+    steps: tuple[
+        np.ndarray | None, ...
+    ]  # `[nodes, next nodes]` before each join; None if they stay
+    panels: np.ndarray | None  # `[panels, nodes, z]`: each run of neighbours has its own nodes
+    places: np.ndarray | None  # where each z is in the panels, unless they are in its order
 
 
 def plan(samples: int, z: np.ndarray) -> Plan | None:
@@ -109,7 +112,7 @@ def _plan(samples: int, z_bytes: bytes) -> Plan | None:
     if levels[-1] is not z:
         last, panels, places = _panels(samples, z, counts[-2] if len(counts) > 1 else samples)
         levels[-1] = last
-    steps = [None if a is z else _matrix(a, b) for a, b in zip(levels, levels[1:], strict=False)]
+    steps = [None if a is z else _matrix(a, b) for a, b in itertools.pairwise(levels)]
     return Plan(levels[0].astype(np.float32), (None, *steps), panels, places)
 
 

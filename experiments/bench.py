@@ -7,20 +7,24 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import pandas as pd
 from jax import Array
 
 from jaxrl import envs, make_agent
+from jaxrl.envs.bloch import magnetization
 from jaxrl.envs.series import HOURS
 from jaxrl.experiments import configs
 from jaxrl.experiments.runs import Folder, Result
 from jaxrl.utils import InputError
 
-__all__ = ["microgrid", "sweep", "train"]
+__all__ = ["bloch", "microgrid", "sweep", "train"]
 
 WORKLOAD = {"num_envs": 2048, "num_steps": 32, "epochs": 4, "minibatches": 8}
 
@@ -94,6 +98,47 @@ def sweep(config: configs.BenchSweep) -> Result:
             "processes_seconds": many,
             "ratio": many / one,
         }
+    folder.write_table("rounds.csv", rounds)
+    return folder.finish(Result(summary, {"rounds": rounds}))
+
+
+def bloch(config: configs.BenchBloch) -> Result:
+    """Returns how many times faster for each pulse the fast path is than the best plain scan."""
+    folder = Folder(config.out, {"command": "bench bloch", **config.flags()}, ["rounds.csv"])
+    generator, offsets = np.random.default_rng(config.seed), np.linspace(-32_000, 32_000, 4000)
+    pulses = jnp.asarray(5 * generator.normal(size=(max(config.pulses, 8), 256, 2)) @ [1, 1j])
+    weights = generator.normal(size=(len(offsets), 3))
+
+    def functions(offsets: Any) -> dict[str, Callable[[Array], Array]]:
+        value = partial(magnetization, duration_s=2.56e-3, offsets_hz=offsets)
+        gradient = jax.value_and_grad(lambda b1_uT: (value(b1_uT) * weights).sum())
+        return {"value": jax.jit(value), "gradient": jax.jit(gradient)}
+
+    fast, plain = functions(offsets), functions(jnp.asarray(offsets))
+    # Each contender's batch, and its calls in one timing: one of the fast path is too short.
+    work = {"plain_8": (8, 1), "plain_4": (4, 1), "plain_1": (1, 2), "fast": (config.pulses, 10)}
+
+    def repeat(function: Callable[[Array], Array], size: int, calls: int) -> None:
+        for _ in range(calls):
+            jax.block_until_ready(function(pulses[:size]))
+
+    runs = {
+        f"{what} {name}": partial(repeat, (fast if name == "fast" else plain)[what], *amount)
+        for what in fast
+        for name, amount in work.items()
+    }
+    rounds = _time(runs, config.rounds)
+    seconds = rounds.pivot(index="round", columns="contender", values="seconds")
+    summary: dict[str, Any] = {}
+    for what in fast:
+        ms = pd.DataFrame({n: 1e3 * seconds[f"{what} {n}"] / np.prod(x) for n, x in work.items()})
+        ours, best = ms["fast"], ms[ms.drop(columns="fast").median().idxmin()]
+        summary |= {f"{what}_fast_ms": _spread(ours), f"{what}_plain_ms": _spread(best)}
+        summary[f"{what}_ratio"] = _spread(best / ours)
+    found = np.asarray(fast["value"](pulses[: config.pulses]))
+    with jax.enable_x64(True):
+        exact = magnetization(pulses[: config.pulses].astype(complex), 2.56e-3, offsets)
+        summary["error"] = float(np.abs(found - np.asarray(exact)).max())
     folder.write_table("rounds.csv", rounds)
     return folder.finish(Result(summary, {"rounds": rounds}))
 

@@ -73,7 +73,7 @@ class Folder:
             old = read_record(path)
             _check_same(path, old, self._record)
             self._steps_before, self._was_finished = (
-                old.get("steps"),
+                old.get("steps", 0),
                 (path / "summary.json").exists(),
             )
             return

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -63,7 +63,7 @@ class Limit:
     def pointwise(self) -> bool:
         return self.quantity in ("mxy", "mz")
 
-    def excess(self, value: Array | float) -> Array | float:
+    def excess(self, value: Any) -> Any:
         """Returns how far a value is past the bound; the limit holds where that is 0 or less."""
         return self.sign * (value - self.bound)
 
@@ -102,7 +102,7 @@ class Problem:
     def measure(self, b1_uT: Array, dense: bool = False) -> list[Array]:
         """Returns for each limit its quantity at each point, `[..., points]`. A mean is one."""
         grids = [limit.grid(self.duration_s, dense) for limit in self.limits]
-        found = {}
+        found: dict[int, Array] = {}
         for scales in dict.fromkeys(tuple(grid.b1_scales) for grid in grids):
             # Limits with the same scales share one simulation.
             own = {i: g.offsets_hz for i, g in enumerate(grids) if tuple(g.b1_scales) == scales}

@@ -17,11 +17,18 @@ __all__ = ["RfDesign", "RfExport", "RfGenerate", "RfRefine", "RfSimulate"]
 Number = Annotated[float | None, arg(metavar="FLOAT", help_behavior_hint="")]
 PulseFile = Annotated[Positional[Path], arg(metavar="PULSE")]
 
-_OURS = {"runs": 8, "per_run": 4, "max": 60, "batch": 64, "lr": 3e-3, "hss": 32, "v_hs": (32,)}
-_PAPER = {"runs": 50, "per_run": 256, "max": 300, "batch": 256, "lr": 1e-5, "hss": 256}
-PRESETS: dict[str, dict[str, Any]] = {
-    "default": _OURS,
-    "paper": {**_PAPER, "v_hs": (256, 128, 64, 32)},
+PRESETS: dict[str, tuple[Any, Any]] = {  # each flag's default, and the paper's value
+    "runs": (4, 50),
+    "max": (150, 300),
+    "batch": (64, 256),
+    "el": (16, 32),
+    "amp": (4e-3, 1e-3),
+    "ph": (3.0, 10.0),
+    "lr": (3e-3, 1e-5),
+    "lmbda": (1.0, 0.95),
+    "hss": (32, 256),
+    "v_hs": ((32,), (256, 128, 64, 32)),
+    "per_run": (4, 256),
 }
 
 _RANGES = {
@@ -82,9 +89,9 @@ class RfGenerate(Solving):
     preset: Literal["default", "paper"] = "default"
     """Sets the flags that show two defaults; the second is the paper's."""
     runs: Count = None
-    """Independent policies (8; 50)."""
+    """Independent policies (4; 50)."""
     max: Count = None
-    """Iterations of PPO (60; 300)."""
+    """Iterations of PPO (150; 300)."""
     batch: Annotated[Count, arg(aliases=["--num-envs"])] = None
     """Episodes in an iteration (64; 256)."""
     lr: Number = None
@@ -102,20 +109,20 @@ class RfGenerate(Solving):
     """The most candidates in all."""
     steps: Number = None
     """Each run's environment steps, in place of --max."""
-    el: int = 32
-    """Steps in an episode: the points in half a pulse."""
-    amp: float = 1e-3
-    """The turn in one sample, in rad, of an amplitude action of 1."""
-    ph: float = 10.0
-    """The phase, in rad, of a phase action of 1."""
+    el: Count = None
+    """Steps in an episode: the points in half a pulse (16; 32)."""
+    amp: Number = None
+    """The turn in one sample, in rad, of an amplitude action of 1 (4e-3; 1e-3)."""
+    ph: Number = None
+    """The phase, in rad, of a phase action of 1 (3; 10)."""
     amp_std: float = 0.03
     """The amplitude's deviation, as a share of the peak."""
     ph_std: float = 0.05
     """The phase's deviation, as a share of 2π."""
     gamma: float = 1.0
     """The discount."""
-    lmbda: float = 0.95
-    """GAE's λ."""
+    lmbda: Number = None
+    """GAE's λ (1; 0.95)."""
     eps: float = 0.1
     """PPO's clip."""
     epochs: int = 4
@@ -144,15 +151,15 @@ class RfGenerate(Solving):
         chosen = self.chosen()
         if not all(type(width) is int and 1 <= width <= 4096 for width in chosen["v_hs"]):
             raise InputError(f"--v-hs takes widths such as 256,128, not {chosen['v_hs']}")
-        if (steps := chosen["max"] * chosen["batch"] * self.el) > 2.5e8:
+        if (steps := chosen["max"] * chosen["batch"] * chosen["el"]) > 2.5e8:
             raise InputError(f"a run's .mat file holds 2.5e8 steps at the most, not {steps:.3g}")
 
     def chosen(self) -> dict[str, Any]:
         """Returns the preset's settings, as the flags leave them."""
         given = {name: x for name, x in vars(self).items() if x is not None}
-        values = {name: given.get(name, x) for name, x in PRESETS[self.preset].items()}
+        values = {name: given.get(name, x[self.preset == "paper"]) for name, x in PRESETS.items()}
         if self.steps is not None:
-            values["max"] = math.ceil(self.steps / (values["batch"] * self.el))
+            values["max"] = math.ceil(self.steps / (values["batch"] * values["el"]))
         words = ",".join(map(str, values["v_hs"])).strip("()[]")
         return values | {"v_hs": tuple(parse_value(f"{words},"))}
 
@@ -162,7 +169,7 @@ class Refining(Solving):
     method: Literal["constrained", "adam"] = "constrained"
     """Least energy within the limits; or the paper's ascent of the reward."""
     starts: Count = None
-    """How many pulses to refine. By default all that are given, or 32 random ones."""
+    """How many pulses to refine. By default all that are given, or 16 random ones."""
     adam_steps: int = 10_000
     """The steps of --method adam."""
 

@@ -7,7 +7,7 @@ root mean square turn in radians. The limits are in angles too, so one penalty s
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,10 +30,10 @@ JITTER = 1e-3  # rad: no gradient leads away from an empty or a mirrored pulse
 
 
 class Lane(NamedTuple):
-    x: np.ndarray
-    multipliers: list[np.ndarray]  # for the points of each limit, and last for the peak
-    merit: np.ndarray  # the energy, and about what it would cost to meet the limits
-    violation: np.ndarray  # the largest, in rad
+    x: Any
+    multipliers: list[Any]  # for the points of each limit, and last for the peak
+    merit: Any  # the energy, and about what it would cost to meet the limits
+    violation: Any  # the largest, in rad
 
 
 def refine(
@@ -58,8 +58,10 @@ def refine(
             going = going._replace(x=going.x + generator.normal(0, JITTER, x.shape).astype("f"))
         else:
             going = lanes.take(going, slice(size))
-        going = descend(going, penalty, steps)
+        before, going = going.merit[0], descend(going, penalty, steps)
         yield _pulse(problem, going.x[0]), sum(work[: number + 1]) / sum(work)
+        if number > len(SEARCH) and abs(going.merit[0] - before) < 1e-5 * before:
+            break
 
     # The thin grids miss the tops of ripples. Move each bound in by what the dense grid shows.
     going = lanes.take(going, slice(1))
@@ -88,7 +90,7 @@ def _round(problem: Problem, lane: Lane, margins: Array, penalty: Array, steps: 
         forces = raised(_constraints(problem, x, margins))
         return x @ x / 2 + sum(force @ force for force in forces) / (2 * penalty)
 
-    x = lbfgs.minimize(lagrangian, jnp.asarray(lane.x), steps)
+    x = lbfgs.minimize(lagrangian, lane.x, steps)
     constraints = _constraints(problem, x, margins)
     multipliers = raised(constraints)
     over = jnp.maximum(jnp.concatenate(constraints), 0)

@@ -1,5 +1,7 @@
 """Pictures of pulses and their profiles. A limit is a red line, dashed if it bounds a mean."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +17,7 @@ from jaxrl.experiments.rf.verdict import Verdict
 __all__: list[str] = []
 
 POINTS = 2000  # in every profile, so that the simulator compiles once
-REFERENCE = {"color": "gray", "lw": 1, "zorder": 1, "label": "reference"}
+REFERENCE: dict[str, Any] = {"color": "gray", "lw": 1, "zorder": 1, "label": "reference"}
 
 
 def pulse(problem: Problem, b1_uT: np.ndarray, reference: np.ndarray | None, title: str) -> Figure:

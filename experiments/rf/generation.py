@@ -35,7 +35,7 @@ def generate(
     folder: Folder,
     device: jax.Device | None,
 ) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
-    """Returns the candidates' `b1_uT`, `reward` and `run`, the best first; and all runs' metrics."""
+    """Returns the candidates' `b1_uT`, `reward` and `run`, best first; and all runs' metrics."""
     agent, chosen = policy.make(problem, config), config.chosen()
     recorder = Recorder(agent, config, reference, folder)
     todo = [run for run in range(chosen["runs"]) if not (config.resume and recorder.reopen(run))]
@@ -67,7 +67,7 @@ def generate(
 
 
 class Recorder:
-    """Writes each run's metrics, pictures and `.mat` files as it goes, and keeps its best pulses."""
+    """Writes each run's metrics, pictures and `.mat` files as it goes; keeps its best pulses."""
 
     def __init__(
         self, agent: Agent, config: configs.RfGenerate, reference: np.ndarray | None, folder: Folder
@@ -125,7 +125,9 @@ class Recorder:
         return True
 
     def candidates(self) -> dict[str, np.ndarray]:
-        best = sorted(self._best.items()) or [(0, (np.zeros((0, self._config.el, 2)), np.zeros(0)))]
+        best = sorted(self._best.items()) or [
+            (0, (np.zeros((0, self._chosen["el"], 2)), np.zeros(0)))
+        ]
         points, rewards = (np.concatenate([pair[i] for _, pair in best]) for i in (0, 1))
         runs = np.concatenate([np.full(len(pair[1]), run) for run, pair in best])
         order = np.argsort(-rewards, kind="stable")[: self._config.candidates]

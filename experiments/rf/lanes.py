@@ -14,7 +14,7 @@ __all__: list[str] = []
 
 
 def width(count: int, device: jax.Device) -> int:
-    """Returns how many starts to vmap. On a CPU a few fit in the cache, and each core takes some."""
+    """Returns the lanes in a block. On a CPU a few fit in the cache, and cores share blocks."""
     return 4 if device.platform == "cpu" else min(max(count, 4), 256)
 
 

@@ -49,9 +49,13 @@ class Episodes(Stage):
 
 def make(problem: Problem, config: configs.RfGenerate) -> Agent:
     """Returns the agent. A rollout is one whole episode in each environment."""
-    chosen, env = config.chosen(), Pulse(problem, config.el)
-    params = env.default_params.replace(amplitude_unit=config.amp, phase_unit=config.ph)
-    deviations = config.amp_std * env.peak_action(params), config.ph_std * 2 * math.pi / config.ph
+    chosen = config.chosen()
+    env = Pulse(problem, chosen["el"])
+    params = env.default_params.replace(amplitude_unit=chosen["amp"], phase_unit=chosen["ph"])
+    deviations = (
+        config.amp_std * env.peak_action(params),
+        config.ph_std * 2 * math.pi / chosen["ph"],
+    )
     ppo = PPO(clip=config.eps, value_weight=config.w_v, entropy_weight=0.0, min_spread=0.0)
     return Agent(
         env,
@@ -59,11 +63,11 @@ def make(problem: Problem, config: configs.RfGenerate) -> Agent:
         Designer(chosen["hss"], chosen["v_hs"], deviations),
         (Episodes(), ppo),
         num_envs=chosen["batch"],
-        num_steps=config.el,
+        num_steps=env.length,
         normalize_obs=False,
         normalize_reward=False,
         gamma=config.gamma,
-        lam=config.lmbda,
+        lam=chosen["lmbda"],
         value_lam=1.0,
         epochs=config.epochs,
         minibatches=1,

@@ -55,7 +55,7 @@ def design(config: configs.RfDesign) -> Result:
     job = _begin("rf design", config, (*generation.FILES, *_REFINED))
     with job.folder.locked():
         if config.start == "random":
-            starts = random_starts(job.problem, config.starts or 32, config.seed)
+            starts = random_starts(job.problem, config.starts or 16, config.seed)
             return job.folder.finish(_refine(job, config, starts))
         made = _generate(job, config)
         if made.failure:

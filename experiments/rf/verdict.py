@@ -63,7 +63,7 @@ class Verdict:
 
 
 def judge(problem: Problem, b1_uT: np.ndarray) -> Verdict:
-    """Returns the verdict on a pulse once it is cut to the peak, and rounded as its file will be."""
+    """Returns the verdict on a pulse once it is cut to the peak, and rounded as in its file."""
     amplitude = np.minimum(np.abs(b1_uT), problem.peak_uT * (1 - 1e-7))
     rounded = [np.char.mod("%.9g", x).astype(float) for x in (amplitude, np.angle(b1_uT))]
     return _judge(problem, (rounded[0] * np.exp(1j * rounded[1])).tobytes())
