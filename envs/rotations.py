@@ -11,6 +11,7 @@ import itertools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -79,8 +80,9 @@ def _join(turns: Array) -> Array:
     return jnp.concatenate([jnp.stack(multiply(later, earlier)), turns[..., 2 * pairs :, :]], -2)
 
 
+@jax.custom_jvp
 def _cos_and_sinc(square: Array) -> tuple[Array, Array]:
-    """Returns cos h and sin h / h from h². XLA's own sine is ten times slower on a CPU."""
+    """Returns cos h and sin h / h from h². On a CPU, XLA's own sine is far slower."""
     h = jnp.sqrt(jnp.maximum(square, 1))
     turns = jnp.round(h / math.pi)
     rest = h - turns * math.pi  # within ±π/2, where seven terms of the series are enough
@@ -92,6 +94,16 @@ def _cos_and_sinc(square: Array) -> tuple[Array, Array]:
         return functools.reduce(lambda total, term: total * square + term, terms)
 
     return sign * series(0), jnp.where(turns == 0, 1, sign * rest / h) * series(1)
+
+
+@_cos_and_sinc.defjvp
+def _slopes(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    """Derivatives from the values, so that the series' terms need not be kept for the gradient."""
+    (square,), (change,) = primals, tangents
+    cos, sinc = _cos_and_sinc(square)
+    near_zero = -1 / 6 + square * (1 / 60 - square / 1680)
+    slope = jnp.where(square < 0.1, near_zero, (cos - sinc) / (2 * jnp.maximum(square, 0.1)))
+    return (cos, sinc), (-sinc / 2 * change, slope * change)
 
 
 @functools.lru_cache(32)
