@@ -94,8 +94,7 @@ def _find_header(
 ) -> tuple[str, int, list[str]]:
     """Returns the separator, row number and names of the row that has most of `columns`."""
     candidates = [
-        # "Wind (kWh)" is wind_kwh.
-        (separator, n, ["_".join(re.findall(r"[^\W_]+", cell.lower())) for cell in row])
+        (separator, n, list(map(_plain_name, row)))
         for separator in _SEPARATORS
         for n, row in islice(_rows(text, separator), _TITLE_ROWS)
     ]
@@ -115,6 +114,11 @@ def _find_header(
             hint = f"; the nearest there is {nearest(column, others)!r}" if others else ""
             raise InputError(f"{path}, row {n}: the column {column} is missing{hint}")
     return separator, n, header
+
+
+def _plain_name(cell: str) -> str:
+    """Returns wind_kwh for "Wind (kWh)", and amplitude_ut for "Amplitude [µT]"."""
+    return "_".join(re.findall(r"[^\W_]+", cell.casefold().replace("μ", "u")))
 
 
 def _numbers(path: str | os.PathLike, table: "pd.DataFrame") -> "pd.DataFrame":

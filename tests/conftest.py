@@ -39,11 +39,17 @@ def optimized():
 
 
 @pytest.fixture(scope="session")
-def recorded():
-    """The folder of the authors' microgrid series and traces, which is not ours to ship."""
-    shared = Path(__file__).parents[2] / "shared"
-    if not shared.is_dir():
+def shared():
+    """The folder of the four papers' data, which is not ours to ship."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not folder.is_dir():
         pytest.skip("the recorded data is read from ../shared, which is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def recorded(shared):
+    """The authors' microgrid series and traces."""
     return shared / "data" / "microgrid"
 
 

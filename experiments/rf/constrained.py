@@ -26,6 +26,7 @@ POLISH = [(2000, 300), (4000, 300), *[(8000, 300)] * 8]  # of the best few
 FINISH = [(16_000, 200)] * 2  # of the best, after each tightening
 TIGHTENINGS = 8
 SAFETY = 1e-5  # rad: what a tightening adds, doubled each time
+HOPELESS = 0.01  # rad: a violation that no margin will mend
 JITTER = 1e-3  # rad: no gradient leads away from an empty or a mirrored pulse
 
 
@@ -58,16 +59,19 @@ def refine(
             going = going._replace(x=going.x + generator.normal(0, JITTER, x.shape).astype("f"))
         else:
             going = lanes.take(going, slice(size))
-        before, going = going.merit[0], descend(going, penalty, steps)
-        yield _pulse(problem, going.x[0]), sum(work[: number + 1]) / sum(work)
-        if number > len(SEARCH) and abs(going.merit[0] - before) < 1e-5 * before:
+        before, going = lanes.take(going, 0), descend(going, penalty, steps)
+        best = lanes.take(going, 0)
+        yield _pulse(problem, best.x), sum(work[: number + 1]) / sum(work)
+        # Where the limits cannot be met, the multipliers would grow until they wreck the pulse.
+        stuck = best.violation > max(HOPELESS, 0.98 * before.violation)
+        if number > len(SEARCH) and (stuck or abs(best.merit - before.merit) < 1e-5 * best.merit):
             break
 
     # The thin grids miss the tops of ripples. Move each bound in by what the dense grid shows.
     going = lanes.take(going, slice(1))
     for attempt in range(TIGHTENINGS):
         found = verdict.judge(problem, _pulse(problem, going.x[0]))
-        if found.holds or going.violation[0] > 0.01:  # then no margin will help
+        if found.holds or going.violation[0] > HOPELESS:
             return
         pairs = zip(problem.limits, found.figures, strict=True)
         excess = np.array([_excess(limit, value) for limit, value in pairs])

@@ -1,0 +1,115 @@
+import runpy
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxrl import InputError, envs, rollout
+from jaxrl.envs.bloch import GAMMA
+from jaxrl.envs.pulse import load_problem
+from jaxrl.envs.pulse.problem import Span, _gauss
+from toys import KEY
+
+EXAMPLE = Path(__file__).parents[2] / "docs" / "fat-saturation.toml"
+
+
+@pytest.fixture
+def judge(shared):
+    return runpy.run_path(str(shared / "tools" / "score_pulse.py"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["excitation", "inversion", "b1-volume", "b1-selective"])
+def test_the_built_in_limits_are_the_judges(name, judge, shared, optimized):
+    problem = load_problem(name)
+    b1_uT = judge["read_pulse"](shared / f"data/rf/{name}.deeprf.csv")
+    theirs = judge["LIMITS"][name](b1_uT, problem.duration_s).values()
+    ours = [limit.excess(x) for limit, x in zip(problem.limits, problem.check(b1_uT), strict=True)]
+    np.testing.assert_allclose(ours, [value - most for value, most in theirs], atol=1e-9)
+
+
+def test_an_episode_draws_the_papers_pulse_and_earns_its_reward(judge):
+    env, params = envs.make("Pulse")
+    turn = GAMMA * 20 * 1e-5
+    amplitudes, phases = np.linspace(-5, 12, 32), np.linspace(0.1, 0.2, 32)
+    amplitudes[20] = 1e3  # past the peak
+    script = jnp.stack([amplitudes, phases], axis=-1)
+
+    def policy(key, carry, obs, first):
+        return carry + 1, script[carry], jnp.zeros(1), jnp.zeros(1)
+
+    start = rollout.start(env, params, KEY, 1, jnp.zeros(1, int))
+    batch = jax.jit(lambda start: rollout.collect(env, params, policy, KEY, start, 32)[1])(start)
+    clipped = np.clip(amplitudes, 0, turn / 1e-3)
+    np.testing.assert_allclose(batch.obs[:, 0], [[1, 1], *np.c_[clipped, phases][:-1]], rtol=1e-6)
+    assert batch.terminated.ravel().tolist() == [False] * 31 + [True]
+
+    amplitude, phase = (
+        np.interp(np.linspace(0, 31, 128), range(32), x)
+        for x in (clipped * 1e-3 / turn * 20, 10 * (phases - phases[0]))
+    )
+    half = amplitude * np.exp(1j * phase)
+    score = judge["score"]("excitation", np.r_[half, half[::-1]])
+    signal, ripple = 1 - score["signal_loss"]["value"], score["stopband_ripple"]["value"]
+    expected = min(signal, 0.92724) - max(0, ripple - 0.0146) - 1e-5 * score["energy"]
+    np.testing.assert_allclose(batch.reward.ravel(), [0] * 31 + [expected], atol=1e-3)
+
+
+@pytest.mark.parametrize("points", [7, 151, 1000])
+def test_the_thin_grid_of_a_mean_gives_the_stated_grids_mean(points):
+    span, polynomial = Span(0.5, 2.0, points), np.polynomial.Polynomial(np.arange(10.0) - 4)
+    places, shares = _gauss(span, 5)
+    assert shares @ polynomial(places) == pytest.approx(polynomial(span.values()).mean())
+
+
+def test_a_coarse_stated_grid_cannot_hide_a_ripple(tmp_path):
+    (path := tmp_path / "p.toml").write_text(
+        "duration_ms = 1\npeak_uT = 9\n[limits.stop]\nquantity = 'mxy'\n"
+        "band_hz = [1000, 3000]\npoints = 3\nat_most = 0.001"
+    )
+    # A weak hard pulse's profile is a sinc, whose zeros are just these three points.
+    (worst,) = load_problem(path).check(np.full(8, 0.1))
+    assert worst == pytest.approx(GAMMA * 1e-4 * 0.2172, rel=0.01)
+
+
+def test_ripples_are_distances_from_each_bands_ideal():
+    ripples = load_problem("excitation").ripples(np.array([0.5, 0.9, 0.03]))
+    np.testing.assert_allclose(ripples, [0.1, 0.03])
+    np.testing.assert_allclose(
+        load_problem(EXAMPLE).ripples(np.array([-0.1, 0.3, 0.2])), [0.3, 0.2]
+    )
+    assert pd.isna(load_problem("b1-volume").ripples(np.array([-0.9]))).tolist() == [False, True]
+
+
+def test_a_problem_reads_alike_in_any_case_and_with_any_line_ends(tmp_path):
+    text = EXAMPLE.read_text().replace("peak_uT", "PEAK_UT").replace('"mz"', '"Mz"')
+    (path := tmp_path / "p.toml").write_text(text, "utf-8-sig", newline="\r\n")
+    assert load_problem(path) == load_problem(EXAMPLE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("duration_ms = 8", "", "duration_ms is missing"),
+        ("duration_ms = 8", "duration = 8", "nearest key is duration_ms"),
+        ("duration_ms = 8", "duration_ms = 8,5", "not TOML.*line 2"),
+        ("samples = 128", "samples = 1e9", "samples must be a number from 2"),
+        ("samples = 128", "samples = 12.5", "samples must be a whole"),
+        ("peak_uT = 5", "peak_uT = nan", "peak_uT must be"),
+        ("max = 1.05", "max = 0.5", "b1_scales.max must be"),
+        ("points = 3", "points = 100000", "limits.fat.points times the scales"),
+        ('"mz"', '"flip"', "limits.fat.quantity must be one of"),
+        ("[-540, -340]", "[-340, -540]", r"limits.fat.band_hz must be \[lowest"),
+        ("[-540, -340]", "[0, 5e6]", "limits.fat.band_hz may be"),
+        ("at_least = -0.15", "at_least = 0.2", "at_least is above at_most"),
+        ("at_most = 0.02", "at_most = 2", "limits.water.at_most must be"),
+        ("at_most = 0.02", "", "limits.water.at_least or at_most"),
+    ],
+)
+def test_a_bad_problem_is_refused_by_its_key(tmp_path, old, new, message):
+    (path := tmp_path / "p.toml").write_text(EXAMPLE.read_text().replace(old, new))
+    with pytest.raises(InputError, match=f"p.toml: .*{message}"):
+        load_problem(path)
