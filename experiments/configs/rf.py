@@ -18,7 +18,7 @@ Number = Annotated[float | None, arg(metavar="FLOAT", help_behavior_hint="")]
 PulseFile = Annotated[Positional[Path], arg(metavar="PULSE")]
 
 PRESETS: dict[str, tuple[Any, Any]] = {  # each flag's default, and the paper's value
-    "runs": (4, 50),
+    "runs": (2, 50),
     "max": (150, 300),
     "batch": (64, 256),
     "el": (16, 32),
@@ -28,7 +28,7 @@ PRESETS: dict[str, tuple[Any, Any]] = {  # each flag's default, and the paper's 
     "lmbda": (1.0, 0.95),
     "hss": (32, 256),
     "v_hs": ((32,), (256, 128, 64, 32)),
-    "per_run": (4, 256),
+    "per_run": (8, 256),
 }
 
 _RANGES = {
@@ -89,7 +89,7 @@ class RfGenerate(Solving):
     preset: Literal["default", "paper"] = "default"
     """Sets the flags that show two defaults; the second is the paper's."""
     runs: Count = None
-    """Independent policies (4; 50)."""
+    """Independent policies (2; 50)."""
     max: Count = None
     """Iterations of PPO (150; 300)."""
     batch: Annotated[Count, arg(aliases=["--num-envs"])] = None
@@ -104,7 +104,7 @@ class RfGenerate(Solving):
     ] = None
     """The widths of the ReLU layers after it (32; 256,128,64,32)."""
     per_run: Count = None
-    """The most candidates that one run may give (4; 256)."""
+    """The most candidates that one run may give (8; 256)."""
     candidates: int = 256
     """The most candidates in all."""
     steps: Number = None

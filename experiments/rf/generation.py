@@ -25,7 +25,7 @@ __all__: list[str] = []
 
 FILES = (files.CANDIDATES, "metrics.csv", "rewards.png", "best.png", "pulse*.mat", "run-*")
 MEASURES = ("reward", "energy", "passband_ripple", "stopband_ripple")
-CPU_EPISODES = 1024  # how many a CPU plays at a time; more would only take memory
+CPU_EPISODES = 128  # how many a CPU plays at a time; more would spill out of its cache
 
 
 def generate(

@@ -72,7 +72,7 @@ def test_the_policy_learns_and_its_files_describe_the_same_pulses(run):
 
     with np.load(run / "candidates.npz") as candidates:
         own = candidates["reward"][candidates["run"] == 1]
-    np.testing.assert_array_equal(own, np.sort(rewards.ravel())[::-1][:4])
+    np.testing.assert_array_equal(own, np.sort(rewards.ravel())[::-1][:8])
 
 
 @pytest.mark.slow
