@@ -13,7 +13,11 @@ from jaxrl.utils import InputError, unknown
 
 __all__ = ["make", "names"]
 
-_OURS = {"Microgrid": "jaxrl.envs.microgrid:Microgrid", "Pulse": "jaxrl.envs.pulse:Pulse"}
+_OURS = {
+    "Maze": "jaxrl.envs.maze:Maze",
+    "Microgrid": "jaxrl.envs.microgrid:Microgrid",
+    "Pulse": "jaxrl.envs.pulse:Pulse",
+}
 
 
 def names() -> list[str]:

@@ -5,8 +5,9 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -82,6 +83,41 @@ def read_table(path: str | os.PathLike, columns: Sequence[str]) -> "pd.DataFrame
     return _numbers(path, table[list(columns)].astype(str)).assign(
         blank=table["blank"].astype(bool)
     )
+
+
+def read_grid(path: str | os.PathLike, max_size: int) -> "pd.DataFrame":
+    """Returns a CSV file of numbers with no header, by the file's own rows and columns.
+
+    Empty rows, empty columns at either side, and rows of mere text above the numbers are dropped.
+    """
+    import pandas as pd
+
+    def numbers(rows: Iterable[tuple[int, list[str]]]) -> int:
+        return sum(bool(re.fullmatch(r"[-−+]?\d+([.,]\d*)?", x)) for _, row in rows for x in row)
+
+    text = read_text(path)
+    try:
+        separator = max(_SEPARATORS, key=lambda s: numbers(islice(_rows(text[:100_000], s), 200)))
+        filled = (pair for pair in _rows(text, separator) if any(pair[1]))
+        rows = dict(islice(dropwhile(lambda pair: not numbers([pair]), filled), max_size + 1))
+    except csv.Error as error:
+        raise InputError(f"{path}: not a CSV file ({error})") from error
+    if not rows:
+        raise InputError(f"{path}: found no numbers; the file must be a CSV in UTF-8")
+
+    spans = {n: np.flatnonzero(list(map(bool, row)))[[0, -1]].tolist() for n, row in rows.items()}
+    first, last = statistics.mode(map(tuple, spans.values()))
+    if max(len(rows), last - first + 1) > max_size:
+        raise InputError(f"{path}: the limit is {max_size} rows and {max_size} columns")
+    for n, span in spans.items():
+        if span != [first, last] or not all(rows[n][first:last]):
+            raise InputError(
+                f"{path}, row {n}: it has {sum(map(bool, rows[n]))} cells filled, and should have "
+                f"the {last - first + 1} of columns {first + 1} to {last + 1}, as most rows do"
+            )
+    cells = [row[first : last + 1] for row in rows.values()]
+    names = [f"column {n + 1}" for n in range(first, last + 1)]
+    return _numbers(path, pd.DataFrame(cells, list(rows), names))
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -38,6 +38,9 @@ COMMANDS: dict[str, tuple[type[Command], str]] = {
     "microgrid train": (configs.MicrogridTrain, "microgrid:train"),
     "microgrid evaluate": (configs.MicrogridEvaluate, "microgrid:evaluate"),
     "microgrid replay": (configs.MicrogridReplay, "microgrid:replay"),
+    "maze study": (configs.MazeStudy, "maze:study"),
+    "maze replay": (configs.MazeReplay, "maze:replay"),
+    "maze generate": (configs.MazeGenerate, "maze:generate"),
     "bench train": (configs.BenchTrain, "bench:train"),
     "bench sweep": (configs.BenchSweep, "bench:sweep"),
     "bench bloch": (configs.BenchBloch, "bench:bloch"),
@@ -132,14 +135,16 @@ def _new_folder(command: str) -> Path:
 def _report(values: dict[str, Any]) -> None:
     width = max(map(len, values))
     for name, value in values.items():
-        lines = value if isinstance(value, list) else [value]
-        for number, line in enumerate([*lines[:10], "…"] if len(lines) > 10 else lines):
+        lines = value if isinstance(value, list) and dict in map(type, value) else [value]
+        for number, line in enumerate([*lines[:15], "…"] if len(lines) > 15 else lines):
             print(f"{'' if number else name:{width}}  {_show(line)}")
 
 
 def _show(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key} {_show(x)}" for key, x in value.items())
+    if isinstance(value, list):
+        return ", ".join([*map(_show, value[:20]), *"…" * (len(value) > 20)])
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int | float):

@@ -45,10 +45,15 @@ class Folder:
 
     `record` is all that decides the result, and becomes `config.json`. `files` are patterns for
     the tables and pictures that the command will write: a folder that holds any is refused.
+    `resume` is None for a command that has no such flag.
     """
 
     def __init__(
-        self, path: Path | None, record: dict[str, Any], files: Iterable[str], resume: bool = False
+        self,
+        path: Path | None,
+        record: dict[str, Any],
+        files: Iterable[str],
+        resume: bool | None = None,
     ):
         self.path = None if path is None else Path(path)
         self.writable = self.path is not None and jax.process_index() == 0
@@ -68,7 +73,7 @@ class Folder:
         if parallel.agree(refusal is not None) == [1]:
             raise refusal or InputError(f"--out {self.path} was refused; process 0 says why")
 
-    def _claim(self, path: Path, files: Iterable[str], resume: bool) -> None:
+    def _claim(self, path: Path, files: Iterable[str], resume: bool | None) -> None:
         if resume and (path / "config.json").exists():
             old = read_record(path)
             _check_same(path, old, self._record)
@@ -78,7 +83,7 @@ class Folder:
             )
             return
         if path.exists():
-            _check_free(path, [*_OURS, *files])
+            _check_free(path, [*_OURS, *files], resume is not None)
         path.mkdir(parents=True, exist_ok=True)
         self.begin()
 
@@ -212,11 +217,12 @@ def _writing(path: Path, mode: str) -> Iterator[Any]:
         raise OSError(f"cannot write {path}: {error.strerror}") from error
 
 
-def _check_free(path: Path, patterns: list[str]) -> None:
+def _check_free(path: Path, patterns: list[str], resumable: bool) -> None:
     for name in sorted(os.listdir(path), key=lambda name: name != "config.json"):
         if any(fnmatch(name.lower(), pattern) for pattern in patterns):
-            resumable = name == "config.json" and "metrics.csv" in patterns
-            advice = ", or add --resume to go on with that run" if resumable else ""
+            advice = ", or add --resume to go on with that run" * (
+                resumable and name == "config.json"
+            )
             raise InputError(f"--out {path} already holds {name}; choose another folder{advice}")
 
 

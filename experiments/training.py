@@ -37,7 +37,7 @@ def evaluation_key(seed: int | Array) -> Array:
 def devices_for(agent: Agent, config: Training) -> list[jax.Device]:
     """Returns the devices that will train, or refuses the sizes. It precedes the folder."""
     agent.updates_for(config.steps)
-    return list(agent.mesh().devices)
+    return list(agent._mesh().devices)
 
 
 def train(

@@ -2,6 +2,7 @@
 
 from jaxrl import distributions, envs, losses, networks, returns, rollout
 from jaxrl.agent import Agent, State
+from jaxrl.boredom import Boredom
 from jaxrl.curiosity import ICM
 from jaxrl.presets import make_agent
 from jaxrl.rollout import Batch
@@ -16,6 +17,7 @@ __all__ = [
     "PPO",
     "Agent",
     "Batch",
+    "Boredom",
     "Context",
     "InputError",
     "Runs",

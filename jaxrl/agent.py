@@ -172,22 +172,28 @@ class Agent(struct.PyTreeNode):
 
         def epoch(loop: Any, key: Array) -> tuple[Any, Metrics]:
             shuffle_key, loss_key = jax.random.split(key)
-            epoch_params = loop[0]
+            turns = (
+                jax.random.split(loss_key, self.minibatches),
+                minibatches.deal(shuffle_key, grouped),
+            )
 
-            def descend(loop: Any, turn: tuple[Array, Array]) -> tuple[Any, Metrics]:
-                (params, opt_states, too_far), (key, places) = loop, turn
-                weights = epoch_params if self.stale else params
-                minibatch = minibatches.take(grouped, places)
-                grads, metrics = jax.grad(self._loss, has_aux=True)(weights, state, key, minibatch)
-                grads["policy"] = _clip_norm(grads["policy"], self.max_grad_norm)
+            def gradient(params: dict[str, Params], turn: tuple[Array, Array]) -> Any:
+                key, minibatch = turn[0], minibatches.take(grouped, turn[1])
+                grads, metrics = jax.grad(self._loss, has_aux=True)(params, state, key, minibatch)
+                return grads | {"policy": _clip_norm(grads["policy"], self.max_grad_norm)}, metrics
+
+            def descend(loop: Any, turn: Any) -> tuple[Any, Metrics]:
+                params, opt_states, too_far = loop
+                grads, metrics = turn if self.stale else gradient(params, turn)
                 moved = _apply(optimizers, grads, params, opt_states)
                 if self.target_kl is not None:
                     too_far |= metrics["kl"] > self.target_kl
                     moved = select(too_far, (params, opt_states), moved)
                 return (*moved, too_far), metrics
 
-            keys = jax.random.split(loss_key, self.minibatches)
-            return jax.lax.scan(descend, loop, (keys, minibatches.deal(shuffle_key, grouped)))
+            if self.stale:  # all workers see the same weights, so they can go at once
+                turns = jax.vmap(partial(gradient, loop[0]))(turns)
+            return jax.lax.scan(descend, loop, turns)
 
         loop = (state.params, state.opt_states, jnp.array(False))
         (params, opt_states, _), metrics = jax.lax.scan(
@@ -294,8 +300,8 @@ class Agent(struct.PyTreeNode):
         if state.updates >= total or state.stopped:
             return state
 
-        chunk = self.chunk_for(int(state.horizon))
-        mesh = self.mesh(devices)
+        chunk = self._chunk_for(int(state.horizon))
+        mesh = self._mesh(devices)
         split, whole = parallel.split(mesh), parallel.whole(mesh)
         placement = jax.tree.map(lambda _: whole, state).replace(
             envs=split, reward_scale=state.reward_scale.replace(discounted=split, moments=whole)
@@ -350,9 +356,13 @@ class Agent(struct.PyTreeNode):
 
     @partial(jax.jit, static_argnames=("episodes", "greedy"))
     def evaluate(self, state: State, key: Array, episodes: int = 128, greedy: bool = True) -> Array:
-        """Returns the returns of fresh episodes, `[episodes]`."""
+        """Returns the returns of fresh episodes, `[episodes]`.
+
+        An environment that holds tasks back from training gives them by `evaluation_params`.
+        """
+        params = getattr(self.env, "evaluation_params", lambda params: params)(self.env_params)
         policy, carry = self.policy(state, greedy), self.initial_carry(episodes)
-        return rollout.evaluate(self.env, self.env_params, policy, key, episodes, carry)
+        return rollout.evaluate(self.env, params, policy, key, episodes, carry)
 
     def initial_carry(self, size: int) -> Carry:
         """Returns the network's `initial_carry(size)`, or `()` if it has no such method."""
@@ -365,7 +375,7 @@ class Agent(struct.PyTreeNode):
             raise InputError(f"steps must be from 0 to {size * 2.0**31:.3g}, not {steps:g}")
         return math.ceil(steps / size)
 
-    def mesh(self, devices: Sequence[jax.Device] | None = None) -> jax.sharding.Mesh:
+    def _mesh(self, devices: Sequence[jax.Device] | None = None) -> jax.sharding.Mesh:
         """Returns the most of `devices` that can share the environments, and each minibatch."""
         units = self._units()
 
@@ -375,7 +385,7 @@ class Agent(struct.PyTreeNode):
         sizes = f"num_envs={self.num_envs} and minibatches={self.minibatches}"
         return parallel.largest_mesh(fits, sizes, devices)
 
-    def chunk_for(self, horizon: int) -> int:
+    def _chunk_for(self, horizon: int) -> int:
         """Returns how many updates `fit` makes between two looks from the host.
 
         It follows from the horizon alone, so that a resumed run is cut as the first one was.

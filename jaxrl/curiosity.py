@@ -35,7 +35,7 @@ class ICM(Stage):
     width: int = setting(64, 1, static=True)  # of the forward and inverse models
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
-        return self._network().init(ctx.key, *_transitions(ctx, batch)), Moments.empty()
+        return self.network().init(ctx.key, *_transitions(ctx, batch)), Moments.empty()
 
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
         predicted, features, _ = self._apply(ctx, *_transitions(ctx, batch))
@@ -60,9 +60,10 @@ class ICM(Stage):
         return loss, {"loss": loss, "error": error}
 
     def _apply(self, ctx: Context, *transitions: Array) -> Any:
-        return self._network().apply(ctx.params, *transitions)
+        return self.network().apply(ctx.params, *transitions)
 
-    def _network(self) -> Dynamics:
+    def network(self) -> nn.Module:
+        """Returns the module that `Dynamics` describes. A subclass may give another."""
         return Dynamics(self.encoder, self.width, self.detach_target)
 
 

@@ -89,18 +89,22 @@ class Plan:
 
 
 class Slots:
-    """Trains a group of `Plan.programs`, `width` runs at a time."""
+    """Trains a group of `Plan.programs`, `width` runs at a time, `chunk` updates at a time.
 
-    def __init__(self, plan: Plan, group: list[int], width: int | None, mesh: Mesh):
-        self._plan, self._group, self._mesh = plan, group, mesh
+    Both have defaults. A short chunk suits runs that stop themselves.
+    """
+
+    def __init__(self, plan: Plan, group: list[int], width: int | None, mesh: Mesh, chunk: int = 0):
+        self._plan, self._group, self._mesh, self._chunk = plan, group, mesh, chunk
         self._first = plan.agent(group[0])
         if width is None:  # as few rounds as fit, and all as full
             most = mesh.size * max(1, ENVS_PER_DEVICE // self._first.num_envs)
             width = math.ceil(len(group) / math.ceil(len(group) / most))
         if width < 1:
             raise InputError(f"slots must be at least 1, not {width}")
-        self._runs = np.full(math.ceil(min(width, len(group)) / mesh.size) * mesh.size, group[0])
-        self._live = np.zeros(len(self._runs), bool)  # an idle slot's work is thrown away
+        self.width = math.ceil(min(width, len(group)) / mesh.size) * mesh.size
+        self._runs = np.full(self.width, group[0])
+        self._live = np.zeros(self.width, bool)  # an idle slot's work is thrown away
 
         # Only the leaves that differ get a copy for each slot: a data series stays one array.
         rows = {row: jax.tree.leaves(plan.agents[row]) for row in set(map(plan.row, group))}
@@ -112,6 +116,7 @@ class Slots:
         }
         self._each = jax.jit(_each, static_argnums=(0, 1), out_shardings=parallel.split(mesh))
         self._states: Any = None
+        self._own: Any = None  # the swept leaves and the seed of each slot, on the devices
         self.finished: list[int] = []  # the runs that the last chunk finished
         self.updates: dict[int, int] = {}  # of each run in a slot
 
@@ -129,7 +134,7 @@ class Slots:
         queue = iter(self._group if todo is None else todo)
         total, horizon = map(self._first.updates_for, (steps, horizon_steps))
         init = Partial(_init, self._plan.key, horizon)
-        advance = Partial(_advance(self._first.chunk_for(horizon)), total)
+        advance = Partial(_advance(self._chunk or self._first._chunk_for(horizon)), total)
         self._refill(queue, init, stored)
         self._each.lower(*self._arguments(advance, self._states)).compile()
         yield {}
@@ -168,6 +173,9 @@ class Slots:
         if not entering and self._states is not None:
             return
         self._runs[list(entering)] = list(entering.values())
+        rows, seeds = (list(map(f, self._runs)) for f in (self._plan.row, self._plan.seed))
+        swept = {i: np.array([by_row[row] for row in rows]) for i, by_row in self._swept.items()}
+        self._own = parallel.place((swept, np.array(seeds, np.uint32)), parallel.split(self._mesh))
         states = self._map(init, None)
         if old := {slot: x for slot, run in entering.items() if (x := stored(run)) is not None}:
             host = jax.tree.map(np.array, parallel.to_host(states))
@@ -188,10 +196,7 @@ class Slots:
         return self._each(*self._arguments(function, states))
 
     def _arguments(self, function: Partial, states: Any) -> tuple[Any, ...]:
-        rows, seeds = (list(map(f, self._runs)) for f in (self._plan.row, self._plan.seed))
-        swept = {i: np.array([by_row[row] for row in rows]) for i, by_row in self._swept.items()}
-        own = parallel.place((swept, np.array(seeds, np.uint32)), parallel.split(self._mesh))
-        return self._mesh, self._structure, (function, self._shared), (*own, states)
+        return self._mesh, self._structure, (function, self._shared), (*self._own, states)
 
 
 def _each(mesh: Mesh, structure: Any, shared: Any, own: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from jaxrl.experiments.configs.bench import BenchBloch, BenchMicrogrid, BenchSweep, BenchTrain
 from jaxrl.experiments.configs.generic import Evaluate, Sweep, Train
+from jaxrl.experiments.configs.maze import MazeGenerate, MazeReplay, MazeStudy
 from jaxrl.experiments.configs.microgrid import MicrogridEvaluate, MicrogridReplay, MicrogridTrain
 from jaxrl.experiments.configs.rf import RfDesign, RfExport, RfGenerate, RfRefine, RfSimulate
 
@@ -11,6 +12,9 @@ __all__ = [
     "BenchSweep",
     "BenchTrain",
     "Evaluate",
+    "MazeGenerate",
+    "MazeReplay",
+    "MazeStudy",
     "MicrogridEvaluate",
     "MicrogridReplay",
     "MicrogridTrain",

@@ -82,12 +82,15 @@ class Training(Command):
 
     def settings(self) -> dict[str, Any]:
         """Returns what `set` and `num_envs` ask for, by name."""
-        values = assignments("--set", self.set)
-        if self.num_envs is None:
-            return values
-        if values.setdefault("num_envs", self.num_envs) != self.num_envs:
-            raise InputError("--num-envs and --set num_envs disagree; give one of them")
-        return values
+        return with_num_envs(self.set, self.num_envs)
+
+
+def with_num_envs(given: Mapping[str, Any] | Sequence[str], num_envs: int | None) -> dict[str, Any]:
+    """Returns the settings of --set, and among them that of --num-envs."""
+    values = assignments("--set", given)
+    if num_envs is not None and values.setdefault("num_envs", num_envs) != num_envs:
+        raise InputError("--num-envs and --set num_envs disagree; give one of them")
+    return values
 
 
 def require(flag: str, value: float, low: float, high: float) -> None:

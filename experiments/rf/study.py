@@ -85,7 +85,7 @@ def _begin(command: str, config: Solving, written: tuple[str, ...]) -> Job:
     if config.gpu is not None and config.gpu >= len(gpus):
         raise InputError(f"--gpu {config.gpu}: JAX sees {len(gpus)} GPUs; leave the flag out")
     record = {"command": command, **config.flags(), "definition": dataclasses.asdict(problem)}
-    resume = record.pop("resume", False)
+    resume = record.pop("resume", None)
     if isinstance(config, configs.RfGenerate):
         record |= config.chosen()
     folder = Folder(config.out, record, written, resume)
