@@ -37,8 +37,8 @@ def build(record: Record, make: Maker = preset) -> Agent:
 
 
 def build_rows(record: Record, rows: Sequence[Mapping[str, Any]]) -> list[Agent]:
-    """Returns an agent for each row. They share an environment unless its arguments differ."""
-    arguments = {f"env.{name}" for name in envs.arguments(record["env"])}
+    """Returns an agent for each row. They share an environment unless it must be made anew."""
+    arguments = {"curiosity", *(f"env.{name}" for name in envs.arguments(record["env"]))}
     bases: dict[str, Agent] = {}
     made = []
     for row in rows:
@@ -64,7 +64,9 @@ def _try_out(agent: Agent, settings: Mapping[str, Any]) -> None:
 
 
 def _unchecked(record: Record, make: Maker) -> Agent:
-    settings = record["settings"]
+    settings = dict(record["settings"])
+    if "curiosity" in settings and make is preset:  # the flag, in a form that can be swept
+        record = record | {"curiosity": settings.pop("curiosity")}
     own = {name[4:]: value for name, value in settings.items() if name.startswith("env.")}
     agent = make(*envs.make(record["env"], **own), record)
     return agent.set({name: x for name, x in settings.items() if not name.startswith("env.")})

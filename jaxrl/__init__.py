@@ -3,7 +3,7 @@
 from jaxrl import distributions, envs, losses, networks, returns, rollout
 from jaxrl.agent import Agent, State
 from jaxrl.boredom import Boredom
-from jaxrl.curiosity import ICM
+from jaxrl.curiosity import ICM, RND
 from jaxrl.presets import make_agent
 from jaxrl.rollout import Batch
 from jaxrl.settings import setting
@@ -15,6 +15,7 @@ __all__ = [
     "A2C",
     "ICM",
     "PPO",
+    "RND",
     "Agent",
     "Batch",
     "Boredom",

@@ -41,6 +41,11 @@ class State(struct.PyTreeNode):
     stopped: Array
     diverged: Array  # stopped because update number `updates + 1` was not finite, and was undone
 
+    @property
+    def progress(self) -> Array:
+        """The share of the horizon that has passed, from 0 to 1. Without a horizon it is 0."""
+        return jnp.minimum(self.updates, self.horizon) / jnp.maximum(self.horizon, 1)
+
 
 def adam(rate: Array) -> optax.GradientTransformation:
     """Returns the default optimiser."""
@@ -165,8 +170,7 @@ class Agent(struct.PyTreeNode):
 
     def _update(self, state: State, key: Array, batch: Batch) -> tuple[State, Metrics]:
         """Descends the stages' losses, `epochs` × `minibatches` times."""
-        progress = jnp.where(state.horizon > 0, state.updates / jnp.maximum(state.horizon, 1), 0)
-        decay = 1 - (1 - self.rate_floor) * jnp.minimum(progress, 1)
+        decay = 1 - (1 - self.rate_floor) * state.progress
         optimizers = self._optimizers(decay)
         grouped = minibatches.group(batch, self.minibatches, self._keeps_columns())
 
@@ -489,6 +493,7 @@ class Agent(struct.PyTreeNode):
             Context,
             policy_params=state.params["policy"],
             env_steps=state.updates * float(self.num_envs * self.num_steps),
+            progress=state.progress,
             action_space=self.env.action_space(self.env_params),
             inputs=partial(self._inputs, state),
         )

@@ -16,20 +16,59 @@ from jaxrl.settings import setting
 from jaxrl.stages import Context, Memory, Metrics, Params, Stage
 from jaxrl.utils import masked_mean
 
-__all__ = ["ICM"]
+__all__ = ["ICM", "RND"]
 
 
-class ICM(Stage):
-    """The intrinsic curiosity module (Pathak et al. 2017): pays for steps it fails to predict.
+class Curiosity(Stage):
+    """Pays for steps on which a model errs. A subclass gives the `error`, and trains the model.
 
-    The bonus is `scale` times the forward model's error, over that error's running mean if
-    `normalize` is set. It is added to the reward, and left in `batch.info["intrinsic"]`.
+    The bonus is `scale` times the error, over the error's running mean if `normalize` is set, and it
+    fades linearly. It is added to the reward, and left in `batch.info["intrinsic"]`.
     """
 
     scale: float = setting(0.05, 0)
-    beta: float = setting(0.2, 0, 1)  # the forward model's share of the loss
+    # An agent that stays curious keeps straying from a reward that it has found.
+    fade: float = setting(1.0, 0, 1)  # the share of the bonus that is gone at the horizon
     learning_rate: float = setting(1e-3, 0)
     normalize: bool = setting(True, static=True)
+
+    def error(self, ctx: Context, batch: Batch) -> Array:
+        """Returns each step's error, `[T, B]`."""
+        raise NotImplementedError
+
+    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
+        error = self.error(ctx, batch)
+        moments = ctx.memory.add(error, batch.valid)
+        bonus = self.scale * (error / (moments.mean + 1e-8) if self.normalize else error)
+        bonus = jnp.where(batch.valid, bonus * (1 - self.fade * ctx.progress), 0)
+        batch = batch.replace(reward=batch.reward + bonus, info={**batch.info, "intrinsic": bonus})
+        return moments, batch, {"bonus": masked_mean(bonus, batch.valid)}
+
+
+class RND(Curiosity):
+    """Random network distillation (Burda et al. 2019): pays for observations on which a network
+    has not yet learned to copy a fixed, random one."""
+
+    encoder: nn.Module = setting(MLP((64, 32), "elu"), static=True)
+
+    def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
+        inputs, keys = ctx.inputs(batch.next_obs), jax.random.split(ctx.key)
+        return [self.encoder.init(key, inputs, False) for key in keys], Moments.empty()
+
+    def error(self, ctx: Context, batch: Batch) -> Array:
+        inputs = ctx.inputs(batch.next_obs)
+        copy, fixed = ctx.params[0], jax.lax.stop_gradient(ctx.params[1])
+        return losses.icm_error(*(self.encoder.apply(x, inputs, False) for x in (copy, fixed)))
+
+    def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
+        error = masked_mean(self.error(ctx, batch), batch.valid)
+        return error, {"error": error}
+
+
+class ICM(Curiosity):
+    """The intrinsic curiosity module (Pathak et al. 2017): pays for steps it fails to predict."""
+
+    beta: float = setting(0.2, 0, 1)  # the forward model's share of the loss
     detach_target: bool = setting(True, static=True)  # hold the next features constant
     encoder: nn.Module = setting(MLP((64, 32), "elu"), static=True)
     width: int = setting(64, 1, static=True)  # of the forward and inverse models
@@ -37,14 +76,8 @@ class ICM(Stage):
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         return self.network().init(ctx.key, *_transitions(ctx, batch)), Moments.empty()
 
-    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
-        predicted, features, _ = self._apply(ctx, *_transitions(ctx, batch))
-        error = losses.icm_error(predicted, features)
-        moments = ctx.memory.add(error, batch.valid)
-        bonus = self.scale * (error / (moments.mean + 1e-8) if self.normalize else error)
-        bonus = jnp.where(batch.valid, bonus, 0)
-        batch = batch.replace(reward=batch.reward + bonus, info={**batch.info, "intrinsic": bonus})
-        return moments, batch, {"bonus": masked_mean(bonus, batch.valid)}
+    def error(self, ctx: Context, batch: Batch) -> Array:
+        return losses.icm_error(*self._apply(ctx, *_transitions(ctx, batch))[:2])
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
         obs, action, next_obs = _transitions(ctx, batch)

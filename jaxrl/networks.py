@@ -12,8 +12,9 @@ from flax import struct
 from jax import Array
 
 from jaxrl.distributions import Categorical, Distribution, Normal
+from jaxrl.recurrence import recur
 from jaxrl.settings import setting
-from jaxrl.utils import InputError, select
+from jaxrl.utils import InputError
 
 __all__ = ["MLP", "ActorCritic", "Conv", "Output"]
 
@@ -86,46 +87,9 @@ class GRU(nn.Module):
             "recurrent", nn.initializers.orthogonal(), (self.width, 3 * self.width)
         )
         # The inputs' share needs no state, so it is one product for all steps.
-        driven = dense(3 * self.width, 1.0)(x)
-        return recur(weights, jnp.zeros_like(driven), carry, driven, first)
-
-
-def _recur(weights: Array, bias: Array, carry: Array, driven: Array, first: Array) -> Array:
-    def advance(state: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        bias, driven, restart = step
-        state = select(restart, jnp.zeros_like(state), state)
-        reset_x, keep_x, new_x = jnp.split(driven, 3, axis=-1)
-        reset_h, keep_h, new_h = jnp.split(state @ weights + bias, 3, axis=-1)
-        keep = nn.sigmoid(keep_x + keep_h)
-        new = jnp.tanh(new_x + nn.sigmoid(reset_x + reset_h) * new_h)
-        state = keep * state + (1 - keep) * new
-        return state, state
-
-    return jax.lax.scan(advance, carry, (bias, driven, first))[1]
-
-
-@jax.custom_vjp
-def recur(weights: Array, bias: Array, carry: Array, driven: Array, first: Array) -> Array:
-    """Returns a GRU's states. `driven`, the inputs' share of the gates, and `bias` are `[T, B, 3H]`.
-
-    The weights' gradient is one product for all steps; a scan would add a matrix to it at each.
-    """
-    return _recur(weights, bias, carry, driven, first)
-
-
-def _recur_forward(weights: Array, bias: Array, carry: Array, driven: Array, first: Array) -> Any:
-    states, pull_back = jax.vjp(partial(_recur, weights, first=first), bias, carry, driven)
-    before = select(first, jnp.zeros(()), jnp.concatenate([carry[None], states[:-1]]))
-    return states, (before, pull_back)
-
-
-def _recur_backward(kept: Any, cotangent: Array) -> Any:
-    before, pull_back = kept
-    bias, carry, driven = pull_back(cotangent)
-    return jnp.einsum("tbi,tbo->io", before, bias), bias, carry, driven, None
-
-
-recur.defvjp(_recur_forward, _recur_backward)
+        return recur(
+            weights, jnp.zeros(3 * self.width), carry, dense(3 * self.width, 1.0)(x), first
+        )
 
 
 class ActorCritic(nn.Module):

@@ -5,7 +5,7 @@ from typing import Any
 from flax import linen as nn
 
 from jaxrl.agent import Agent
-from jaxrl.curiosity import ICM
+from jaxrl.curiosity import ICM, RND
 from jaxrl.networks import MLP, ActorCritic, Conv
 from jaxrl.rollout import action_size, is_discrete
 from jaxrl.stages import A2C, PPO
@@ -19,21 +19,22 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
     "a2c": _A2C,
     "a3c": {**_A2C, "stale": True, "minibatches": 4, "learning_rate": 1e-3},
 }
+CURIOSITIES = {"icm": ICM, "rnd": RND}
 
 
 def make_agent(
     env: Any,
     env_params: Any,
     algo: str = "ppo",
-    curiosity: bool = False,
+    curiosity: bool | str = False,
     recurrent: bool = False,
     *,
     encoder: nn.Module | None = None,
 ) -> Agent:
     """Returns an agent for a gymnax environment. `algo` is `ppo`, `a2c` or `a3c`.
 
-    `curiosity` adds an `ICM`, and `recurrent` a GRU. `encoder` replaces the default `MLP()`;
-    if it is a `Conv`, the ICM sees through one too.
+    `curiosity` adds an `ICM`, or with "rnd" an `RND`; `recurrent` adds a GRU. `encoder` replaces
+    the default `MLP()`; if it is a `Conv`, the curiosity sees through one too.
     """
     if algo not in ALGORITHMS:
         raise unknown("algorithm", algo, ALGORITHMS)
@@ -43,6 +44,10 @@ def make_agent(
     )
     agent = Agent(env, env_params, network, **ALGORITHMS[algo])
     if curiosity:
-        icm = ICM(encoder=encoder) if isinstance(encoder, Conv) else ICM()
-        agent = agent.replace(stages=(*agent.stages, icm))
+        name = curiosity.lower() if isinstance(curiosity, str) else "icm"
+        if name not in CURIOSITIES:
+            raise unknown("curiosity", name, CURIOSITIES)
+        stage = CURIOSITIES[name]()
+        stage = stage.replace(encoder=encoder) if isinstance(encoder, Conv) else stage
+        agent = agent.replace(stages=(*agent.stages, stage))
     return agent

@@ -31,6 +31,7 @@ class Context:
     memory: Memory  # the stage's own, which `process` replaces
     policy_params: Params
     env_steps: Array  # taken before this update; a float, as 32 bits count too few
+    progress: Array  # from 0 to 1 over the steps first asked for, as the rate decays
     action_space: Any
     inputs: Callable[[Array], Array]  # observations [T, B, ...] as the policy's network gets them
 

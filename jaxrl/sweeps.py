@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
@@ -207,9 +208,17 @@ def _each(mesh: Mesh, structure: Any, shared: Any, own: Any) -> Any:
         agent = jax.tree.unflatten(structure, [swept.get(i, x) for i, x in enumerate(leaves)])
         return function(agent, state, seed)
 
+    def every(shared: Any, own: Any) -> Any:
+        if len(own[1]) > 1:
+            return jax.vmap(one, (None, 0))(shared, own)
+        # An axis of one would only make XLA copy the arrays between layouts.
+        return jax.tree.map(
+            lambda x: jnp.expand_dims(x, 0), one(shared, jax.tree.map(lambda x: x[0], own))
+        )
+
     split = PartitionSpec(parallel.AXIS)
     specs: Any = {"in_specs": (PartitionSpec(), split), "out_specs": split, "check_vma": False}
-    return jax.shard_map(jax.vmap(one, (None, 0)), mesh=mesh, **specs)(shared, own)
+    return jax.shard_map(every, mesh=mesh, **specs)(shared, own)
 
 
 # What the slots run stands at the top level, so that a second sweep finds it compiled.

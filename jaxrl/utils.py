@@ -41,7 +41,7 @@ def select(flag: Array, if_true: Tree, if_false: Tree) -> Tree:
     """Returns one tree or the other, leaf by leaf. `flag` spans the leaves' leading axes."""
 
     def pick(a: Array, b: Array) -> Array:
-        trailing = (1,) * (max(jnp.ndim(a), jnp.ndim(b)) - jnp.ndim(flag))
+        trailing = (1,) * (jnp.ndim(a) - jnp.ndim(flag))
         return jnp.where(jnp.reshape(flag, jnp.shape(flag) + trailing), a, b)
 
     return jax.tree.map(pick, if_true, if_false)

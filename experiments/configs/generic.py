@@ -30,7 +30,7 @@ class Train(Training):
     algo: Annotated[str, arg(metavar="{ppo,a2c,a3c}")] = "ppo"
     """The algorithm."""
     curiosity: bool = False
-    """Add an intrinsic curiosity module's bonus to the reward."""
+    """Add an intrinsic curiosity module's bonus to the reward. --set curiosity=rnd adds RND's."""
     recurrent: bool = False
     """Give the actor and the critic a GRU each."""
     network: Literal["mlp", "conv"] = "mlp"

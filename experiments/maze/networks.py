@@ -1,10 +1,15 @@
-"""The study's networks, which begin as PyTorch's do: the fit to its table rests on that."""
+"""The study's networks. They begin as PyTorch's do, and the fit to the published table rests on that.
 
+A layer is one matrix, whose last row is its bias: with so few steps in a turn, the time goes by
+the number of arrays as much as by their size.
+"""
+
+import itertools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jax import Array
 
@@ -12,7 +17,8 @@ from jaxrl import setting
 from jaxrl.distributions import Categorical
 from jaxrl.envs.maze.environment import MIN_WIDTH
 from jaxrl.envs.maze.layout import ACTIONS
-from jaxrl.networks import Output, recur
+from jaxrl.networks import Output
+from jaxrl.recurrence import recur
 
 __all__: list[str] = []
 
@@ -31,12 +37,15 @@ class Walker(nn.Module):
     def __call__(
         self, carry: Array, obs: Array, first: Array, train: bool = False
     ) -> tuple[Array, Output]:
-        driven = _linear(nn.elu(_linear(obs, self.hidden, MIN_WIDTH)), 3 * self.gru, self.gru)
-        weights = self.param("recurrent", _uniform(self.gru), (self.gru, 3 * self.gru))
-        bias = self.param("bias", _uniform(self.gru), (3 * self.gru,))
-        states = recur(weights, jnp.broadcast_to(bias, driven.shape), carry, driven, first)
-        heads = _linear(states, len(ACTIONS) + 1)
-        return states, Output(Categorical(heads[..., :-1]), heads[..., -1], states)
+        gates, outputs = 3 * self.gru, len(ACTIONS) + 1
+        shapes = [(obs.shape[-1] + 1, self.hidden), (self.hidden + 1, gates)]
+        shapes += [(self.gru, gates), (gates,), (self.gru + 1, outputs)]
+        dense, driving, recurrent, bias, heads = self.param(
+            "layers", _uniform, shapes, [MIN_WIDTH, *[self.gru] * 4]
+        )
+        states = recur(recurrent, bias, carry, _layer(nn.elu(_layer(obs, dense)), driving), first)
+        found = _layer(states, heads)
+        return states, Output(Categorical(found[..., :-1]), found[..., -1], states)
 
 
 class Features(nn.Module):
@@ -46,11 +55,12 @@ class Features(nn.Module):
     size: int = setting(128, 1, 4096)
 
     @nn.compact
-    def __call__(self, obs: Array) -> Array:
-        x, fan_in = obs, MIN_WIDTH
-        for width in self.hidden:
-            x, fan_in = nn.elu(_linear(x, width, fan_in)), width
-        return _linear(x, self.size, fan_in)
+    def __call__(self, x: Array) -> Array:
+        shapes = [(a + 1, b) for a, b in itertools.pairwise((x.shape[-1], *self.hidden, self.size))]
+        *layers, last = self.param("layers", _uniform, shapes, [MIN_WIDTH, *self.hidden])
+        for weights in layers:
+            x = nn.elu(_layer(x, weights))
+        return _layer(x, last)
 
 
 class LinearDynamics(nn.Module):
@@ -62,23 +72,44 @@ class LinearDynamics(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Array, action: Array, next_obs: Array) -> tuple[Array, Array, Array]:
-        features, next_features = self.encoder(jnp.stack([obs, next_obs]))
-        number = action.argmax(-1, keepdims=True)
-
-        def model(other: Array, size: int) -> Array:
-            return _linear(_linear(jnp.concatenate([features, other], -1), self.width), size)
-
+        # A turn lies within one round, so each step begins where the one before it ended.
+        encoded = self.encoder(jnp.concatenate([obs[:1], next_obs]))
+        features, next_features, size = encoded[:-1], encoded[1:], encoded.shape[-1]
+        layers = [(size + 1, self.width), (self.width, size)]
+        layers += [(2 * size, self.width), (self.width, len(ACTIONS))]
+        forward, forward_head, inverse, inverse_head = self.param(
+            "layers", _uniform, [(a + 1, b) for a, b in layers], [a for a, _ in layers]
+        )
+        taken = jnp.concatenate([features, action.argmax(-1, keepdims=True)], -1)
+        predicted = _layer(_layer(taken, forward), forward_head)
+        # With only four outputs, it is cheaper to multiply the two layers first.
+        both = jnp.concatenate([features, next_features], -1)
+        guess = _layer(both, inverse @ inverse_head[:-1]) + inverse_head[-1]
         target = jax.lax.stop_gradient(next_features) if self.detach_target else next_features
-        return model(number, features.shape[-1]), target, model(next_features, len(ACTIONS))
+        return predicted, target, guess
 
 
-def _linear(x: Array, width: int, fan_in: int | None = None) -> Array:
-    draw = _uniform(fan_in or x.shape[-1])
-    return nn.Dense(width, kernel_init=draw, bias_init=draw)(x)
+def _uniform(key: Array, shapes: list[tuple[int, ...]], fan_ins: list[int]) -> list[Array]:
+    """Returns arrays drawn from ±1/√fan-in."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    parts = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1), ends[:-1])
+    return [x.reshape(s) / math.sqrt(n) for x, s, n in zip(parts, shapes, fan_ins, strict=True)]
 
 
-def _uniform(fan_in: int) -> Any:
-    def draw(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
-        return jax.random.uniform(key, shape, dtype, -1, 1) / math.sqrt(fan_in)
+def _layer(x: Array, weights: Array) -> Array:
+    return _product(jnp.concatenate([x, jnp.ones_like(x[..., :1])], -1), weights)
 
-    return draw
+
+@jax.custom_vjp
+def _product(x: Array, weights: Array) -> Array:
+    """Returns `x @ weights`. The rows are few, so its gradient transposes them, not the weights."""
+    return x @ weights
+
+
+def _product_backward(kept: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    (x, weights), rows = kept, cotangent.reshape(-1, cotangent.shape[-1])
+    columns, by_columns = jax.lax.optimization_barrier((x.reshape(len(rows), -1).T, rows.T))
+    return (weights @ by_columns).T.reshape(x.shape), columns @ rows
+
+
+_product.defvjp(lambda x, weights: (x @ weights, (x, weights)), _product_backward)

@@ -23,6 +23,7 @@ RESULTS = ["round", "steps", "goal_num", "goal_rate", "entropy", "entropy_n"]
 _FILES = ("trials.csv", "results.png", "visits.png", "mazes")
 _FIXED = {
     "icm.scale": "it is half of each of --alphas",
+    "icm.fade": "a trial has no set length to fade over",
     "env.late_goal": "use --as-published",
     "pause": "a turn ends with its round",
 }

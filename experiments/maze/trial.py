@@ -86,7 +86,12 @@ class Visits(Stage):
 def make(env: Walk, curiosity: bool, settings: Mapping[str, Any]) -> Agent:
     """Returns the agent. Each environment is a worker, and each minibatch that worker's turn."""
     icm = LinearICM(
-        learning_rate=1e-4, normalize=False, detach_target=False, encoder=Features(), width=256
+        fade=0.0,
+        learning_rate=1e-4,
+        normalize=False,
+        detach_target=False,
+        encoder=Features(),
+        width=256,
     )
     agent = Agent(
         env,

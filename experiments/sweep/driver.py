@@ -33,6 +33,10 @@ def train(plan: Plan, config: configs.Sweep, folder: Folder) -> tuple[Archive, L
     steps = sum(made.values())
     watch, log = Watch(config, note["seconds"]), Log(folder, "metrics.csv", note["log"])
 
+    # One table holds all runs, so it leaves out the metrics of a stage that only some have.
+    stages = [{f"{stage.name}." for stage in agent.stages} for agent in plan.agents]
+    unshared = tuple(set.union(*stages) - set.intersection(*stages))
+
     def save(slots: Slots | None = None) -> None:
         going = [run for run in slots.updates if run not in slots.finished] if slots else []
         if slots and going and folder.path:
@@ -54,6 +58,7 @@ def train(plan: Plan, config: configs.Sweep, folder: Folder) -> tuple[Archive, L
             for reports in chunks:
                 steps += sum(plan.steps(run, len(x["loss"])) for run, x in reports.items())
                 rows = pd.DataFrame(_row(plan, r, slots.updates[r], x) for r, x in reports.items())
+                rows = rows[[name for name in rows if not name.startswith(unshared)]]
                 log.add(
                     rows.assign(**watch.lap(steps, rows["return"].mean() if reports else np.nan))
                 )

@@ -21,7 +21,7 @@ def bonus_of_a_blank_model(icm):
     _, batch = rollout.collect(
         env, Params(), always(0), KEY, rollout.start(env, Params(), KEY, 1), 4
     )
-    rest = (), 0.0, env.action_space(Params()), lambda obs: obs
+    rest = (), 0.0, 0.0, env.action_space(Params()), lambda obs: obs
     params, memory = icm.init(Context(KEY, (), (), *rest), batch)
     blank = jax.tree.map(jnp.zeros_like, params)  # it predicts zeros: the error is 2·next_obs²
     return icm.process(Context(KEY, blank, memory, *rest), batch)[1]
