@@ -236,7 +236,7 @@ def _check_same(path: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
         if name not in ignored and was.get(name) != now.get(name):
             raise InputError(
                 f"--resume: {name} was {was.get(name)!r} in {path}, and is {now.get(name)!r} here; "
-                "repeat the run's flags, as only --steps may change"
+                f"repeat the run's flags{', as only --steps may change' * ('steps' in new)}"
             )
 
 

@@ -22,8 +22,8 @@ __all__ = ["ICM", "RND"]
 class Curiosity(Stage):
     """Pays for steps on which a model errs. A subclass gives the `error`, and trains the model.
 
-    The bonus is `scale` times the error, over the error's running mean if `normalize` is set, and it
-    fades linearly. It is added to the reward, and left in `batch.info["intrinsic"]`.
+    The bonus is `scale` times the error, over the error's running mean if `normalize` is set. It
+    fades linearly, is added to the reward, and is left in `batch.info["intrinsic"]`.
     """
 
     scale: float = setting(0.05, 0)
@@ -56,9 +56,10 @@ class RND(Curiosity):
         return [self.encoder.init(key, inputs, False) for key in keys], Moments.empty()
 
     def error(self, ctx: Context, batch: Batch) -> Array:
+        copy: Any = partial(self.encoder.apply, ctx.params[0])
+        fixed: Any = partial(self.encoder.apply, jax.lax.stop_gradient(ctx.params[1]))
         inputs = ctx.inputs(batch.next_obs)
-        copy, fixed = ctx.params[0], jax.lax.stop_gradient(ctx.params[1])
-        return losses.icm_error(*(self.encoder.apply(x, inputs, False) for x in (copy, fixed)))
+        return losses.icm_error(copy(inputs, False), fixed(inputs, False))
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
         error = masked_mean(self.error(ctx, batch), batch.valid)

@@ -96,6 +96,9 @@ def read_maze(path: str | os.PathLike) -> Layout:
             where = f"row {table.index[row]}: {table.columns[column]}"
             raise InputError(f"{path}, {where} is {grid[row, column]:g}, {cause}")
 
+    skipped = sorted(set(range(table.index[0], table.index[-1])) - set(table.index))
+    if skipped and len(grid) + len(skipped) == grid.shape[1]:  # with them it would be square
+        raise InputError(f"{path}, row {skipped[0]}: it is empty; fill it in, or delete it")
     known = np.isin(grid, (WALL, PATH, START, GOAL))
     refuse(~known, "which is none of 1 (wall), 0 (path), -1 (start) and 99 (goal)")
     outer = np.ones(grid.shape, bool)

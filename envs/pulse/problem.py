@@ -18,6 +18,7 @@ Quantity = Literal["mxy", "mz", "mean_mxy", "mean_mz", "signal"]
 # A profile ripples no faster than once in 1 / duration. These count the offsets in such a period.
 SEARCH_DENSITY = 16
 CHECK_DENSITY = 24
+SCALE_DENSITY = 20  # the fewest B1 scales that are checked in a span of 1
 ENERGY_PRICE = 1e-5  # in the reward, for each G²·µs
 
 
@@ -75,12 +76,11 @@ class Limit:
         band, scales = self.band_hz, self.b1_scales
         periods, spread = (band.max - band.min) * duration_s, scales.max - scales.min
         if dense:
-            parts = math.ceil(CHECK_DENSITY * periods / max(band.points - 1, 1) * self.pointwise)
-            offsets = _even(band, 1 + (band.points - 1) * max(parts, 1))
-            strengths = _even(scales, scales.points)
+            offsets = _finer(band, CHECK_DENSITY * periods * self.pointwise)
+            strengths = _finer(scales, SCALE_DENSITY * spread * self.pointwise)
         elif self.pointwise:
             offsets = _even(band, 1 + math.ceil(SEARCH_DENSITY * periods))
-            strengths = _even(scales, min(scales.points, 1 + math.ceil(4 * spread)))
+            strengths = _even(scales, 1 + 2 * math.ceil(2 * spread))  # the middle one too
         else:
             offsets = _gauss(band, 6 + math.ceil(2 * periods))
             strengths = _gauss(scales, 4 + math.ceil(5 * spread))
@@ -167,6 +167,12 @@ class Problem:
 
 def _even(span: Span, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.linspace(span.min, span.max, count), np.full(count, 1 / count)
+
+
+def _finer(span: Span, gaps: float) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the span's own values, and enough between them to leave at least that many gaps."""
+    parts = math.ceil(gaps / max(span.points - 1, 1) - 1e-9)
+    return _even(span, 1 + (span.points - 1) * max(parts, 1))
 
 
 def _gauss(span: Span, count: int) -> tuple[np.ndarray, np.ndarray]:

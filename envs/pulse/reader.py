@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, get_args
 
-from jaxrl.envs.pulse.problem import Limit, Problem, Quantity, Span
+from jaxrl.envs.pulse.problem import SCALE_DENSITY, Limit, Problem, Quantity, Span
 from jaxrl.envs.tables import read_text
 from jaxrl.utils import InputError, nearest, unknown
 
@@ -112,7 +112,7 @@ def _scales(parent: _Table, default: Span) -> Span:
     table = _Table(parent.source, prefix, parent.get("b1_scales"), ("min", "max", "points"))
     low = table.number("min", 0, 10)
     high = table.number("max", low, 10)
-    return table.span(low, high, 1 + math.ceil(20 * (high - low)))
+    return table.span(low, high, 1 + math.ceil(SCALE_DENSITY * (high - low)))
 
 
 def _limits(name: str, table: _Table, duration_s: float, scales: Span) -> list[Limit]:
@@ -146,6 +146,7 @@ def _limits(name: str, table: _Table, duration_s: float, scales: Span) -> list[L
         limits.append(
             Limit(label, quantity, band, both_sides, scales, bound, signs[key], ideal, weight)
         )
-    if (size := len(limits[0].grid(duration_s, True).offsets_hz) * scales.points) > MAX_POINTS:
+    grid = limits[0].grid(duration_s, True)
+    if (size := grid.offsets_hz.size * grid.b1_scales.size) > MAX_POINTS:
         raise table.error("points", f"times the scales make {size:,}; the limit is {MAX_POINTS:,}")
     return limits

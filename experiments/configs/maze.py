@@ -12,7 +12,7 @@ from jaxrl.experiments.configs.shared import (
     Assignments,
     Command,
     Count,
-    parse_value,
+    parse_list,
     require,
     with_num_envs,
 )
@@ -60,10 +60,9 @@ class MazeStudy(Command):
 
     def strengths(self) -> list[float]:
         """Returns the alphas."""
-        text = self.alphas if isinstance(self.alphas, str) else ",".join(map(str, self.alphas))
-        alphas = parse_value(f"{text},")
+        alphas = parse_list(self.alphas)
         if not alphas or not all(type(x) in (int, float) and 0 <= x <= 1e6 for x in alphas):
-            raise InputError(f"--alphas takes numbers from 0 up, such as 0.1,0.5, not {text!r}")
+            raise InputError(f"--alphas takes numbers from 0 up, such as 0.1,0.5, not {alphas}")
         if len(set(alphas)) < len(alphas):
             raise InputError("--alphas repeats a value; write decimals as in 0.5")
         return [0.0] if self.no_curiosity else list(map(float, alphas))

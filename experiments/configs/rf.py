@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from tyro.conf import Positional, arg
 
-from jaxrl.experiments.configs.shared import Command, Count, File, parse_value, require
+from jaxrl.experiments.configs.shared import Command, Count, File, parse_list, require
 from jaxrl.utils import InputError
 
 __all__ = ["RfDesign", "RfExport", "RfGenerate", "RfRefine", "RfSimulate"]
@@ -160,8 +160,9 @@ class RfGenerate(Solving):
         values = {name: given.get(name, x[self.preset == "paper"]) for name, x in PRESETS.items()}
         if self.steps is not None:
             values["max"] = math.ceil(self.steps / (values["batch"] * values["el"]))
-        words = ",".join(map(str, values["v_hs"])).strip("()[]")
-        return values | {"v_hs": tuple(parse_value(f"{words},"))}
+        if "starts" in given and self.per_run is None:  # enough candidates for `design`
+            values["per_run"] = max(values["per_run"], math.ceil(given["starts"] / values["runs"]))
+        return values | {"v_hs": tuple(parse_list(values["v_hs"]))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,7 +223,7 @@ class RfSimulate(Rf):
             require("--b1-scale", scale, 0, 1000)
 
     def scales(self) -> list[float]:
-        return [self.b1_scale] if isinstance(self.b1_scale, int | float) else list(self.b1_scale)
+        return [self.b1_scale] if not isinstance(self.b1_scale, Iterable) else list(self.b1_scale)
 
 
 @dataclass(frozen=True)

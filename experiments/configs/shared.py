@@ -1,14 +1,14 @@
 """The flags that commands share, and the reading of NAME=VALUE."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from tyro.conf import Positional, UseAppendAction, arg
 
-from jaxrl.utils import InputError
+from jaxrl.utils import InputError, unknown
 
 __all__: list[str] = []
 
@@ -36,6 +36,10 @@ class Command:
 
     def __post_init__(self) -> None:
         require("--seed", self.seed, 0, 2**31 - 1)
+        for field in fields(self):  # from Python, no parser has checked the choices
+            value, choices = getattr(self, field.name), get_args(field.type)
+            if get_origin(field.type) is Literal and value not in choices:
+                raise unknown(field.name, str(value), choices)
 
     def flags(self) -> dict[str, Any]:
         """Returns the flags that bear on the result."""
@@ -111,17 +115,24 @@ def assignments(flag: str, given: Mapping[str, Any] | Sequence[str]) -> dict[str
         name = name.replace("-", "_")
         if name in values:
             raise InputError(f"{flag} gives {name} twice")
-        values[name] = parse_value(value)
+        values[name] = _value(value)
     return values
 
 
-def parse_value(text: str) -> Any:
+def parse_list(given: Any) -> list[Any]:
+    """Returns the values of a text such as "1,2" or "(1, 2)", of a sequence, or of one number."""
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    text = ",".join(map(str, given)) if several else str(given)
+    return _value(f"{text.strip('()[]')},")
+
+
+def _value(text: str) -> Any:
     """Returns a number, true, false, none or text; or for "1,2" or "[1,2]" a list of them."""
     items = [item.strip() for item in re.split(r",(?![^\[(]*[\])])", text)]
     if len(items) > 1:
-        return [parse_value(item) for item in items if item]
+        return [_value(item) for item in items if item]
     if inside := re.fullmatch(r"[\[(](.*)[\])]", text):
-        return parse_value(f"{inside[1]},")
+        return _value(f"{inside[1]},")
     for number in (int, float):
         try:
             return number(text)

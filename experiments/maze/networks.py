@@ -1,4 +1,4 @@
-"""The study's networks. They begin as PyTorch's do, and the fit to the published table rests on that.
+"""The study's networks. They begin as PyTorch's do; the fit to the published table rests on that.
 
 A layer is one matrix, whose last row is its bias: with so few steps in a turn, the time goes by
 the number of arrays as much as by their size.
@@ -22,6 +22,8 @@ from jaxrl.recurrence import recur
 
 __all__: list[str] = []
 
+Shape = tuple[int, ...]
+
 
 class Walker(nn.Module):
     """A dense layer, a GRU, and linear heads for the four logits and the value."""
@@ -38,7 +40,7 @@ class Walker(nn.Module):
         self, carry: Array, obs: Array, first: Array, train: bool = False
     ) -> tuple[Array, Output]:
         gates, outputs = 3 * self.gru, len(ACTIONS) + 1
-        shapes = [(obs.shape[-1] + 1, self.hidden), (self.hidden + 1, gates)]
+        shapes: list[Shape] = [(obs.shape[-1] + 1, self.hidden), (self.hidden + 1, gates)]
         shapes += [(self.gru, gates), (gates,), (self.gru + 1, outputs)]
         dense, driving, recurrent, bias, heads = self.param(
             "layers", _uniform, shapes, [MIN_WIDTH, *[self.gru] * 4]
@@ -89,7 +91,7 @@ class LinearDynamics(nn.Module):
         return predicted, target, guess
 
 
-def _uniform(key: Array, shapes: list[tuple[int, ...]], fan_ins: list[int]) -> list[Array]:
+def _uniform(key: Array, shapes: list[Shape], fan_ins: list[int]) -> list[Array]:
     """Returns arrays drawn from ±1/√fan-in."""
     ends = np.cumsum([math.prod(shape) for shape in shapes])
     parts = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1), ends[:-1])

@@ -5,10 +5,9 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import jax
-import numpy as np
 import pandas as pd
 
 from jaxrl import parallel
@@ -80,7 +79,8 @@ def run(
     compiled, cpu = time.perf_counter(), time.process_time()
     with ThreadPoolExecutor(threads) as pool:
         try:
-            turns = np.sum(list(pool.map(work, *zip(*begun, strict=True))))
+            working = [pool.submit(work, *pair) for pair in begun]
+            turns = sum(done.result() for done in as_completed(working))
         finally:
             stop.set()  # on Ctrl-C or an error, the other threads end too
     return {

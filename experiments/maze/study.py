@@ -10,6 +10,7 @@ import pandas as pd
 from jaxrl import Agent
 from jaxrl.envs.maze import Layout, generate_maze, read_maze
 from jaxrl.envs.maze.environment import Walk
+from jaxrl.envs.tables import read_json
 from jaxrl.experiments import configs, training
 from jaxrl.experiments.maze import figures, mazes, runner, trial
 from jaxrl.experiments.progress import progress
@@ -119,6 +120,8 @@ def _run(
     journal = runner.open_journal(folder)
     finished = set(journal.read(["trial"])["trial"])
     todo = [number for number in range(len(plan)) if number not in finished]
+    summary = folder.path and folder.path / "summary.json"
+    earlier = read_json(summary) if summary and summary.exists() and not todo else {}
     folder.begin()
     times = dict.fromkeys(("compile_seconds", "run_seconds", "cpu_seconds", "turns"), 0.0)
     with progress(config.quiet, len(todo)) as advance:
@@ -136,4 +139,5 @@ def _run(
         "trials_per_cpu_second": (len(todo), times.pop("cpu_seconds")),
         "batch_occupancy": (found["turns"][todo].sum(), times.pop("turns")),
     }
-    return found, times | {name: float(a / b) if todo else None for name, (a, b) in shares.items()}
+    speed = times | {name: float(a / b) if todo else None for name, (a, b) in shares.items()}
+    return found, {name: earlier.get(name, x) for name, x in speed.items()}

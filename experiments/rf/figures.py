@@ -122,9 +122,8 @@ def _profile(
     for number, scale in enumerate(scales):
         ax.plot(offsets, curve(b1_uT, scale), lw=1.2, label=f"B1 × {scale:.3g}")
         if reference is not None:
-            ax.plot(
-                offsets, curve(reference, scale), **REFERENCE | ({"label": ""} if number else {})
-            )
+            (line,) = ax.plot(offsets, curve(reference, scale), **REFERENCE)
+            line.set_label("" if number else "reference")
     ax.set(xlabel="offset (Hz)", ylabel="Mz" if quantity == "mz" else "|Mxy|")
 
 

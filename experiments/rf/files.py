@@ -3,6 +3,7 @@
 import io
 import math
 import tempfile
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,7 @@ def read_starts(path: str | Path) -> np.ndarray:
             pulses = np.load(archive.open("b1_uT.npy"), allow_pickle=False).astype(complex)
     except InputError:
         raise
-    except (KeyError, MemoryError, TypeError, ValueError, zipfile.BadZipFile) as error:
+    except Exception as error:  # a damaged archive raises many kinds
         raise InputError(f"{path}: cannot read its array b1_uT: {error}") from error
     if pulses.ndim != 2 or not pulses.size or not np.isfinite(pulses).all():
         raise InputError(f"{path}: b1_uT must be finite numbers, shaped [pulses, samples]")
@@ -91,7 +92,7 @@ def as_pulseq(b1_uT: np.ndarray, duration_s: float) -> bytes:
         raise InputError("--format seq needs the extra `pulseq`: pip install pypulseq") from error
     if duration_s / len(b1_uT) < RASTER_S * (1 - 1e-9):
         raise InputError("--format seq needs samples of at least 1 µs; is --duration-ms in ms?")
-    steps = math.ceil(round(duration_s / RASTER_S, 6))
+    steps = max(math.ceil(round(duration_s / RASTER_S, 6)), 2)  # pypulseq takes no fewer
     signal_hz = GAMMA / (2 * math.pi) * resample(b1_uT, steps, steps * RASTER_S / duration_s)
     system = pypulseq.Opts(rf_raster_time=RASTER_S)
     pulse = pypulseq.make_arbitrary_rf(signal_hz, 0, no_signal_scaling=True, system=system)
@@ -113,7 +114,9 @@ def resample(b1_uT: np.ndarray, samples: int, stretch: float = 1.0) -> np.ndarra
 
 def _read_csv(path: str | Path) -> np.ndarray:
     rows = read_table(path, [column.lower() for column in COLUMNS])
-    rows = rows[~rows.pop("blank")].set_axis(COLUMNS, axis=1)
+    if (blank := rows.pop("blank")).any():
+        warnings.warn(f"{path}, row {blank.idxmax()}: empty rows are not samples", stacklevel=1)
+    rows = rows[~blank].set_axis(COLUMNS, axis=1)
     for row, column in np.argwhere(rows.isna().to_numpy()):
         raise InputError(f"{path}, row {rows.index[row]}: {COLUMNS[column]} is empty")
     return rows.to_numpy().T

@@ -97,12 +97,12 @@ class Recorder:
         points = self._agent.env.points(metrics["episodes.actions"], self._agent.env_params)
         for batch in zip(np.asarray(points), rewards, metrics["episodes.figures"], strict=True):
             batches.append(dict(zip(("points", "reward", "figures"), batch, strict=True)))
-            last = len(batches) == self._chosen["max"]
-            if last or len(batches) % self._config.log_step == 0:
-                self._log(run, last)
-            if last:
+            if len(batches) == self._chosen["max"]:
                 self.close(run)
-            elif len(batches) % self._config.save == 0:
+                break
+            if len(batches) % self._config.log_step == 0:
+                self._log(run, False)
+            if len(batches) % self._config.save == 0:
                 self._save(run)
         self._top = max(self._top, rewards.max())
         advance(len(rewards), f"generating: best reward {self._top:.4f}")
@@ -110,6 +110,9 @@ class Recorder:
     def close(self, run: int) -> None:
         """Ends a run. Its last `.mat` file is the mark that it is finished."""
         if run in self._batches:
+            made = len(self._batches[run])
+            if made == self._chosen["max"] or made % self._config.log_step:  # not yet logged
+                self._log(run, True)
             self._keep(run, *self._save(run))
             del self._batches[run]
 

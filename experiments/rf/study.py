@@ -88,6 +88,7 @@ def _begin(command: str, config: Solving, written: tuple[str, ...]) -> Job:
     resume = record.pop("resume", None)
     if isinstance(config, configs.RfGenerate):
         record |= config.chosen()
+        del record["steps"]  # `max` says the same
     folder = Folder(config.out, record, written, resume)
     folder.begin()
     return Job(problem, reference, None if config.gpu is None else gpus[config.gpu], folder)

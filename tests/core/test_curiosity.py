@@ -5,7 +5,7 @@ import optax
 import pytest
 from flax import linen as nn
 
-from jaxrl import ICM, Context, rollout
+from jaxrl import ICM, RND, Context, rollout
 from toys import KEY, Counter, Params, always, tiny
 
 
@@ -16,12 +16,12 @@ class Doubled(nn.Module):
         return jnp.concatenate([2 * obs, 0 * obs], axis=-1)
 
 
-def bonus_of_a_blank_model(icm):
+def bonus_of_a_blank_model(icm, progress=0.0):
     env = Counter()
     _, batch = rollout.collect(
         env, Params(), always(0), KEY, rollout.start(env, Params(), KEY, 1), 4
     )
-    rest = (), 0.0, 0.0, env.action_space(Params()), lambda obs: obs
+    rest = (), 0.0, progress, env.action_space(Params()), lambda obs: obs
     params, memory = icm.init(Context(KEY, (), (), *rest), batch)
     blank = jax.tree.map(jnp.zeros_like, params)  # it predicts zeros: the error is 2·next_obs²
     return icm.process(Context(KEY, blank, memory, *rest), batch)[1]
@@ -37,6 +37,20 @@ def test_the_bonus_reaches_the_reward_but_not_the_return():
 def test_a_normalized_bonus_averages_its_scale():
     batch = bonus_of_a_blank_model(ICM(scale=0.5, encoder=Doubled()))
     np.testing.assert_allclose(batch.info["intrinsic"].ravel(), np.array([1, 4, 9, 1]) / 7.5)
+
+
+def test_the_bonus_fades_as_training_goes():
+    batch = bonus_of_a_blank_model(ICM(scale=0.5, normalize=False, encoder=Doubled()), 0.75)
+    assert batch.info["intrinsic"].ravel().tolist() == [0.25, 1, 2.25, 0.25]
+
+
+@pytest.mark.slow
+def test_rnd_learns_to_copy_a_network_that_stays_fixed():
+    agent = tiny(Counter(), normalize_obs=False).replace(stages=(RND(learning_rate=1e-2),))
+    before = agent.init(KEY)
+    after, metrics = agent.train(before, 100)
+    assert metrics["rnd.bonus"][-1] < 0.1 * metrics["rnd.bonus"][0]
+    assert optax.tree.norm(optax.tree.sub(after.params["rnd"][1], before.params["rnd"][1])) == 0
 
 
 @pytest.mark.slow

@@ -106,6 +106,7 @@ def test_a_maze_from_a_spreadsheet_reads_as_the_clean_one(tmp_path, text):
         ("1,1,1,0,1", "1,1,1,0,0", "row 3: column 5 is 0, a gap"),
         ("1,1,1,0,1", "1,1,1,-1,1", "row 3: .* a second start"),
         ("1,1,1,0,1", "1,1,1,1,1", "row 4: .* cannot be reached"),
+        ("1,1,1,0,1", ",,,,", "row 3: it is empty"),
         ("99", "0", "no goal"),
         (HOOK, "", "found no numbers"),
         (HOOK, "1,1\n" * 102, "the limit is 101 rows"),

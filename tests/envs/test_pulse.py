@@ -75,6 +75,14 @@ def test_a_coarse_stated_grid_cannot_hide_a_ripple(tmp_path):
     assert worst == pytest.approx(GAMMA * 1e-4 * 0.2172, rel=0.01)
 
 
+def test_coarse_stated_scales_cannot_hide_the_worst_one(tmp_path):
+    (path := tmp_path / "p.toml").write_text(
+        "duration_ms = 1\npeak_uT = 9\nb1_scales = {min = 0.5, max = 1.5, points = 2}\n"
+        "[limits.low]\nquantity = 'mxy'\nband_hz = [0, 0]\nat_most = 0.8"
+    )
+    assert load_problem(path).check(np.full(8, np.pi / 2 / (GAMMA * 1e-3))) == pytest.approx([1])
+
+
 def test_ripples_are_distances_from_each_bands_ideal():
     ripples = load_problem("excitation").ripples(np.array([0.5, 0.9, 0.03]))
     np.testing.assert_allclose(ripples, [0.1, 0.03])

@@ -10,6 +10,7 @@ import pytest
 import scipy.io
 
 from folders import contents, read
+from jaxrl import InputError
 from jaxrl.envs.bloch import GAMMA, magnetization
 from jaxrl.envs.pulse import load_problem
 from jaxrl.experiments import configs, rf
@@ -143,6 +144,13 @@ def test_the_papers_preset_builds_the_papers_agent():
     assert layers == [(256, 256), (256, 128), (128, 64), (64, 32)]
 
 
+def test_a_config_from_python_is_read_as_its_flags_would_be():
+    assert configs.RfDesign("excitation", v_hs="256,128").chosen()["v_hs"] == (256, 128)
+    assert configs.RfDesign("excitation", starts=64).chosen()["per_run"] == 32
+    with pytest.raises(InputError, match="nearest is 'paper'"):
+        configs.RfDesign("excitation", preset="Paper")
+
+
 def test_simulate_writes_a_row_for_each_scale_and_offset(cli):
     write_pulse("hard.csv", [np.pi / 2 / (GAMMA * 1e-3)] * 4)
     cli("rf simulate hard.csv --duration-ms 1 --offsets-hz -500 500 3 --b1-scale 1 2 --out s")
@@ -186,7 +194,8 @@ def test_the_originals_mat_file_is_its_csv(shared):
 def test_a_pulse_from_a_spreadsheet_reads_as_the_clean_one(tmp_path):
     text = "My pulse;\r\nPhase (rad);Amplitude (µT)\r\n0;1,5\r\n;\r\n0,5;2\r\n"
     (path := tmp_path / "p.csv").write_text(text, "utf-8-sig", newline="")
-    np.testing.assert_allclose(files.read_pulse(path), [1.5, 2 * np.exp(0.5j)])
+    with pytest.warns(match="row 4: empty"):
+        np.testing.assert_allclose(files.read_pulse(path), [1.5, 2 * np.exp(0.5j)])
 
 
 @pytest.mark.parametrize(

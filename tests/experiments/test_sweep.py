@@ -57,15 +57,17 @@ def test_more_steps_extend_every_run(run, cli):
     assert_trees_close(saved.load("run", 4)[1], state)
 
 
-def test_rows_may_differ_in_the_environments_size_and_a_nan_is_marked(cli):
-    Path("rows.json").write_text(json.dumps([{"env.size": 3}, {"env.size": 4}]))
+def test_rows_may_differ_in_the_environment_and_the_curiosity_and_a_nan_is_marked(cli):
+    Path("rows.json").write_text(json.dumps([{"env.size": 3}, {"env.size": 4, "curiosity": "rnd"}]))
     flags = "--rows rows.json --grid learning_rate=1e-3,1e30 --seeds 1 --steps 192 --out run"
     cli("sweep DeepSea-bsuite", SIZES, flags)
     results = pd.read_csv("run/results.csv")
     assert results["env.size"].tolist() == [3, 3, 4, 4]
     assert results["diverged"].tolist() == [False, True, False, True]
     assert read("run/summary.json")["programs"] == 2
-    assert saved.load("run", 2)[1].envs.obs.shape == (8, 4, 4)
+    agent, state = saved.load("run", 2)
+    assert state.envs.obs.shape == (8, 4, 4) and agent.stages[-1].name == "rnd"
+    assert (pd.read_csv("run/metrics.csv")["learning_rate"].between(1e-5, 1.1e-3)).all()
 
 
 @pytest.mark.parametrize(
