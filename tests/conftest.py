@@ -5,6 +5,13 @@ from pathlib import Path
 import jax
 import pytest
 
+# XLA's older CPU emitters compile in less than half the time. They must be chosen before it starts.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters "
+    "--xla_cpu_parallel_codegen_split_count=1",
+)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def compile_quickly(tmp_path_factory):
@@ -32,7 +39,7 @@ def stay_small():
 
 @pytest.fixture
 def optimized():
-    """Compiles as users do, for the tests that train at length."""
+    """Compiles with optimizations, for the tests that train at length."""
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)
