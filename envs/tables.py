@@ -130,7 +130,7 @@ def _find_header(
 ) -> tuple[str, int, list[str]]:
     """Returns the separator, row number and names of the row that has most of `columns`."""
     candidates = [
-        (separator, n, list(map(_plain_name, row)))
+        (separator, n, [_plain_name(cell, columns) for cell in row])
         for separator in _SEPARATORS
         for n, row in islice(_rows(text, separator), _TITLE_ROWS)
     ]
@@ -152,9 +152,10 @@ def _find_header(
     return separator, n, header
 
 
-def _plain_name(cell: str) -> str:
-    """Returns wind_kwh for "Wind (kWh)", and amplitude_ut for "Amplitude [µT]"."""
-    return "_".join(re.findall(r"[^\W_]+", cell.casefold().replace("μ", "u")))
+def _plain_name(cell: str, columns: Sequence[str]) -> str:
+    """Returns wind_kwh for "Wind (kWh)" or "WindKWh", and amplitude_ut for "Amplitude [µT]"."""
+    words = re.findall(r"[^\W_]+", cell.casefold().replace("μ", "u"))
+    return {name.replace("_", ""): name for name in columns}.get("".join(words), "_".join(words))
 
 
 def _numbers(path: str | os.PathLike, table: "pd.DataFrame") -> "pd.DataFrame":
