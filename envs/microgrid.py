@@ -78,6 +78,9 @@ class Params(struct.PyTreeNode):
     import_cents: float = 0.97  # paid on top of the buying price
     reward_cents: float = setting(10_000.0, 1e-6)  # the profit that makes a reward of 1
 
+    observe_outdoor: bool = setting(False, static=True)  # the temperature, as one more observation
+    causal: bool = setting(False, static=True)  # observe wind and prices with no later hour's help
+
     def check(self) -> None:
         """Raises `InputError` if the constants cannot hold together."""
         if len(self.base_load_kwh) != HOURS:
@@ -156,7 +159,8 @@ class Microgrid(environment.Environment):
         return spaces.Discrete(NUM_ACTIONS)
 
     def observation_space(self, params: Params | None = None) -> spaces.Box:
-        return spaces.Box(-np.inf, np.inf, (self.houses + len(GRID_OBSERVATIONS),))
+        outdoor = params is not None and params.observe_outdoor
+        return spaces.Box(-np.inf, np.inf, (self.houses + len(GRID_OBSERVATIONS) + outdoor,))
 
     def reset_env(self, key: Array, params: Params) -> tuple[Array, State]:
         state = midnight(*self._draw(key, params))
@@ -225,7 +229,7 @@ def midnight(day: Array, devices: Devices) -> State:
 
 
 def observe(state: State, p: Params) -> Array:
-    """Returns each house's warmth, then the `GRID_OBSERVATIONS`: `[N + 7]`."""
+    """Returns each house's warmth, then the `GRID_OBSERVATIONS`, then any outdoor temperature."""
     hour = jnp.minimum(state.time, HOURS - 1)
     warmth = ((state.devices.indoor_c - p.min_c) / (p.max_c - p.min_c) + 1) / 2
     base = np.array(p.base_load_kwh)
@@ -235,7 +239,12 @@ def observe(state: State, p: Params) -> Array:
         hour / (HOURS - 1),
         state.battery_kwh / jnp.maximum(p.capacity_kwh, 1e-9),
     ]
-    return jnp.concatenate([warmth, jnp.stack(grid), p.series.scores[state.day, hour]])
+    wind, outdoor, buy, sell = p.series.values[state.day, hour]
+    if p.causal:  # on fixed scales; prices have spikes
+        grid += [wind / len(warmth), jnp.arcsinh(buy / 5), jnp.arcsinh(sell / 5)]
+    else:
+        grid += list(p.series.scores[state.day, hour])
+    return jnp.concatenate([warmth, jnp.stack(grid + [outdoor / 10] * p.observe_outdoor)])
 
 
 def advance(state: State, action: Array, draws: Array, p: Params) -> tuple[State, dict[str, Array]]:
@@ -266,6 +275,7 @@ def advance(state: State, action: Array, draws: Array, p: Params) -> tuple[State
         battery_kwh=battery,
         price_counter=jnp.minimum(counter, p.max_counter),
     )
+    indoor = state.devices.indoor_c
     waiting = (state.slots >= 0) * state.shifted_kwh[:, None] * state.devices.sensitivity
     return state, {
         "day": state.day,
@@ -282,7 +292,11 @@ def advance(state: State, action: Array, draws: Array, p: Params) -> tuple[State
         "price_counter": state.price_counter,
         "battery_kwh": battery,
         "deferred_kwh": waiting.sum(),
-        "indoor_mean_c": state.devices.indoor_c.mean(),
+        "indoor_mean_c": indoor.mean(),
+        "indoor_min_c": indoor.min(),
+        "indoor_max_c": indoor.max(),
+        "cold_degree_hours": jnp.maximum(p.min_c - indoor, 0).mean(),
+        "warm_degree_hours": jnp.maximum(indoor - p.max_c, 0).mean(),
         "mass_mean_c": state.devices.mass_c.mean(),
     }
 

@@ -111,13 +111,18 @@ def synthetic_series() -> Series:
 
 
 def parse_days(days: Any, count: int, name: str = "days") -> list[int]:
-    """Returns the sorted days of a text such as "0-49,60", or of a list, in a series of `count`."""
+    """Returns the sorted days of a text such as "0-49,60", or of a list, in a series of `count`.
+
+    "5-99/10" is every tenth day from 5 to 99.
+    """
     text = (
         ",".join(map(str, days)) if np.iterable(days) and not isinstance(days, str) else str(days)
     )
     chosen: set[int] = set()
     for part in text.split(","):
-        match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[-–]\s*(\d{1,9})\s*)?", part)
+        match = re.fullmatch(
+            r"\s*(\d{1,9})\s*(?:[-–]\s*(\d{1,9})\s*(?:/([1-9]\d{0,8})\s*)?)?", part
+        )
         if not match:
             raise InputError(f"{name}: {part!r} is not a day or a range of days, as in 0-49,60")
         first, last = int(match[1]), int(match[2] or match[1])
@@ -127,7 +132,7 @@ def parse_days(days: Any, count: int, name: str = "days") -> list[int]:
             raise InputError(
                 f"{name}: day {last} is out of range; the series has days 0-{count - 1}"
             )
-        chosen.update(range(first, last + 1))
+        chosen.update(range(first, last + 1, int(match[3] or 1)))
     return sorted(chosen)
 
 

@@ -8,15 +8,17 @@ from typing import Any
 import jax
 import pandas as pd
 
-from jaxrl import Agent, envs, make_agent
+from jaxrl import Agent, Replay, envs, make_agent
 from jaxrl.envs.series import COLUMNS
 from jaxrl.experiments.runs import CHECKPOINT, Folder
 from jaxrl.networks import Conv
+from jaxrl.settings import convert
 from jaxrl.utils import InputError
 
 __all__: list[str] = []
 
 SERIES = f"{CHECKPOINT}/series.csv"
+SHORTHANDS = ("curiosity", "replay", "dropout")  # what --set takes besides the agent's own
 
 Record = dict[str, Any]
 Maker = Callable[[Any, Any, Record], Agent]
@@ -38,7 +40,7 @@ def build(record: Record, make: Maker = preset) -> Agent:
 
 def build_rows(record: Record, rows: Sequence[Mapping[str, Any]]) -> list[Agent]:
     """Returns an agent for each row. They share an environment unless it must be made anew."""
-    arguments = {"curiosity", *(f"env.{name}" for name in envs.arguments(record["env"]))}
+    arguments = {*SHORTHANDS, *(f"env.{name}" for name in envs.arguments(record["env"]))}
     bases: dict[str, Agent] = {}
     made = []
     for row in rows:
@@ -69,6 +71,11 @@ def _unchecked(record: Record, make: Maker) -> Agent:
         record = record | {"curiosity": settings.pop("curiosity")}
     own = {name[4:]: value for name, value in settings.items() if name.startswith("env.")}
     agent = make(*envs.make(record["env"], **own), record)
+    if convert("replay", settings.pop("replay", False), bool, False):
+        agent = agent.replace(stages=(*agent.stages, Replay()))
+    if "dropout" in settings:
+        full = next((name for name in agent.settings() if name.endswith(".dropout")), "dropout")
+        settings[full] = settings.pop("dropout")
     return agent.set({name: x for name, x in settings.items() if not name.startswith("env.")})
 
 

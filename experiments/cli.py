@@ -37,6 +37,7 @@ COMMANDS: dict[str, tuple[type[Command], str]] = {
     "rf export": (configs.RfExport, "rf:export"),
     "microgrid train": (configs.MicrogridTrain, "microgrid:train"),
     "microgrid evaluate": (configs.MicrogridEvaluate, "microgrid:evaluate"),
+    "microgrid plan": (configs.MicrogridPlan, "microgrid:plan"),
     "microgrid replay": (configs.MicrogridReplay, "microgrid:replay"),
     "maze study": (configs.MazeStudy, "maze:study"),
     "maze replay": (configs.MazeReplay, "maze:replay"),

@@ -4,6 +4,7 @@ from jaxrl import distributions, envs, losses, networks, returns, rollout
 from jaxrl.agent import Agent, State
 from jaxrl.boredom import Boredom
 from jaxrl.curiosity import ICM, RND
+from jaxrl.greedy import EpsilonArgmax, KeepBest, Replay
 from jaxrl.presets import make_agent
 from jaxrl.rollout import Batch
 from jaxrl.settings import setting
@@ -20,7 +21,10 @@ __all__ = [
     "Batch",
     "Boredom",
     "Context",
+    "EpsilonArgmax",
     "InputError",
+    "KeepBest",
+    "Replay",
     "Runs",
     "Stage",
     "State",

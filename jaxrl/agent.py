@@ -133,7 +133,8 @@ class Agent(struct.PyTreeNode):
             metrics |= _prefixed(stage, own)
         scale = state.reward_scale
         if self.normalize_reward:
-            scale = scale.add(batch.reward, batch.done, batch.valid, self.gamma)
+            fresh = jax.tree.map(lambda x: x[:, : self.num_envs], batch)
+            scale = scale.add(fresh.reward, fresh.done, fresh.valid, self.gamma)
             batch = batch.replace(reward=scale.moments.scale(batch.reward))
         return state.replace(memory=memory, reward_scale=scale), batch, metrics
 
@@ -141,7 +142,8 @@ class Agent(struct.PyTreeNode):
         """Adds `advantage` and `target`.
 
         A step's next value is the following step's, known from acting. The critic runs again
-        only where there is no such step: at a time limit, and at the rollout's end.
+        only where there is no such step: at a time limit, and at the rollout's end; and on the
+        columns that a stage has appended, which older weights played.
         """
 
         def critic(carry: Carry, obs: Array) -> Array:
@@ -152,8 +154,15 @@ class Agent(struct.PyTreeNode):
             fresh = jax.lax.cond(any_lane(missing.any()), critic, lambda *_: known, carry, obs)
             return jnp.where(missing, fresh, known)
 
+        last = state.envs.carry
+        if batch.valid.shape[1] > self.num_envs:
+            old = jax.tree.map(lambda x: x[:, self.num_envs :], batch)
+            carry = jax.tree.map(lambda x: x[0], old.carry)
+            after, out = self._forward(state, carry, old.obs, old.first)
+            batch = batch.replace(value=batch.value.at[:, self.num_envs :].set(out.value))
+            last = jax.tree.map(lambda x, more: jnp.concatenate([x, more[-1]]), last, after)
         carries = jax.tree.map(
-            lambda x, last: jnp.concatenate([x[1:], last[None]]), batch.carry, state.envs.carry
+            lambda x, end: jnp.concatenate([x[1:], end[None]]), batch.carry, last
         )
         missing = batch.truncated.at[-1].set(True) & ~batch.terminated
         following = jnp.roll(batch.value, -1, axis=0)
@@ -258,6 +267,7 @@ class Agent(struct.PyTreeNode):
             state.params[stage.name], state.memory[stage.name] = params, memory
             ctx = dataclasses.replace(ctx, params=params, memory=memory)
             shapes = jax.eval_shape(partial(stage.process, ctx), shapes)[1]
+        self._check_minibatches(shapes.valid.shape[1])
         for name, optimizer in self._optimizers(jnp.ones(())).items():
             state.opt_states[name] = optimizer.init(state.params[name])
         # A weak type would turn strong in the first update, and the loop would compile twice.
@@ -356,7 +366,13 @@ class Agent(struct.PyTreeNode):
         It takes raw observations, and plays the likeliest action if `greedy`. Begin with
         `initial_carry(B)`. Continuous actions are not clipped to the environment's bounds.
         """
-        return self._policy(state, lambda key, dist: dist.mode() if greedy else dist.sample(key))
+
+        def policy_of(params: Params) -> Policy:
+            played = state.replace(params=state.params | {"policy": params})
+            return self._policy(played, lambda key, x: x.mode() if greedy else x.sample(key))
+
+        offers = (stage.policy(ctx, policy_of) for stage, ctx in self._contexts(state, state.key))
+        return next(filter(None, offers), policy_of(state.params["policy"]))
 
     @partial(jax.jit, static_argnames=("episodes", "greedy"))
     def evaluate(self, state: State, key: Array, episodes: int = 128, greedy: bool = True) -> Array:
@@ -427,9 +443,13 @@ class Agent(struct.PyTreeNode):
             settings.check(part, prefix)
         if hasattr(self.env_params, "check"):
             self.env_params.check()
-        if (size := self._units()) % self.minibatches:
+        self._check_minibatches(self.num_envs)
+
+    def _check_minibatches(self, columns: int) -> None:
+        if (size := self._units() // self.num_envs * columns) % self.minibatches:
             what = "num_envs, as recurrent and stale agents split by it"
             what = what if self._keeps_columns() else "num_envs × num_steps"
+            what += ", with the replayed columns" * (columns > self.num_envs)
             divisors = [n for n in range(1, min(size, 4096) + 1) if size % n == 0]
             nearest = min(divisors, key=lambda n: abs(n - self.minibatches))
             raise InputError(

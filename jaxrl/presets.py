@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import optax
 from flax import linen as nn
+from jax import Array
 
 from jaxrl.agent import Agent
 from jaxrl.curiosity import ICM, RND
+from jaxrl.greedy import EpsilonArgmax, KeepBest
 from jaxrl.networks import MLP, ActorCritic, Conv
 from jaxrl.rollout import action_size, is_discrete
 from jaxrl.stages import A2C, PPO
@@ -13,11 +16,31 @@ from jaxrl.utils import unknown
 
 __all__ = ["make_agent"]
 
+
+def rmsprop(rate: Array) -> optax.GradientTransformation:
+    """Returns TensorFlow 1's RMSProp."""
+    return optax.rmsprop(rate, decay=0.9, eps=1e-10, initial_scale=1.0)
+
+
+A3C_PLUS: dict[str, Any] = {
+    "stages": (A2C(value_weight=0.4, entropy_weight=1.0), EpsilonArgmax(), KeepBest()),
+    "optimizer": rmsprop,
+    "num_envs": 16,
+    "num_steps": 24,
+    "n_step": 24,
+    "epochs": 1,
+    "minibatches": 2,
+    "normalize_obs": False,
+    "normalize_reward": False,
+    "max_grad_norm": None,
+    "rate_floor": 1.0,
+}
 _A2C = {"stages": (A2C(),), "num_steps": 8, "epochs": 1, "minibatches": 1, "learning_rate": 3e-3}
 ALGORITHMS: dict[str, dict[str, Any]] = {
     "ppo": {"stages": (PPO(),)},
     "a2c": _A2C,
     "a3c": {**_A2C, "stale": True, "minibatches": 4, "learning_rate": 1e-3},
+    "a3c++": A3C_PLUS,
 }
 CURIOSITIES = {"icm": ICM, "rnd": RND}
 
@@ -31,7 +54,7 @@ def make_agent(
     *,
     encoder: nn.Module | None = None,
 ) -> Agent:
-    """Returns an agent for a gymnax environment. `algo` is `ppo`, `a2c` or `a3c`.
+    """Returns an agent for a gymnax environment. `algo` is `ppo`, `a2c`, `a3c` or `a3c++`.
 
     `curiosity` adds an `ICM`, or with "rnd" an `RND`; `recurrent` adds a GRU. `encoder` replaces
     the default `MLP()`; if it is a `Conv`, the curiosity sees through one too.

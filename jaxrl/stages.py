@@ -11,7 +11,7 @@ from jax import Array
 from jaxrl import losses, returns
 from jaxrl.distributions import Distribution
 from jaxrl.networks import Output
-from jaxrl.rollout import Batch
+from jaxrl.rollout import Batch, Policy
 from jaxrl.settings import setting
 from jaxrl.utils import masked_mean
 
@@ -37,7 +37,7 @@ class Context:
 
 
 class Stage(struct.PyTreeNode):
-    """One part of an algorithm. Override any of the five hooks; fields are its settings.
+    """One part of an algorithm. Override any of the six hooks; fields are its settings.
 
     A float field is a leaf, so it may be traced. Mark sizes and flags as static, with
     `setting(default, static=True)`. A field `learning_rate` replaces the agent's for `params`.
@@ -67,6 +67,10 @@ class Stage(struct.PyTreeNode):
     def stop(self, ctx: Context) -> Array | bool:
         """Returns whether training is over, after an update."""
         return False
+
+    def policy(self, ctx: Context, policy_of: Callable[[Params], Policy]) -> Policy | None:
+        """Returns what the trained agent plays, if not `policy_of(ctx.policy_params)`."""
+        return None
 
 
 class A2C(Stage):

@@ -3,7 +3,12 @@
 from jaxrl.experiments.configs.bench import BenchBloch, BenchMicrogrid, BenchSweep, BenchTrain
 from jaxrl.experiments.configs.generic import Evaluate, Sweep, Train
 from jaxrl.experiments.configs.maze import MazeGenerate, MazeReplay, MazeStudy
-from jaxrl.experiments.configs.microgrid import MicrogridEvaluate, MicrogridReplay, MicrogridTrain
+from jaxrl.experiments.configs.microgrid import (
+    MicrogridEvaluate,
+    MicrogridPlan,
+    MicrogridReplay,
+    MicrogridTrain,
+)
 from jaxrl.experiments.configs.rf import RfDesign, RfExport, RfGenerate, RfRefine, RfSimulate
 
 __all__ = [
@@ -16,6 +21,7 @@ __all__ = [
     "MazeReplay",
     "MazeStudy",
     "MicrogridEvaluate",
+    "MicrogridPlan",
     "MicrogridReplay",
     "MicrogridTrain",
     "RfDesign",

@@ -27,7 +27,7 @@ class Train(Training):
 
     env: Annotated[Positional[str], arg(metavar="ENV")]
     """Its name, such as CartPole-v1."""
-    algo: Annotated[str, arg(metavar="{ppo,a2c,a3c}")] = "ppo"
+    algo: Annotated[str, arg(metavar="{ppo,a2c,a3c,a3c++}")] = "ppo"
     """The algorithm."""
     curiosity: bool = False
     """Add an intrinsic curiosity module's bonus to the reward. --set curiosity=rnd adds RND's."""

@@ -11,27 +11,33 @@ from jaxrl.experiments import plots
 __all__: list[str] = []
 
 
-def days(table: pd.DataFrame, best_action: int) -> Figure:
-    """Returns each test day's return, beside the baselines'."""
-    figure, (ax,) = plots.panels(1, size=(11, 4.5))
+def days(found: pd.DataFrame, name: str, best_action: int) -> Figure:
+    """Returns each test day's return and comfort, beside the baselines'. `found` is `by_day`'s."""
+    figure, axes = plots.panels(3, size=(11, 2.8), sharex=True, height_ratios=[2, 1, 1])
     styles = {
-        "return": ("agent", "tab:blue"),
+        name: (name, "tab:blue"),
         "best_constant": (f"best constant (action {best_action})", "tab:orange"),
         "retailer": ("retailer", "tab:green"),
         "random": ("random", "tab:gray"),
     }
-    places = np.arange(len(table))
-    for i, (column, (label, color)) in enumerate(styles.items()):
-        label = f"{label}: {table[column].mean():.3f}"
-        if len(table) <= 31:
-            ax.bar(places + 0.2 * (i - 1.5), table[column], 0.2, color=color, label=label)
-        else:
-            ax.plot(places, table[column], color=color, label=label, linewidth=1, zorder=9 - i)
+    units = ["mean return (1 = €100)", "too cold (°C·h a house)", "too warm (°C·h a house)"]
+    for ax, measure, unit in zip(axes, found, units, strict=True):
+        table = found[measure].unstack()
+        places = np.arange(len(table))
+        for i, (policy, (label, color)) in enumerate(styles.items()):
+            label = f"{label}: {table[policy].mean():.3g}"
+            if len(table) <= 31:
+                ax.bar(places + 0.2 * (i - 1.5), table[policy], 0.2, color=color, label=label)
+            else:
+                ax.plot(
+                    places, table[policy].to_numpy(), color=color, label=label, lw=1, zorder=9 - i
+                )
+        ax.axhline(0, color="black", linewidth=0.8)
+        ax.set_ylabel(unit)
+        plots.legend(ax, title="mean over the days")
     ticks = places[:: 1 + len(table) // 21]
-    ax.set_xticks(ticks, table["day"].to_numpy()[ticks])
-    ax.axhline(0, color="black", linewidth=0.8)
-    ax.set(xlabel="day", ylabel="mean return (1 = €100)", title="Returns on the test days")
-    plots.legend(ax, title="mean over the days")
+    axes[-1].set(xticks=ticks, xticklabels=table.index[ticks], xlabel="day")
+    axes[0].set_title("The test days")
     return figure
 
 
@@ -39,7 +45,7 @@ def flows(hours: pd.DataFrame, p: Params, name: str = "") -> Figure:
     """Returns one day's energy, prices, battery and indoor temperature."""
     figure, (use, trade, prices, battery, indoor) = plots.panels(5, size=(10, 2), sharex=True)
     day, edges = int(hours["day"].iloc[0]), np.arange(HOURS + 1)
-    _, _, buy, sell = np.asarray(p.series.values)[day].T
+    _, outdoor, buy, sell = np.asarray(p.series.values)[day].T
     title = f"Day {day}: return {hours['reward'].sum():.3f}"
     figure.suptitle(f"{name[:60]} – {title}" if name else title, parse_math=False)
 
@@ -68,6 +74,9 @@ def flows(hours: pd.DataFrame, p: Params, name: str = "") -> Figure:
 
     indoor.axhspan(p.min_c, p.max_c, color="tab:green", alpha=0.12, label="comfort band")
     indoor.plot(edges[1:], hours["indoor_mean_c"], ".-", color="tab:red", label="mean house")
+    spread = hours["indoor_min_c"], hours["indoor_max_c"]
+    indoor.fill_between(edges[1:], *spread, color="tab:red", alpha=0.2, lw=0, label="all houses")
+    indoor.set_title(f"outdoors {outdoor.min():.0f} to {outdoor.max():.0f} °C", loc="right", size=9)
     indoor.set(ylabel="indoors (°C)", xlabel="hour", xlim=(0, HOURS + 0.2), xticks=edges[::3])
     for ax in figure.axes:
         ax.use_sticky_edges = False

@@ -2,13 +2,14 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxrl import Agent, State, rollout
 from jaxrl.envs.microgrid import NUM_ACTIONS
@@ -17,53 +18,100 @@ from jaxrl.envs.series import HOURS
 __all__: list[str] = []
 
 BASELINES = ("random", "retailer", "best_constant")
+COMFORT = ("cold_degree_hours", "warm_degree_hours")  # outside the band, for the mean house
 RETAILER = 8  # the market's price, no battery, and the houses on their thermostats
 RANDOM = -1
 
 
-def by_day(agent: Agent, state: State, key: Array, days: list[int]) -> tuple[pd.DataFrame, int]:
-    """Returns each day's mean return for the agent and the baselines, and the best constant."""
+class Operator(NamedTuple):
+    """Who plays, and in which grid. `player(day, episodes)` returns a policy and its carry."""
+
+    name: str
+    env: Any
+    env_params: Any
+    player: Partial
+
+
+def trained(agent: Agent, state: State) -> Operator:
+    return Operator("agent", agent.env, agent.env_params, Partial(_agent, agent, state))
+
+
+def planned(env: Any, env_params: Any, actions: np.ndarray) -> Operator:
+    """Returns the operator that plays `actions[day, hour]`, whatever it sees."""
+    return Operator("plan", env, env_params, Partial(_script, actions))
+
+
+def by_day(operator: Operator, key: Array, days: list[int]) -> tuple[pd.DataFrame, int]:
+    """Returns the mean `return` and comfort for each `day` and `policy`, and the best constant."""
     episodes = max(32, math.ceil(128 / len(days)))
+    _, *played = operator
+    found = np.array([_score(*played, key, day, episodes) for day in days])
+    rules = found[:, 1:]
+    best = int(rules[:, :NUM_ACTIONS, 0].mean(0).argmax())
+    chosen = np.concatenate([found[:, :1], rules[:, [RANDOM, RETAILER, best]]], axis=1)
+    index = pd.MultiIndex.from_product([days, [operator.name, *BASELINES]], names=["day", "policy"])
+    return pd.DataFrame(chosen.reshape(len(index), -1), index, ["return", *COMFORT]), best
+
+
+def flows(operator: Operator, key: Array, day: int) -> pd.DataFrame:
+    """Returns one episode, with a row for each hour."""
+    _, *played = operator
+    batch = jax.device_get(_play(*played, key, day, 1))
+    return pd.DataFrame(
+        {name: x[:, 0] for name, x in (batch.info | {"reward": batch.reward}).items()}
+    )
+
+
+def _score(
+    env: Any, env_params: Any, player: Partial, key: Array, day: int, episodes: int
+) -> Array:
+    """Returns the means of the player, of each constant action, and of random ones: `[82, 3]`."""
     rules = np.array([*range(NUM_ACTIONS), RANDOM])
-    played, ruled = [], []
-    for day in days:
-        that_day, day_key = _on(agent, day), jax.random.fold_in(key, day)
-        played.append(that_day.evaluate(state, day_key, episodes).mean())
-        ruled.append(_play_rules(agent.env, that_day.env_params, day_key, rules, episodes))
-    means = np.array(ruled)
-    best = int(means[:, :NUM_ACTIONS].mean(0).argmax())
-    baselines = dict(zip(BASELINES, means.T[[RANDOM, RETAILER, best]], strict=True))
-    return pd.DataFrame({"day": days, "return": np.array(played), **baselines}), best
+    own = _means(env, env_params, player, key, day, episodes)
+    return jnp.concatenate([own[None], _rules(env, env_params, rules, key, day, episodes)])
 
 
-def flows(agent: Agent, state: State, key: Array, day: int) -> pd.DataFrame:
-    """Returns one episode of the agent, with a row for each hour."""
-    batch = _play_day(_on(agent, day), state, jax.random.fold_in(key, day))
-    columns = {name: x[:, 0] for name, x in jax.device_get(batch.info).items()}
-    return pd.DataFrame({**columns, "reward": np.asarray(batch.reward)[:, 0]})
+@partial(jax.jit, static_argnums=(0, 5))
+def _rules(env: Any, env_params: Any, rules: Array, key: Array, day: int, episodes: int) -> Array:
+    return jax.lax.map(
+        lambda x: _means(env, env_params, Partial(_rule, x), key, day, episodes), rules
+    )
 
 
-def _on(agent: Agent, day: int) -> Agent:
-    return agent.replace(env_params=agent.env_params.replace(days=np.array([day], np.int32)))
+@partial(jax.jit, static_argnums=(0, 5))
+def _means(
+    env: Any, env_params: Any, player: Partial, key: Array, day: int, episodes: int
+) -> Array:
+    batch = _play(env, env_params, player, key, day, episodes)
+    return jnp.stack([batch.reward, *(batch.info[name] for name in COMFORT)]).sum(1).mean(1)
 
 
-@partial(jax.jit, static_argnames=("env", "episodes"))
-def _play_rules(env: Any, env_params: Any, key: Array, rules: Array, episodes: int) -> Array:
-    """Returns the mean return of each rule: an action to play always, or `RANDOM`."""
-
-    def play(rule: Array) -> Array:
-        def policy(key: Array, carry: Any, obs: Array, first: Array) -> Any:
-            drawn = jax.random.randint(key, first.shape, 0, NUM_ACTIONS)
-            nothing = jnp.zeros(first.shape)
-            return carry, jnp.where(rule == RANDOM, drawn, rule), nothing, nothing
-
-        return rollout.evaluate(env, env_params, policy, key, episodes).mean()
-
-    return jax.lax.map(play, rules)
+@partial(jax.jit, static_argnums=(0, 5))
+def _play(
+    env: Any, env_params: Any, player: Partial, key: Array, day: int, episodes: int
+) -> rollout.Batch:
+    reset_key, key = jax.random.split(jax.random.fold_in(key, day))
+    params, (policy, carry) = env_params.replace(days=jnp.array([day])), player(day, episodes)
+    envs = rollout.start(env, params, reset_key, episodes, carry)
+    return rollout.collect(env, params, policy, key, envs, HOURS)[1]
 
 
-@jax.jit
-def _play_day(agent: Agent, state: State, key: Array) -> rollout.Batch:
-    reset_key, key = jax.random.split(key)
-    envs = rollout.start(agent.env, agent.env_params, reset_key, 1, agent.initial_carry(1))
-    return rollout.collect(agent.env, agent.env_params, agent.policy(state), key, envs, HOURS)[1]
+def _agent(agent: Agent, state: State, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
+    return agent.policy(state), agent.initial_carry(episodes)
+
+
+def _script(actions: Array, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
+    def policy(key: Array, hour: Array, obs: Array, first: Array) -> Any:
+        return hour + 1, actions[day, hour], *jnp.zeros((2, episodes))
+
+    return policy, jnp.zeros(episodes, int)
+
+
+def _rule(rule: Array, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
+    """Returns the policy that always plays the action `rule`, or that is `RANDOM`."""
+
+    def policy(key: Array, carry: Any, obs: Array, first: Array) -> Any:
+        drawn = jax.random.randint(key, (episodes,), 0, NUM_ACTIONS)
+        return carry, jnp.where(rule == RANDOM, drawn, rule), *jnp.zeros((2, episodes))
+
+    return policy, ()

@@ -3,31 +3,30 @@
 import dataclasses
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from jaxrl import Agent, State
-from jaxrl.envs.series import Series, format_days, load_series, parse_days
+from jaxrl.envs.series import format_days, load_series, parse_days
 from jaxrl.experiments import agents, cluster, configs, training
-from jaxrl.experiments.microgrid import figures, operators, scores
+from jaxrl.experiments.microgrid import figures, operators, report, scores
 from jaxrl.experiments.runs import CHECKPOINT, Folder, Result, read_record
 from jaxrl.stages import Metrics
 from jaxrl.utils import InputError
 
 __all__ = ["evaluate", "train"]
 
-_SCORED = ("days.csv", "days.png", "flows_day_*.png")
 _TRAINED = (*training.FILES, "training_days.csv", "training_days.png")
-_HAS_A_FLAG = {"env.data": "--data", "env.preset": "--preset", "env.days": "--train-days"}
+_SHARED_BY_VOTERS = ("env.preset", "env.observe_outdoor", "env.causal", "network.hidden")
 
 
 def train(config: configs.MicrogridTrain) -> Result:
     """Returns the operator, its `days` beside the baselines, `metrics` and `training_days`."""
     cluster.join(config)
     series, settings = load_series(config.data), config.settings()
-    for name in _HAS_A_FLAG.keys() & settings.keys():
-        raise InputError(f"--set {name}: use {_HAS_A_FLAG[name]}")
-    test_days, plot_days = _days_to_score(series, config.test_days, config.plot_days)
+    test_days, plot_days = report.days_to_score(series, config.test_days, config.plot_days)
     if config.train_days is None:
         train_days = sorted(set(range(series.days)) - set(test_days))
     else:
@@ -45,7 +44,7 @@ def train(config: configs.MicrogridTrain) -> Result:
     agent = agents.build(record | {"settings": settings | {"env.data": series}}, operators.make)
     devices = training.devices_for(agent, config)
     record = agents.complete(record | {"settings": settings | {"env.data": config.data}}, agent)
-    folder = Folder(config.out, record, (*_TRAINED, *_SCORED), config.resume)
+    folder = Folder(config.out, record, (*_TRAINED, *report.FILES), config.resume)
     agents.keep_data(folder, record, agent)
 
     trained = training.train(agent, config, folder, devices, {"training_days": _training_days})
@@ -62,35 +61,46 @@ def train(config: configs.MicrogridTrain) -> Result:
 
 
 def evaluate(config: configs.MicrogridEvaluate) -> Result:
-    """Returns a saved operator's `days` beside the baselines."""
-    run = read_record(config.run_dir)
-    if run["command"] != "microgrid train":
-        raise InputError(f"{config.run_dir} was not written by `jaxrl microgrid train`")
-    trained = agents.rebuild(config.run_dir, run, operators.make)
-    state = trained.load(Path(config.run_dir, CHECKPOINT))
-    agent = trained
+    """Returns a saved operator's `days` beside the baselines. Several A3C++ runs vote together."""
+    paths = config.paths()
+    runs = [read_record(path) for path in paths]
+    for path, run in zip(paths, runs, strict=True):
+        if run["command"] != "microgrid train":
+            raise InputError(f"{path} was not written by `jaxrl microgrid train`")
+        if len(paths) > 1:
+            _check_can_vote(path, run, paths[0], runs[0])
+    trained = [agents.rebuild(*pair, operators.make) for pair in zip(paths, runs, strict=True)]
+    agent = trained[0]
     if config.data is not None:
         other = {"env.data": config.data, "env.days": None}
-        agent = agents.rebuild(config.run_dir, run, operators.make, **other)
-    series = agent.env.series
-    test_days, plot_days = _days_to_score(
-        series, config.test_days or run["test_days"], config.plot_days
-    )
+        agent = agents.rebuild(paths[0], runs[0], operators.make, **other)
+    series, test = agent.env.series, config.test_days or runs[0]["test_days"]
+    test_days, plot_days = report.days_to_score(series, test, config.plot_days)
+    states = [x.load(path / CHECKPOINT) for x, path in zip(trained, paths, strict=True)]
+    state = states[0]
+    if len(states) > 1:
+        kept = jax.tree.map(lambda *x: jnp.concatenate(x), *(s.memory["vote"] for s in states))
+        state = state.replace(memory=state.memory | {"vote": kept})
     record = {"command": "microgrid evaluate", **config.flags()}
-    folder = Folder(config.out, record | {"test_days": format_days(test_days)}, _SCORED)
+    folder = Folder(config.out, record | {"test_days": format_days(test_days)}, report.FILES)
 
     result = _score(agent, state, config.seed, test_days, plot_days, folder)
     # By their numbers, as another file may hold a training day under another index.
-    seen = {trained.env.series.values[day].tobytes() for day in trained.env.days}
+    seen = {x.env.series.values[day].tobytes() for x in trained for day in x.env.days}
     result.summary["days_overlap"] = any(series.values[d].tobytes() in seen for d in test_days)
-    result.summary["synthetic"] = config.data is None and "data_sha256" not in run
+    result.summary["synthetic"] = config.data is None and "data_sha256" not in runs[0]
     return folder.finish(result)
 
 
-def _days_to_score(series: Series, test: str, plot: str | None) -> tuple[list[int], list[int]]:
-    test_days = parse_days(test, series.days, "--test-days")
-    plot_days = test_days[:1] if plot is None else parse_days(plot, series.days, "--plot-days")
-    return test_days, plot_days
+def _check_can_vote(path: Path, run: agents.Record, first_path: Path, first: agents.Record) -> None:
+    if run.get("algo") != "a3c++":
+        raise InputError(
+            f"only runs of a3c++ vote together, and {path} is one of {run.get('algo')}"
+        )
+    for name in _SHARED_BY_VOTERS:
+        own, other = (record.get("settings", {}).get(name) for record in (run, first))
+        if own != other:
+            raise InputError(f"{name} is {own!r} in {path}, and {other!r} in {first_path}")
 
 
 def _score(
@@ -101,20 +111,10 @@ def _score(
     plot_days: list[int],
     folder: Folder,
 ) -> Result:
-    key = training.evaluation_key(seed)
-    days, best = scores.by_day(agent, state, key, test_days)
-    folder.write_table("days.csv", days)
-    folder.write_figure("days.png", figures.days(days, best))
-    for day in plot_days if folder.writable else ():
-        hours = scores.flows(agent, state, key, day)
-        folder.write_figure(f"flows_day_{day}.png", figures.flows(hours, agent.env_params))
-    summary = {
-        "test_return": float(days["return"].mean()),
-        "eval_return": float(days["return"].mean()),
-        "baselines": {name: float(days[name].mean()) for name in scores.BASELINES},
-        "best_constant_action": best,
-    }
-    return Result(summary, {"days": days}, agent, state)
+    result = report.score(scores.trained(agent, state), seed, test_days, plot_days, folder)
+    if "vote" in state.memory:
+        result.summary["voters"] = int(np.isfinite(state.memory["vote"].returns).sum())
+    return dataclasses.replace(result, agent=agent, state=state)
 
 
 def _training_days(metrics: Metrics, steps: int) -> pd.DataFrame:

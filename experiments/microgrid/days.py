@@ -1,0 +1,39 @@
+"""The stage that follows the returns day by day."""
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl import Batch, Context, Stage, setting
+from jaxrl.envs.series import HOURS
+from jaxrl.stages import Memory, Metrics, Params
+
+__all__: list[str] = []
+
+
+class Days(Stage):
+    """Logs the returns by day. A `baseline` takes from each reward what its hour usually pays.
+
+    Most of a reward's variance is the day's weather and prices, which the critic sees only as
+    scores. No one action has much say in the amount taken, so the best policy stays the same.
+    """
+
+    count: int = struct.field(pytree_node=False, metadata={"setting": False})
+    baseline: bool = setting(True, static=True)
+    memory: float = setting(0.95, 0, 1)  # the weight that past rewards keep at each update
+
+    def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
+        return (), (jnp.zeros((self.count, HOURS)), jnp.zeros((self.count, HOURS)))
+
+    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
+        day, hour = batch.info["day"], batch.info["hour"]
+        total, visits = (self.memory * x for x in ctx.memory)
+        total = total.at[day, hour].add(batch.reward)
+        visits = visits.at[day, hour].add(batch.valid.astype(float))
+        usual = total[day, hour] / jnp.maximum(visits[day, hour], 1)
+
+        def by_day(x: Array) -> Array:
+            return jnp.zeros(self.count).at[day].add(jnp.where(batch.done, x, 0.0))
+
+        metrics = {"episodes": by_day(jnp.ones(())), "return_sum": by_day(batch.episode_return)}
+        return (total, visits), batch.replace(reward=batch.reward - self.baseline * usual), metrics
