@@ -28,6 +28,8 @@ __all__ = ["plan"]
 
 ELITE = 0.1  # the share of the candidates that the next round learns from
 STEP = 0.5  # how far the chances move towards theirs
+# Charging starts rare. A few hours of it fill the battery, and then no one hour's flag matters.
+FIRST_CHANCES = ([0.25] * 4, [0.2] * 5, [0.5] * 2, [0.9, 0.1])
 DEVICES_AT_ONCE = 2**20  # bounds the days that are searched together, and so the memory
 
 
@@ -64,7 +66,7 @@ def search(env: Any, params: Any, days: list[int], config: configs.MicrogridPlan
     key, found = training.training_key(config.seed), []
     with progress(config.quiet, len(blocks) * config.rounds) as advance:
         for block in blocks:
-            chances = [np.full((size, HOURS, n), 1 / n, np.float32) for n in ACTION_SHAPE]
+            chances = [np.tile(np.float32(x), (size, HOURS, 1)) for x in FIRST_CHANCES]
             for number in range(config.rounds):
                 round_key = jax.random.fold_in(key, number)
                 chances, returns = _round(env, params, config.candidates, round_key, block, chances)

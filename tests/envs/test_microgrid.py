@@ -151,3 +151,20 @@ def test_the_retailer_earns_its_published_return(recorded):
 def test_a_grid_that_cannot_work_is_refused(values, message):
     with pytest.raises(InputError, match=message):
         make_agent(*envs.make("Microgrid", **values)).check()
+
+
+def test_a_causal_observation_knows_no_later_hour_and_may_show_the_temperature():
+    values = np.tile([50.0, -20.0, 5.0, 4.0], (1, 24, 1))
+    values[0, :2] = 10.0, -10.0, 3.0, 2.0
+    other = values.copy()
+    other[0, 1:] *= np.arange(2.0, 25)[:, None]
+
+    def first(values, **settings):
+        env, params = envs.make("Microgrid", data=Series.of(values), houses=2, **settings)
+        obs = env.reset_env(KEY, params)[0]
+        assert obs.shape == env.observation_space(params).shape
+        return obs.tolist()
+
+    assert first(values) != first(other)
+    assert first(values, causal=True) == first(other, causal=True)
+    assert first(values, observe_outdoor=True) == [*first(values), -1]

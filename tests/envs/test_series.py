@@ -111,6 +111,7 @@ def test_days_survive_being_written_and_read(seed):
 
 def test_ranges_of_days_include_both_ends():
     assert parse_days(" 7, 1 - 3,2", 8) == [1, 2, 3, 7]
+    assert parse_days("5-25/10", 30) == [5, 15, 25]
 
 
 @pytest.mark.parametrize(

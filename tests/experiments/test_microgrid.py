@@ -108,6 +108,23 @@ def test_bad_input_exits_2_and_leaves_nothing(cli, flags, message):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
+def test_a_plan_stores_free_wind_for_the_dear_evening(cli):
+    write_series("day.csv", [[10, 20, 1, 0]] * 12 + [[0, 20, 500, 0]] * 12)
+    cold = "--set env.power=0 --set env.power_std=0 --set env.q_std=0 --set env.c_a=0"
+    cold += " --set env.c_a_std=0 --set env.start_min_c=17 --set env.start_max_c=17"
+    sizes = (
+        "--set env.houses=1 --set env.loads=10 --set env.sensitivity=0 --set env.sensitivity_std=0"
+    )
+    cli("microgrid plan --data day.csv --test-days 0", cold, sizes, "--out p")
+    plan, found = pd.read_csv("p/plan.csv"), summary("p")
+    assert list(plan) == ["day", "hour", "action"] and plan["hour"].tolist() == list(range(24))
+    assert (plan["action"][:12] % 2 == 1).all()  # it charges, as all the surplus is needed
+    assert found["test_return"] > found["baselines"]["retailer"] + 2.9  # 58 kWh at €5
+    assert found["cold_degree_hours"]["plan"] == pytest.approx(2 * 24)
+    assert found["warm_degree_hours"]["plan"] == 0
+
+
 def test_replay_matches_the_original_codes_recording(recorded, cli, optimized):
     cli(
         "microgrid replay",

@@ -1,0 +1,56 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from folders import read
+from jaxrl.experiments import agents, saved
+from jaxrl.experiments.cli import main
+from jaxrl.experiments.microgrid import a3cpp, operators
+
+SMALL = "microgrid train --algo a3c++ --steps 1536 --train-days 3-5 --test-days 0"
+SMALL += " --set env.houses=2 --set env.loads=2 --set epsilonargmax.decay=1e-3"
+
+
+def test_the_vote_is_each_parts_mean_rounded_half_to_even():
+    generator = np.random.default_rng(0)
+    actions, voters = generator.integers(80, size=(9, 500)), np.arange(9) % 3 > 0
+    parts = np.unravel_index(actions[voters], (4, 5, 2, 2))
+    expected = np.array([20, 4, 2, 1]) @ np.round(np.mean(parts, axis=1))
+    np.testing.assert_array_equal(a3cpp.mean_action(actions, voters), expected)
+
+
+def test_the_last_revisions_settings_come_with_its_preset():
+    record = {
+        "env": "Microgrid",
+        "algo": "a3c++",
+        "settings": {"env.preset": "latest", "dropout": 0.3},
+    }
+    found = agents.build(record, operators.make).settings()
+    names = "n_step", "epsilonargmax.decay", "vote.max_epsilon", "network.dropout"
+    assert [found[name] for name in names] == [15, 5e-6, 0.2, 0.3]
+
+
+@pytest.mark.slow
+def test_saved_runs_vote_again_alone_or_together(cli, tmp_path):
+    assert main([*SMALL.split(), "--set", "replay=true", "--out", "one"]) == 0
+    agent, state = saved.load("one")
+    assert read("one/summary.json")["voters"] == 3 and agent.stages[-1].name == "replay"
+    assert pd.read_csv("one/training_days.csv")["episodes"].sum() == 1536 / 24  # none twice
+
+    shutil.copytree("one", "two")
+    cli("microgrid evaluate one two --out both")
+    assert read("both/summary.json")["voters"] == 6
+    assert (tmp_path / "both/days.csv").read_text() == (tmp_path / "one/days.csv").read_text()
+
+    # A network that always says 79, beside two that say 0, makes the mean (1, 1, 0, 0).
+    kept = state.memory["vote"]
+    head = kept.params["params"]["Dense_1"]
+    head["bias"] = head["bias"].at[:, 0].set(1e6).at[0, 79].set(1e7)
+    policy = agent.policy(state)
+    assert policy(state.key, (), state.envs.obs, state.envs.first)[1].tolist() == [24] * 16
+
+    shutil.rmtree("two/checkpoint")
+    assert "two/checkpoint holds no" in cli("microgrid evaluate one two", code=2).err
+    assert "each of them once" in cli("microgrid evaluate one one", code=2).err
