@@ -85,6 +85,6 @@ def make(env: Any, env_params: Any) -> Agent:
         EpsilonArgmax(),
         Vote(days=np.array(env.days, np.int32)),
     )
-    settings = A3C_PLUS | {"stages": stages, "num_steps": HOURS, "n_step": HOURS, "gamma": 1.0}
-    agent = Agent(env, env_params, Pooling(env.houses), **settings)
+    agent = Agent(env, env_params, Pooling(env.houses), **A3C_PLUS)
+    agent = agent.replace(stages=stages, num_steps=HOURS, n_step=HOURS, gamma=1.0)
     return agent.set(LATEST if env.preset == "latest" else {})

@@ -66,7 +66,7 @@ def search(env: Any, params: Any, days: list[int], config: configs.MicrogridPlan
     key, found = training.training_key(config.seed), []
     with progress(config.quiet, len(blocks) * config.rounds) as advance:
         for block in blocks:
-            chances = [np.tile(np.float32(x), (size, HOURS, 1)) for x in FIRST_CHANCES]
+            chances = [np.tile(np.array(x, np.float32), (size, HOURS, 1)) for x in FIRST_CHANCES]
             for number in range(config.rounds):
                 round_key = jax.random.fold_in(key, number)
                 chances, returns = _round(env, params, config.candidates, round_key, block, chances)

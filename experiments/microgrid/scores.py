@@ -44,8 +44,7 @@ def planned(env: Any, env_params: Any, actions: np.ndarray) -> Operator:
 def by_day(operator: Operator, key: Array, days: list[int]) -> tuple[pd.DataFrame, int]:
     """Returns the mean `return` and comfort for each `day` and `policy`, and the best constant."""
     episodes = max(32, math.ceil(128 / len(days)))
-    _, *played = operator
-    found = np.array([_score(*played, key, day, episodes) for day in days])
+    found = np.array([_score(operator, key, day, episodes) for day in days])
     rules = found[:, 1:]
     best = int(rules[:, :NUM_ACTIONS, 0].mean(0).argmax())
     chosen = np.concatenate([found[:, :1], rules[:, [RANDOM, RETAILER, best]]], axis=1)
@@ -55,18 +54,15 @@ def by_day(operator: Operator, key: Array, days: list[int]) -> tuple[pd.DataFram
 
 def flows(operator: Operator, key: Array, day: int) -> pd.DataFrame:
     """Returns one episode, with a row for each hour."""
-    _, *played = operator
-    batch = jax.device_get(_play(*played, key, day, 1))
+    batch = jax.device_get(_play(operator.env, operator.env_params, operator.player, key, day, 1))
     return pd.DataFrame(
         {name: x[:, 0] for name, x in (batch.info | {"reward": batch.reward}).items()}
     )
 
 
-def _score(
-    env: Any, env_params: Any, player: Partial, key: Array, day: int, episodes: int
-) -> Array:
+def _score(operator: Operator, key: Array, day: int, episodes: int) -> Array:
     """Returns the means of the player, of each constant action, and of random ones: `[82, 3]`."""
-    rules = np.array([*range(NUM_ACTIONS), RANDOM])
+    (_, env, env_params, player), rules = operator, np.array([*range(NUM_ACTIONS), RANDOM])
     own = _means(env, env_params, player, key, day, episodes)
     return jnp.concatenate([own[None], _rules(env, env_params, rules, key, day, episodes)])
 

@@ -45,8 +45,8 @@ def test_replayed_columns_fade_as_a_uniform_sample_would():
 
     def survivors(key):
         _, memory = stage.init(context(), one_step([0, 0]))
-        for age, key in enumerate(jax.random.split(key, 3)):
-            memory, both, _ = stage.process(context(memory, key=key), one_step([age + 1] * 2))
+        for age, own in enumerate(jax.random.split(key, 3)):
+            memory, both, _ = stage.process(context(memory, key=own), one_step([age + 1] * 2))
         return memory.reward[0], both.reward[0, :2]
 
     kept, fresh = jax.jit(jax.vmap(survivors))(jax.random.split(KEY, 4000))
@@ -71,7 +71,7 @@ def test_replayed_columns_are_valued_afresh():
     metrics = agent.train(agent.init(KEY), 4)[1]
     assert metrics["staleness.steps"].tolist() == [16, 24, 24, 24]
     assert metrics["staleness.gap"].max() < 1e-5
-    with pytest.raises(InputError, match="must divide 6 .*replayed"):
+    with pytest.raises(InputError, match=r"must divide 6 .*replayed"):
         agent.set({"minibatches": 4}).init(KEY)
 
 
