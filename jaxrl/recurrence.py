@@ -52,7 +52,7 @@ def _backward(kept: Any, cotangent: Array) -> Any:
     by_carry, (by_recalled, by_driven) = jax.lax.scan(
         retreat, jnp.zeros_like(cotangent[0]), steps, reverse=True
     )
-    by_weights = jax.lax.collapse(before, 0, 2).T @ jax.lax.collapse(by_recalled, 0, 2)
+    by_weights = jnp.einsum("tbi,tbo->io", before, by_recalled)
     return by_weights, by_recalled.sum((0, 1)), by_carry, by_driven, None
 
 
