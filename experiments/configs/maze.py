@@ -52,8 +52,6 @@ class MazeStudy(Command):
         super().__post_init__()
         require("--trials", self.trials, 1, 1_000_000)
         require("--slots", 1 if self.slots is None else self.slots, 1, 100_000)
-        if self.resume and self.out is None:
-            raise InputError("--resume needs --out, the folder of the run")
         if isinstance(self.mazes, str | Path):
             object.__setattr__(self, "mazes", (self.mazes,))
         self.strengths()

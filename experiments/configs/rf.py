@@ -144,8 +144,6 @@ class RfGenerate(Solving):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.resume and self.out is None:
-            raise InputError("--resume needs --out, the folder of the run")
         if self.steps is not None and self.max is not None:
             raise InputError("--steps and --max say the same thing; give one of them")
         chosen = self.chosen()

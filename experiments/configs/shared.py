@@ -36,6 +36,8 @@ class Command:
 
     def __post_init__(self) -> None:
         require("--seed", self.seed, 0, 2**31 - 1)
+        if getattr(self, "resume", False) and self.out is None:
+            raise InputError("--resume needs --out, the folder of the run")
         for field in fields(self):  # from Python, no parser has checked the choices
             value, choices = getattr(self, field.name), get_args(field.type)
             if get_origin(field.type) is Literal and value not in choices:
@@ -71,8 +73,6 @@ class Training(Command):
         super().__post_init__()
         require("--steps", self.steps, 1, 1e15)
         require("--checkpoint-seconds", self.checkpoint_seconds, 0, float("inf"))
-        if self.resume and self.out is None:
-            raise InputError("--resume needs --out, the folder of the run")
         given = [x is not None for x in (self.coordinator, self.num_processes, self.process_id)]
         if any(given) and not (all(given) or self.distributed):
             raise InputError("--coordinator, --num-processes and --process-id go together")

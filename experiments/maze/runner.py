@@ -1,6 +1,5 @@
 """Takes trials through a sweep's slots, and keeps a journal of those that are finished."""
 
-import os
 import queue
 import threading
 import time
@@ -48,7 +47,7 @@ def run(
     """
     mesh, on_cpu = parallel.mesh(), jax.default_backend() == "cpu"
     width = width or mesh.size * (1 if on_cpu else min(1 + len(todo) // 30, ACCELERATOR_SLOTS))
-    threads = _cores() if on_cpu and mesh.size == 1 else 1
+    threads = parallel.cores() if on_cpu and mesh.size == 1 else 1
     agent, waiting = plan.agents[0], queue.SimpleQueue[int | None]()
     for number in [*todo, *[None] * threads]:
         waiting.put(number)
@@ -89,7 +88,3 @@ def run(
         "cpu_seconds": time.process_time() - cpu,
         "turns": turns,
     }
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,6 +1,5 @@
 """Runs one function on many starts, with a single compiled program however many there are."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl import parallel
 from jaxrl.utils import Tree
 
 __all__: list[str] = []
@@ -29,7 +29,7 @@ def each(
         return jax.device_get(function(jax.device_put(block, device), *shared))
 
     blocks = [run(0)]  # alone, so that only one thread compiles
-    with ThreadPoolExecutor(os.cpu_count() if device.platform == "cpu" else 1) as pool:
+    with ThreadPoolExecutor(parallel.cores() if device.platform == "cpu" else 1) as pool:
         blocks += pool.map(run, range(size, count, size))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
 
