@@ -1,4 +1,4 @@
-"""Environments by name: ours and all of gymnax's.
+"""Environments by name: ours, all of gymnax's, and as `gymnasium:NAME` any of Gymnasium's.
 
 Importing gymnax starts JAX's backend, after which the devices can no longer be chosen. So this
 module imports it, and our environments, only when one is made.
@@ -6,6 +6,7 @@ module imports it, and our environments, only when one is made.
 
 import inspect
 import pkgutil
+from functools import partial
 from typing import Any
 
 from jaxrl import settings
@@ -13,7 +14,9 @@ from jaxrl.utils import InputError, unknown
 
 __all__ = ["make", "names"]
 
+_GYMNASIUM = "gymnasium:"
 _OURS = {
+    "Mario": "jaxrl.envs.mario:Mario",
     "Maze": "jaxrl.envs.maze:Maze",
     "Microgrid": "jaxrl.envs.microgrid:Microgrid",
     "Pulse": "jaxrl.envs.pulse:Pulse",
@@ -38,6 +41,8 @@ def make(name: str, /, **values: Any) -> tuple[Any, Any]:
         for key, p in accepted.items()
         if key in values
     }
+    if name.lower().startswith(_GYMNASIUM):  # only Gymnasium knows which arguments exist
+        given = values | given
     try:
         env = factory(**given)
         params = env.default_params
@@ -65,6 +70,8 @@ def arguments(name: str) -> dict[str, inspect.Parameter]:
 
 
 def _factory(name: str) -> Any:
+    if name.lower().startswith(_GYMNASIUM):
+        return partial(pkgutil.resolve_name("jaxrl.envs.host:registered"), name[len(_GYMNASIUM) :])
     from gymnax import registration
 
     if name not in names():

@@ -7,7 +7,7 @@ import os
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -118,6 +118,39 @@ def read_grid(path: str | os.PathLike, max_size: int) -> "pd.DataFrame":
     cells = [row[first : last + 1] for row in rows.values()]
     names = [f"column {n + 1}" for n in range(first, last + 1)]
     return _numbers(path, pd.DataFrame(cells, list(rows), names))
+
+
+def read_list(path: str | os.PathLike, name: str, max_size: int) -> "pd.Series":
+    """Returns a list of numbers, indexed by their row in the file.
+
+    It is a table's column `name`; or, below any title, a number on each line, or all on one.
+    """
+    import pandas as pd
+
+    lines = {n: x.strip() for n, x in enumerate(read_text(path).splitlines(), 1)}
+    filled = {n: cells for n, x in lines.items() if (cells := re.findall(r'[^,;|\s"\[\]]+', x))}
+    titles = list(takewhile(lambda n: re.search(r"[^\W\d]{3}", lines[n]), filled))
+    header = filled[titles[-1]] if titles else []
+    rows = {n: cells for n, cells in filled.items() if n not in titles}
+    if sum(map(len, rows.values())) > max_size * max(1, len(header)):
+        raise InputError(f"{path}: the limit is {max_size:,} {name}s")
+    if not rows:
+        raise InputError(f"{path}: found no {name}s; the file needs a number on each line")
+    if len(rows) == 1 and len(header) < 2:
+        ((n, cells),) = rows.items()
+        found = _numbers(path, pd.DataFrame({name: cells}, range(1, len(cells) + 1)))[name]
+        return found.set_axis([n] * len(found))
+    # 3,0 is one number with a decimal comma, or two. Where all end so, it is one.
+    single = [len(cells) == 1 for cells in rows.values()]
+    if all(single) or (len(header) < 2 and all(re.fullmatch(r"\d+,0+", lines[n]) for n in rows)):
+        return _numbers(path, pd.DataFrame({name: [x[0] for x in rows.values()]}, list(rows)))[name]
+    if not titles:
+        raise InputError(
+            f"{path}, row {list(rows)[single.index(False)]}: it has several cells; give one {name} "
+            f"on each line, or a header with the column {name}"
+        )
+    table = read_table(path, [name])
+    return table[name][~table["blank"]]
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -42,6 +42,8 @@ COMMANDS: dict[str, tuple[type[Command], str]] = {
     "maze study": (configs.MazeStudy, "maze:study"),
     "maze replay": (configs.MazeReplay, "maze:replay"),
     "maze generate": (configs.MazeGenerate, "maze:generate"),
+    "mario train": (configs.MarioTrain, "mario:train"),
+    "mario replay": (configs.MarioReplay, "mario:replay"),
     "bench train": (configs.BenchTrain, "bench:train"),
     "bench sweep": (configs.BenchSweep, "bench:sweep"),
     "bench bloch": (configs.BenchBloch, "bench:bloch"),
@@ -51,7 +53,8 @@ COMMANDS: dict[str, tuple[type[Command], str]] = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command. Returns 0, or 1 if it missed what was asked, or 2 for bad input."""
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises
+    for name in ("absl", "jax._src.callback"):  # Orbax and callbacks log what they also raise
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.unraisablehook = _hush_orbax
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     with warnings.catch_warnings():

@@ -91,7 +91,7 @@ def _fit(
     def save(state: State) -> None:
         if saved:
             sizes = {name: log.sync() for name, log in logs.items()}
-            checkpoint.save(saved, state, note | {"logs": sizes, "seconds": watch.seconds()})
+            agent.save(saved, state, note | {"logs": sizes, "seconds": watch.seconds()})
 
     def look(state: State, metrics: Metrics) -> None:
         steps = int(state.updates) * size

@@ -236,7 +236,7 @@ class Agent(struct.PyTreeNode):
     def init(self, key: Array, steps: float = 0) -> State:
         """Returns a fresh state. The rate decays over `steps`, or if 0 over those of `fit`."""
         self.check()
-        return self._init(key, self.updates_for(steps))
+        return rollout.run(self.env, self._init, key, self.updates_for(steps))
 
     @jax.jit
     def _init(self, key: Array, horizon: Array) -> State:
@@ -326,7 +326,7 @@ class Agent(struct.PyTreeNode):
         if callback:
             callback(state, {})
         while (before := int(state.updates)) < total and not state.stopped:
-            state, metrics = train(self, state, total)
+            state, metrics = rollout.run(self.env, train, self, state, total)
             made = int(state.updates) - before
             if callback and made:
                 callback(state, {name: x[:made] for name, x in jax.device_get(metrics).items()})
@@ -374,12 +374,15 @@ class Agent(struct.PyTreeNode):
         offers = (stage.policy(ctx, policy_of) for stage, ctx in self._contexts(state, state.key))
         return next(filter(None, offers), policy_of(state.params["policy"]))
 
-    @partial(jax.jit, static_argnames=("episodes", "greedy"))
     def evaluate(self, state: State, key: Array, episodes: int = 128, greedy: bool = True) -> Array:
         """Returns the returns of fresh episodes, `[episodes]`.
 
         An environment that holds tasks back from training gives them by `evaluation_params`.
         """
+        return rollout.run(self.env, self._evaluate, state, key, episodes, greedy)
+
+    @partial(jax.jit, static_argnames=("episodes", "greedy"))
+    def _evaluate(self, state: State, key: Array, episodes: int, greedy: bool) -> Array:
         params = getattr(self.env, "evaluation_params", lambda params: params)(self.env_params)
         policy, carry = self.policy(state, greedy), self.initial_carry(episodes)
         return rollout.evaluate(self.env, params, policy, key, episodes, carry)
@@ -397,6 +400,10 @@ class Agent(struct.PyTreeNode):
 
     def _mesh(self, devices: Sequence[jax.Device] | None = None) -> jax.sharding.Mesh:
         """Returns the most of `devices` that can share the environments, and each minibatch."""
+        if rollout.on_host(self.env):
+            if jax.process_count() > 1:
+                raise InputError("a host environment trains in one process")
+            return parallel.mesh(jax.devices()[:1])
         units = self._units()
 
         def fits(count: int) -> bool:
@@ -410,15 +417,21 @@ class Agent(struct.PyTreeNode):
 
         It follows from the horizon alone, so that a resumed run is cut as the first one was.
         """
+        if rollout.on_host(self.env):  # it is slow, and its steps cannot be undone
+            return 1
         return max(1, min(horizon // 100, 2**18 // (self.num_envs * self.num_steps), 256))
 
-    def save(self, path: str | os.PathLike, state: State) -> None:
-        """Writes `state` to the folder `path`, which keeps the last two saves."""
-        checkpoint.save(path, state)
+    def save(self, path: str | os.PathLike, state: State, note: dict | None = None) -> None:
+        """Writes `state`, and a `note` for JSON, to the folder `path`. It keeps the last two."""
+        history = {"history": self.env.history()} if rollout.on_host(self.env) else {}
+        checkpoint.save(path, state, (note or {}) | history)
 
     def load(self, path: str | os.PathLike) -> State:
         """Returns the state that an agent of the same shape saved in `path`."""
-        return checkpoint.load(path, jax.eval_shape(self.init, jax.random.key(0)))
+        state = checkpoint.load(path, jax.eval_shape(self.init, jax.random.key(0)))
+        if rollout.on_host(self.env):
+            self.env.restore(checkpoint.note(path)["history"])
+        return state
 
     # Settings
 
@@ -443,6 +456,8 @@ class Agent(struct.PyTreeNode):
             settings.check(part, prefix)
         if hasattr(self.env_params, "check"):
             self.env_params.check()
+        if self.pause and rollout.on_host(self.env):
+            raise InputError("pause cannot be set for a host environment, whose steps are final")
         self._check_minibatches(self.num_envs)
 
     def _check_minibatches(self, columns: int) -> None:

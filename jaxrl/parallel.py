@@ -4,7 +4,6 @@ Only the arrays' placement is given. `jit` partitions the program from it, so no
 collective, and the numbers are those of one device, to rounding.
 """
 
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,11 +18,6 @@ from jaxrl.utils import InputError, Tree, is_key, wrap_keys
 __all__: list[str] = []
 
 AXIS = "devices"
-
-
-def cores() -> int:
-    """Returns how many CPU cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def mesh(devices: Sequence[Any] | None = None) -> Mesh:

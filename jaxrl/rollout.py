@@ -57,6 +57,19 @@ def is_discrete(space: Any) -> bool:
     return hasattr(space, "n")
 
 
+def on_host(env: Any) -> bool:
+    """Returns whether an environment keeps its state outside JAX, as `envs.host.Host` does."""
+    return getattr(env, "on_host", False)
+
+
+def run(env: Any, function: Callable, *arguments: Any) -> Any:
+    """Returns `function(*arguments)`, and raises a host environment's error as itself."""
+    if not on_host(env):
+        return function(*arguments)
+    with env.raising():
+        return jax.block_until_ready(function(*arguments))
+
+
 def action_size(space: Any) -> int:
     """Returns the number of discrete actions, or the length of a continuous one."""
     if is_discrete(space):

@@ -19,7 +19,7 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 from jax.tree_util import Partial
 
-from jaxrl import parallel
+from jaxrl import parallel, rollout
 from jaxrl.stages import Metrics
 from jaxrl.utils import InputError, select, wrap_keys
 
@@ -63,6 +63,8 @@ class Plan:
             raise InputError(f"a sweep must have from 1 to {MAX_RUNS:,} runs, not {len(self):,}")
         for agent in agents:
             agent.check()
+            if rollout.on_host(agent.env):
+                raise InputError("a host environment cannot be swept; train each run by itself")
 
     def __len__(self) -> int:
         return len(self.agents) * len(self.seeds)

@@ -1,6 +1,7 @@
 """Small helpers that the core and the environments share."""
 
 import difflib
+import os
 from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
@@ -35,6 +36,11 @@ def unknown(kind: str, name: str, known: Collection[str]) -> InputError:
         f"unknown {kind} {name!r}; the nearest is {nearest(name, known)!r}. "
         f"Choose from: {', '.join(known)}"
     )
+
+
+def cores() -> int:
+    """Returns how many CPU cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def select(flag: Array, if_true: Tree, if_false: Tree) -> Tree:

@@ -2,6 +2,7 @@
 
 from jaxrl.experiments.configs.bench import BenchBloch, BenchMicrogrid, BenchSweep, BenchTrain
 from jaxrl.experiments.configs.generic import Evaluate, Sweep, Train
+from jaxrl.experiments.configs.mario import MarioReplay, MarioTrain
 from jaxrl.experiments.configs.maze import MazeGenerate, MazeReplay, MazeStudy
 from jaxrl.experiments.configs.microgrid import (
     MicrogridEvaluate,
@@ -17,6 +18,8 @@ __all__ = [
     "BenchSweep",
     "BenchTrain",
     "Evaluate",
+    "MarioReplay",
+    "MarioTrain",
     "MazeGenerate",
     "MazeReplay",
     "MazeStudy",

@@ -13,6 +13,7 @@ from jaxrl import parallel
 from jaxrl.experiments.maze import trial
 from jaxrl.experiments.runs import CHECKPOINT, Folder, Log
 from jaxrl.sweeps import Plan, Slots
+from jaxrl.utils import cores
 
 __all__: list[str] = []
 
@@ -47,7 +48,7 @@ def run(
     """
     mesh, on_cpu = parallel.mesh(), jax.default_backend() == "cpu"
     width = width or mesh.size * (1 if on_cpu else min(1 + len(todo) // 30, ACCELERATOR_SLOTS))
-    threads = parallel.cores() if on_cpu and mesh.size == 1 else 1
+    threads = cores() if on_cpu and mesh.size == 1 else 1
     agent, waiting = plan.agents[0], queue.SimpleQueue[int | None]()
     for number in [*todo, *[None] * threads]:
         waiting.put(number)

@@ -7,8 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl import parallel
-from jaxrl.utils import Tree
+from jaxrl.utils import Tree, cores
 
 __all__: list[str] = []
 
@@ -29,7 +28,7 @@ def each(
         return jax.device_get(function(jax.device_put(block, device), *shared))
 
     blocks = [run(0)]  # alone, so that only one thread compiles
-    with ThreadPoolExecutor(parallel.cores() if device.platform == "cpu" else 1) as pool:
+    with ThreadPoolExecutor(cores() if device.platform == "cpu" else 1) as pool:
         blocks += pool.map(run, range(size, count, size))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
 

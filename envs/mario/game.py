@@ -1,0 +1,140 @@
+"""Mario as a Gymnasium environment, and that behind the host bridge."""
+
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.envs.host import Host
+from jaxrl.envs.mario import console, sight
+from jaxrl.utils import InputError
+
+__all__ = ["Game", "Mario"]
+
+STACK = 4  # steps' pictures in an observation
+MILESTONE, LAST_MILESTONE = 150, 3000  # of the sparse reward, in pixels
+
+Observation = Literal["tiles", "pixels"]
+Reward = Literal["dense", "sparse", "none"]
+
+
+class Status(NamedTuple):
+    """What the rewards depend on, after a frame."""
+
+    x: int
+    best_x: int
+    clock: int
+    score: int
+    big: bool
+    flag: bool
+    dead: bool
+
+
+def dense(old: Status, new: Status) -> float:
+    moved = min(max(new.x - old.x - 0.05, -2), 2)
+    ticks, points = max(old.clock - new.clock, 0), new.score - old.score
+    ending = 500 * new.flag - 50 * new.dead
+    return (moved - 0.1 * ticks + 5 * (new.big - old.big) + 0.025 * points + ending) / 10
+
+
+def sparse(old: Status, new: Status) -> float:
+    before, after = (min(x.best_x, LAST_MILESTONE) // MILESTONE for x in (old, new))
+    return (10 * (after - before) + 50 * new.flag - 10 * new.dead) / 10
+
+
+REWARDS = {"dense": dense, "sparse": sparse, "none": lambda old, new: 0.0}
+
+
+class Game(gymnasium.Env):
+    """One level, in NumPy. An action is held for `skip` frames, or until the episode ends.
+
+    `patience` steps with no new best x truncate it. Without `draw` the emulator is faster, but it
+    has no picture, and the game's timers and random bytes differ.
+    """
+
+    def __init__(
+        self,
+        level: str = "1-1",
+        observation: Observation = "tiles",
+        reward: Reward = "dense",
+        actions: str = "simple",
+        skip: int = 4,
+        patience: int = 100,
+        draw: bool = True,
+    ):
+        if not (1 <= skip <= 60 and patience >= 1):
+            raise InputError(f"skip must be 1 to 60 and patience 1 or more, not {skip}, {patience}")
+        self._buttons, self._reward = console.buttons(actions), REWARDS[reward]
+        self._skip, self._patience, self._pixels = skip, patience, observation == "pixels"
+        self._draw = draw or self._pixels
+        self.action_space = spaces.Discrete(len(self._buttons))
+        self.observation_space = (
+            spaces.Box(0, 255, (sight.SIDE, sight.SIDE, STACK), np.uint8)
+            if self._pixels
+            else spaces.Box(-np.inf, np.inf, (sight.TILES,), np.float32)
+        )
+        self._nes = console.emulator(level)
+        self._opening = np.dstack([self._picture()] * STACK)
+        self.reset()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._nes.reset()  # the game has no use for a seed
+        self._status, self._idle, self._pictures = self._read(0), 0, self._opening
+        return self._observe()
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        # These are the parts of the package's `step` that move the game. The rest holds the GIL.
+        nes, reward, best_x, ended = self._nes, 0.0, self._status.best_x, False
+        for _ in range(self._skip):
+            if not self._draw:
+                nes.ram[0x774], nes.ram[0x722] = 1, 0
+            nes._frame_advance(self._buttons[action])
+            old, self._status = self._status, self._read(self._status.best_x)
+            reward += self._reward(old, self._status)
+            if ended := self._status.flag or self._status.dead:
+                break
+            nes._did_step(False)  # cuts the scenes in pipes
+        self._idle = 0 if self._status.best_x > best_x else self._idle + 1
+        if self._pixels:
+            self._pictures = np.dstack([self._pictures[..., 1:], self._picture()])
+        obs, info = self._observe()
+        return obs, reward, ended, not ended and self._idle >= self._patience, info
+
+    def close(self) -> None:
+        if self._nes is not None:
+            self._nes.close()
+            self._nes = None
+
+    def _read(self, best_x: int) -> Status:
+        nes = self._nes
+        x, flag = sight.position(nes.ram), nes._flag_get
+        dead = (nes._is_dying or nes._is_dead) and not flag
+        return Status(x, max(x, best_x), nes._time, nes._score, nes._status_value > 0, flag, dead)
+
+    def _picture(self) -> np.ndarray:
+        return sight.shrink(self._nes.observation("grayscale"))
+
+    def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
+        obs = self._pictures.copy() if self._pixels else sight.tiles(self._nes.ram)
+        status = self._status
+        return obs, {"x_pos": status.x, "best_x": status.best_x, "flag": status.flag}
+
+
+class Mario(Host):
+    """Many of `Game`. Tiles train with drawing off; evaluation draws, so it replays exactly."""
+
+    def __init__(
+        self,
+        level: str = "1-1",
+        observation: Observation = "tiles",
+        reward: Reward = "dense",
+        actions: str = "simple",
+        skip: int = 4,
+        patience: int = 100,
+        threads: int | None = None,
+    ):
+        self.level, self.actions, self.skip = level, actions, skip
+        game = partial(Game, level, observation, reward, actions, skip, patience)
+        super().__init__(partial(game, draw=False), ("x_pos", "best_x", "flag"), threads, game)

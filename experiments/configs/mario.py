@@ -1,0 +1,63 @@
+"""The flags of `jaxrl mario`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from tyro.conf import Positional, arg
+
+from jaxrl.experiments.configs.shared import Command, Count, Training, require
+from jaxrl.utils import InputError
+
+__all__ = ["MarioReplay", "MarioTrain"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Controls(Command):
+    level: Annotated[str, arg(metavar="W-S")] = "1-1"
+    """The world and the stage, from 1-1 to 8-4."""
+    actions: Literal["simple", "complex", "right"] = "simple"
+    """The button sets to choose from: 7, 12 or 5 of them."""
+    skip: int = 4
+    """The frames for which an action is held."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("--skip", self.skip, 1, 60)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarioTrain(Controls, Training):
+    """Train a curious agent to play Super Mario Bros."""
+
+    steps: float = 2e5
+    """Actions to take, rounded up to whole updates."""
+    preset: Literal["default", "original"] = "default"
+    """original is the published method with its bugs mended: pixels, A2C and the raw bonus."""
+    observation: Literal["tiles", "pixels", None] = None
+    """What the agent sees. By default tiles, or the preset's."""
+    reward: Literal["dense", "sparse", "none"] = "dense"
+    """What the game pays."""
+    algo: Literal["ppo", "a2c", None] = None
+    """The algorithm. By default ppo, or the preset's."""
+    no_curiosity: bool = False
+    """Leave out the ICM."""
+    threads: Count = None
+    """Threads that step the emulators; by default one for each core. The result is the same."""
+    eval_episodes: int = 32
+    """Episodes for the trained agent, and as many for a random one."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("--threads", 1 if self.threads is None else self.threads, 1, 1024)
+        require("--eval-episodes", self.eval_episodes, 1, 1024)
+        if self.coordinator or self.distributed:
+            raise InputError("the emulators train in one process; use --threads")
+
+
+@dataclass(frozen=True)
+class MarioReplay(Controls):
+    """Play a list of actions, and film it."""
+
+    file: Annotated[Positional[Path], arg(metavar="ACTIONS.txt")]
+    """An action's index on each line, from 0."""

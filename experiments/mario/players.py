@@ -1,0 +1,80 @@
+"""The agents that play Mario: their networks, stages and settings."""
+
+from typing import Any
+
+from flax import linen as nn
+from jax import Array
+
+from jaxrl import A2C, ICM, PPO, Agent, Batch, Context, Stage, setting
+from jaxrl.networks import MLP, ActorCritic, Conv, Output
+from jaxrl.stages import Memory, Metrics
+
+__all__: list[str] = []
+
+ALGORITHMS: dict[str, dict[str, Any]] = {
+    "ppo": {"num_steps": 64, "epochs": 4, "minibatches": 4, "learning_rate": 5e-4},
+    "a2c": {"num_steps": 20, "epochs": 1, "minibatches": 1, "learning_rate": 1e-3},
+}
+ORIGINAL = {
+    "gamma": 0.99,
+    "lam": 0.0,
+    "learning_rate": 1e-4,
+    "rate_floor": 1.0,
+    "max_grad_norm": 40.0,
+    "normalize_reward": False,
+}
+RAW_BONUS = {"scale": 100.0, "normalize": False, "fade": 0.0, "learning_rate": 1e-4}
+
+
+class Screen(Conv):
+    """The encoder of Pathak et al. (2017). Pictures stay bytes until here."""
+
+    channels: tuple[int, ...] = setting((32,) * 4, 1)
+    stride: int = setting(2, 1)
+
+    @nn.compact
+    def __call__(self, obs: Array, train: bool = False) -> Array:
+        return super().__call__(obs / 255, train)
+
+
+class Weighted(A2C):
+    """A2C with the original's λ, which weights it against the ICM's loss."""
+
+    weight: float = setting(0.1, 0)
+
+    @property
+    def name(self) -> str:
+        return "a2c"
+
+    def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
+        loss, metrics = super().loss(ctx, batch, out)
+        return self.weight * loss, metrics
+
+
+class Distance(Stage):
+    """Logs how far the episodes that ended in a rollout got; NaN if none did."""
+
+    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
+        means = {"mean_x": batch.info["best_x"], "flag_rate": batch.info["flag"]}
+        return ctx.memory, batch, {name: x.mean(where=batch.done) for name, x in means.items()}
+
+
+def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
+    """Returns the agent that the flags of `jaxrl mario train` ask for."""
+    original, algo = record["preset"] == "original", record["algo"]
+    actions = int(env.action_space(env_params).n)
+    if record["settings"]["env.observation"] == "pixels":
+        network = ActorCritic(actions, encoder=Screen(hidden=(256,), activation="elu"), shared=True)
+        icm = ICM(encoder=Screen(hidden=(), activation="elu"), width=256)
+    else:
+        network = ActorCritic(actions, encoder=MLP((128, 128), "relu"))
+        icm = ICM(encoder=MLP((128, 64), "elu"), width=128)
+    if record["settings"]["env.reward"] != "dense":  # the bonus is all, or most, that there is
+        icm = icm.replace(fade=0.0)
+    loss = PPO() if algo == "ppo" else A2C()
+    if original:
+        icm = icm.replace(**RAW_BONUS)
+        loss = (loss if algo == "ppo" else Weighted()).replace(value_weight=1.0, entropy_weight=0.0)
+    stages = (Distance(), loss, *[icm] * record["curiosity"])
+    settings = {"num_envs": 8, "gamma": 0.95, "normalize_obs": False, **ALGORITHMS[algo]}
+    return Agent(env, env_params, network, stages, **settings | (ORIGINAL if original else {}))

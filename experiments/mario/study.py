@@ -1,0 +1,132 @@
+"""`jaxrl mario train`, and the scoring of a saved agent."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import pandas as pd
+from jax import Array
+from matplotlib.figure import Figure
+
+from jaxrl import Agent, State, rollout
+from jaxrl.envs.mario import console
+from jaxrl.experiments import agents, configs, plots, training
+from jaxrl.experiments.mario import film, players
+from jaxrl.experiments.runs import Folder, Result
+from jaxrl.utils import InputError
+
+__all__ = ["train"]
+
+SCORED = ("episodes.csv", "best.gif", "best.actions.txt")
+
+
+def train(config: configs.MarioTrain) -> Result:
+    """Returns the agent, its `metrics`, and its `episodes` of evaluation."""
+    asked = _record(config)
+    threads = {"env.threads": config.threads}  # they do not bear on the result
+    agent = agents.build(asked | {"settings": threads | asked["settings"]}, players.make)
+    devices = training.devices_for(agent, config)
+    files = (*training.FILES, *SCORED, "progress.png")
+    folder = Folder(config.out, agents.complete(asked, agent), files, config.resume)
+
+    with agent.env:
+        trained = training.train(agent, config, folder, devices)
+        key = training.evaluation_key(config.seed)
+        random_mean_x = float(_random_episodes(agent, key, config.eval_episodes)["best_x"].mean())
+        scored = score(agent, trained.state, key, config.eval_episodes, False, folder)
+    if len(metrics := trained.tables["metrics"]):
+        folder.write_figure("progress.png", _progress(metrics, random_mean_x))
+    summary = {
+        **scored.summary,
+        "random_mean_x": random_mean_x,
+        # An episode's last action may be held for fewer frames: under 1% of them all.
+        "frames_per_second": agent.env.skip * trained.summary["steps_per_second"],
+        **trained.summary,
+    }
+    tables = scored.tables | trained.tables
+    return folder.finish(dataclasses.replace(trained, summary=summary, tables=tables))
+
+
+def score(
+    agent: Agent, state: State, key: Array, count: int, greedy: bool, folder: Folder
+) -> Result:
+    """Returns how far `count` fresh episodes get, and films the one that gets furthest."""
+    env = agent.env
+    episodes = _table(env, agent.evaluate(state, key, count, greedy))
+    best = episodes.sort_values(["best_x", "steps"], ascending=[False, True]).index[0]
+    actions = env.evaluated()[best].actions
+    folder.write_table("episodes.csv", episodes)
+    if folder.writable:
+        folder.write("best.actions.txt", "".join(f"{action}\n" for action in actions).encode())
+        folder.write("best.gif", film.play(actions, env.level, env.actions, env.skip)[1])
+    summary = {
+        "eval_mean_x": float(episodes["best_x"].mean()),
+        "eval_flag_rate": float(episodes["flag"].mean()),
+        "eval_best_x": int(episodes["best_x"].max()),
+        "eval_return": float(episodes["return"].mean()),
+    }
+    return Result(summary, {"episodes": episodes}, agent, state)
+
+
+def _record(config: configs.MarioTrain) -> agents.Record:
+    original, settings = config.preset == "original", config.settings()
+    flags = {
+        "level": "{}-{}".format(*console.parse_level(config.level)),
+        "observation": config.observation or ("pixels" if original else "tiles"),
+        **{name: getattr(config, name) for name in ("reward", "actions", "skip")},
+    }
+    for name in (*flags, "threads"):
+        if f"env.{name}" in settings:
+            raise InputError(f"--set env.{name} has a flag of its own; use --{name}")
+    return {
+        "command": "mario train",
+        "env": "Mario",
+        "algo": config.algo or ("a2c" if original else "ppo"),
+        "curiosity": not config.no_curiosity,
+        **{name: getattr(config, name) for name in ("preset", "seed", "steps")},
+        "settings": {f"env.{name}": x for name, x in flags.items()} | settings,
+    }
+
+
+def _random_episodes(agent: Agent, key: Array, count: int) -> pd.DataFrame:
+    env, params = agent.env, agent.env.evaluation_params(agent.env_params)
+
+    def policy(key: Array, carry: Any, obs: Array, first: Array) -> Any:
+        action = jax.random.randint(key, first.shape, 0, env.action_space(params).n)
+        return carry, action, jnp.zeros(count), jnp.zeros(count)
+
+    return _table(env, rollout.evaluate(env, params, policy, key, count))
+
+
+def _table(env: Any, returns: Array) -> pd.DataFrame:
+    """Returns a row for each episode of the evaluation that gives `returns`."""
+    totals, played = jax.device_get(returns), env.evaluated()
+    table = pd.DataFrame([x.info for x in played], columns=env.info).astype(int)
+    table = table.assign(steps=[len(x.actions) for x in played], **{"return": totals})
+    return table.rename_axis("episode").reset_index()
+
+
+def _progress(metrics: pd.DataFrame, random_mean_x: float) -> Figure:
+    """Returns x, the flags and the bonus against the steps."""
+    curious = "icm.bonus" in metrics
+    figure, axes = plots.panels(2 + curious, size=(9, 2.6), sharex=True)
+    steps, counts = metrics["env_steps"], metrics["episodes"]
+    window = {"window": max(1, len(metrics) // 20), "min_periods": 1, "center": True}
+
+    def smooth(name: str) -> pd.Series:
+        totals = (metrics[name].fillna(0) * counts).rolling(**window).sum()
+        return totals / counts.rolling(**window).sum()
+
+    axes[0].plot(steps, metrics["distance.mean_x"], ".", color="gray", ms=3, label="an update")
+    axes[0].plot(steps, smooth("distance.mean_x"), label="moving mean")
+    axes[0].axhline(random_mean_x, color="black", ls=":", label="random play")
+    axes[0].set(ylabel="best x of an episode", title="Training episodes")
+    plots.legend(axes[0])
+    axes[1].plot(steps, smooth("distance.flag_rate"))
+    axes[1].set(ylabel="share that reach the flag", ylim=(-0.02, 1.02))
+    if curious:
+        axes[2].plot(steps, metrics["icm.bonus"])
+        axes[2].set(ylabel="curiosity bonus a step")
+    plots.steps_axis(axes[-1])
+    return figure
