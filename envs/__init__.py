@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from jaxrl import settings
-from jaxrl.utils import InputError, unknown
+from jaxrl.errors import InputError, unknown
 
 __all__ = ["make", "names"]
 

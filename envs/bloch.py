@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from jaxrl.envs import rotations
 from jaxrl.envs.rotations import Quaternion
-from jaxrl.utils import InputError
+from jaxrl.errors import InputError
 
 __all__ = ["GAMMA", "energy", "magnetization", "rephase"]
 

@@ -18,10 +18,12 @@ from gymnasium import spaces
 from jax import Array
 from jax.experimental import io_callback
 
-from jaxrl.utils import InputError, cores
+from jaxrl.errors import InputError
+from jaxrl.utils import cores
 
 __all__ = ["Episode", "Host"]
 
+MAX_ENVS = 16_384
 EVALUATION_STEPS = 10_000  # where a registered environment has no time limit of its own
 
 Factory = Callable[[], gymnasium.Env]
@@ -170,6 +172,8 @@ class Host:
 
         @jax.custom_batching.custom_vmap
         def call(*arguments: Array) -> Any:
+            if (size := arguments[0].size) > MAX_ENVS:
+                raise InputError(f"the host steps up to {MAX_ENVS:,} environments, not {size:,}")
             out = [jax.ShapeDtypeStruct(arguments[0].shape + x.shape, x.dtype) for x in shapes]
             return tuple(io_callback(on_host, out, *arguments))
 

@@ -18,8 +18,9 @@ from gymnax.environments import environment, spaces
 from jax import Array
 
 from jaxrl.envs.series import HOURS, Series, load_series, parse_days
+from jaxrl.errors import InputError, unknown
 from jaxrl.settings import setting
-from jaxrl.utils import InputError, any_lane, select, unknown
+from jaxrl.utils import any_lane, select
 
 __all__ = ["Microgrid", "Params"]
 

@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 
 from jaxrl.envs.tables import read_table
-from jaxrl.utils import InputError
+from jaxrl.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,6 +18,7 @@ __all__ = ["Series", "read_series", "synthetic_series"]
 
 HOURS = 24
 COLUMNS = ("wind_kwh", "outdoor_c", "buy_cents_kwh", "sell_cents_kwh")
+TIME_COLUMNS = ("time", "timestamp", "datetime", "date_time")
 MAX_GAP = 3  # hours
 
 
@@ -50,7 +51,11 @@ def load_series(data: Any) -> Series:
 
 def read_series(path: str | os.PathLike) -> Series:
     """Returns the series in a CSV file. Gaps of up to 3 hours are interpolated, with a warning."""
-    table = _drop_spacers(path, read_table(path, COLUMNS))
+    table = _drop_spacers(path, read_table(path, COLUMNS, TIME_COLUMNS))
+    if "label" in table:
+        from jaxrl.envs.clock import check_hours
+
+        check_hours(path, table["label"])
     if len(table) == 0 or len(table) % HOURS:
         raise InputError(
             f"{path}: its {len(table)} rows are not whole days of {HOURS} hours; "
@@ -74,7 +79,19 @@ def read_series(path: str | os.PathLike) -> Series:
         rows = empty.index[empty.any(axis=1)]
         listed = ", ".join(map(str, rows[:10])) + (", …" if len(rows) > 10 else "")
         warnings.warn(f"{path}: interpolated the empty cells in row {listed}", stacklevel=2)
+    _doubt_units(path, table)
     return Series.of(table[list(COLUMNS)].interpolate(limit_direction="both").to_numpy())
+
+
+def _doubt_units(path: str | os.PathLike, table: "pd.DataFrame") -> None:
+    outdoor, buy = table["outdoor_c"], table["buy_cents_kwh"]
+    doubts = {
+        "outdoor_c looks like kelvin, and must be °C": outdoor.median() > 150,
+        "outdoor_c looks like °F, and must be °C": 60 < outdoor.max() <= 150,
+        "the prices look like euros, and must be cents per kWh": 0 < buy.abs().max() < 0.5,
+    }
+    for doubt in filter(doubts.get, doubts):
+        warnings.warn(f"{path}: {doubt}", stacklevel=3)
 
 
 def _drop_spacers(path: str | os.PathLike, table: "pd.DataFrame") -> "pd.DataFrame":

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxrl.utils import InputError, nearest
+from jaxrl.errors import InputError, nearest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,11 +50,14 @@ def read_json(path: str | os.PathLike) -> Any:
         raise InputError(f"{path}: not JSON in UTF-8 ({error})") from error
 
 
-def read_table(path: str | os.PathLike, columns: Sequence[str]) -> "pd.DataFrame":
+def read_table(
+    path: str | os.PathLike, columns: Sequence[str], labels: Sequence[str] = ()
+) -> "pd.DataFrame":
     """Returns the named columns of a CSV file as floats, indexed by their row in the file.
 
     An empty cell is NaN. Empty lines are dropped, and so are rows of empty cells at either end;
-    those between are kept, and marked in a further column, `blank`.
+    those between are kept, and marked in a further column, `blank`. The first of `labels` that
+    the file has comes too, as text, in a column `label`.
     """
     import pandas as pd
 
@@ -80,9 +83,10 @@ def read_table(path: str | os.PathLike, columns: Sequence[str]) -> "pd.DataFrame
         else:
             cells[n] = [row[i] for i in places] + [False]
     table = pd.DataFrame(list(cells.values()), list(cells), [*columns, "blank"])
-    return _numbers(path, table[list(columns)].astype(str)).assign(
-        blank=table["blank"].astype(bool)
-    )
+    found = _numbers(path, table[list(columns)].astype(str))
+    for at in [header.index(name) for name in labels if name in header][:1]:
+        found["label"] = pd.Series({n: rows[n][at] for n in cells}, dtype=str)
+    return found.assign(blank=table["blank"].astype(bool))
 
 
 def read_grid(path: str | os.PathLike, max_size: int) -> "pd.DataFrame":
@@ -132,7 +136,7 @@ def read_list(path: str | os.PathLike, name: str, max_size: int) -> "pd.Series":
     titles = list(takewhile(lambda n: re.search(r"[^\W\d]{3}", lines[n]), filled))
     header = filled[titles[-1]] if titles else []
     rows = {n: cells for n, cells in filled.items() if n not in titles}
-    if sum(map(len, rows.values())) > max_size * max(1, len(header)):
+    if max([len(rows), *map(len, rows.values())]) > max_size:
         raise InputError(f"{path}: the limit is {max_size:,} {name}s")
     if not rows:
         raise InputError(f"{path}: found no {name}s; the file needs a number on each line")

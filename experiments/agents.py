@@ -2,18 +2,19 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import jax
 import pandas as pd
 
-from jaxrl import Agent, Replay, envs, make_agent
+from jaxrl import Agent, Replay, envs, make_agent, rollout
 from jaxrl.envs.series import COLUMNS
+from jaxrl.errors import InputError
 from jaxrl.experiments.runs import CHECKPOINT, Folder
 from jaxrl.networks import Conv
 from jaxrl.settings import convert
-from jaxrl.utils import InputError
 
 __all__: list[str] = []
 
@@ -88,12 +89,18 @@ def rebuild(run_dir: Path, record: Record, make: Maker = preset, **changes: Any)
         raise InputError(f"{run_dir}: its config.json lacks {error}") from error
 
 
+def closing(agent: Agent) -> AbstractContextManager:
+    """Returns a context that closes the agent's environments, if they are on the host."""
+    return agent.env if rollout.on_host(agent.env) else nullcontext()
+
+
 def complete(record: Record, agent: Agent, *others: Agent) -> Record:
     """Returns the record with each setting that the agents share. Data counts by its numbers."""
     shared = agent.settings()
     for other in map(Agent.settings, others):
         shared = {name: x for name, x in shared.items() if other.get(name) == x}
     settings = record["settings"] | shared
+    settings.pop("env.threads", None)  # they do not bear on the result
     if (data := settings.pop("env.data", None)) is not None:
         digest = hashlib.sha256(agent.env.series.values.tobytes()).hexdigest()
         record = record | {"data": data, "data_sha256": digest}

@@ -20,9 +20,9 @@ from jax import Array
 from jaxrl import envs, make_agent
 from jaxrl.envs.bloch import magnetization
 from jaxrl.envs.series import HOURS
+from jaxrl.errors import InputError
 from jaxrl.experiments import configs
 from jaxrl.experiments.runs import Folder, Result
-from jaxrl.utils import InputError
 
 __all__ = ["bloch", "microgrid", "sweep", "train"]
 
@@ -65,7 +65,7 @@ def train(config: configs.BenchTrain) -> Result:
     with ExitStack() as exits:
         if config.peer_python is not None:
             runs["rejax"] = _peer(exits, config.peer_python, steps, config.seed)
-        folder = Folder(config.out, {"command": "bench train", **config.flags()}, ["rounds.csv"])
+        folder = Folder(config, ["rounds.csv"])
         rounds = _time(runs, config.rounds)
     speeds = steps / rounds.pivot(index="round", columns="contender", values="seconds")
     summary = {f"{name}_steps_per_second": _spread(speeds[name]) for name in runs}
@@ -78,7 +78,7 @@ def train(config: configs.BenchTrain) -> Result:
 def sweep(config: configs.BenchSweep) -> Result:
     """Returns how many times faster a sweep is than its runs in turn, which share a program."""
     agent, key = make_agent(*envs.make("CartPole-v1")).set(SMALL), jax.random.key(config.seed)
-    folder = Folder(config.out, {"command": "bench sweep", **config.flags()}, ["rounds.csv"])
+    folder = Folder(config, ["rounds.csv"])
     updates = agent.updates_for(SMALL_STEPS)
 
     def in_turn() -> list[Any]:
@@ -104,7 +104,7 @@ def sweep(config: configs.BenchSweep) -> Result:
 
 def bloch(config: configs.BenchBloch) -> Result:
     """Returns how many times faster for each pulse the fast path is than the best plain scan."""
-    folder = Folder(config.out, {"command": "bench bloch", **config.flags()}, ["rounds.csv"])
+    folder = Folder(config, ["rounds.csv"])
     generator, offsets = np.random.default_rng(config.seed), np.linspace(-32_000, 32_000, 4000)
     pulses = jnp.asarray(5 * generator.normal(size=(max(config.pulses, 8), 256, 2)) @ [1, 1j])
     weights = generator.normal(size=(len(offsets), 3))
@@ -147,7 +147,7 @@ def microgrid(config: configs.BenchMicrogrid) -> Result:
     """Returns the microgrid's steps a second and a CPU-second, resets and observations included."""
     env, params = envs.make("Microgrid")
     size, hours = config.num_envs, 10 * HOURS
-    folder = Folder(config.out, {"command": "bench microgrid", **config.flags()}, ["rounds.csv"])
+    folder = Folder(config, ["rounds.csv"])
 
     @jax.jit
     def play(key: Array, params: Any) -> Any:

@@ -4,8 +4,8 @@ import traceback
 
 import jax
 
+from jaxrl.errors import InputError
 from jaxrl.experiments.configs.shared import Training
-from jaxrl.utils import InputError
 
 __all__: list[str] = []
 

@@ -11,21 +11,20 @@ __all__ = ["train"]
 def train(config: configs.Train) -> Result:
     """Returns the trained agent and its state, its `metrics`, and its score on fresh episodes."""
     cluster.join(config)
-    asked = record_of(config, "train")
+    asked = record_of(config)
     agent = agents.build(asked)
     record = agents.complete(asked, agent)
     devices = training.devices_for(agent, config)
-    folder = Folder(config.out, record, training.FILES, config.resume)
+    folder = Folder(config, training.FILES, record)
     agents.keep_data(folder, record, agent)
 
-    result = training.train(agent, config, folder, devices)
-    returns = agent.evaluate(result.state, training.evaluation_key(config.seed))
+    with agents.closing(agent):
+        result = training.train(agent, config, folder, devices)
+        returns = agent.evaluate(result.state, training.evaluation_key(config.seed))
     summary = {"eval_return": float(returns.mean()), **result.summary}
     return folder.finish(dataclasses.replace(result, summary=summary))
 
 
-def record_of(config: configs.Train, command: str) -> agents.Record:
+def record_of(config: configs.Train) -> agents.Record:
     """Returns what the flags ask for, as `config.json` has it."""
-    flags = ("env", "algo", "curiosity", "recurrent", "network", "seed", "steps")
-    values = {flag: getattr(config, flag) for flag in flags}
-    return {"command": command, **values, "settings": config.settings()}
+    return config.flags() | {"settings": config.settings()}

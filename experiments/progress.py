@@ -24,8 +24,11 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM ended a run, which was saved first."""
 
     def __init__(self, number: int, out: Path | None):
-        super().__init__(f"stopped by {signal.Signals(number).name}")
-        self.number, self.out = number, out
+        super().__init__(
+            f"stopped by {signal.Signals(number).name} and saved; "
+            f"to go on, repeat the command with --resume --out {out}"
+        )
+        self.number = number
 
 
 @contextmanager

@@ -20,13 +20,14 @@ from matplotlib.figure import Figure
 
 from jaxrl import parallel
 from jaxrl.envs.tables import read_json
-from jaxrl.utils import InputError
+from jaxrl.errors import InputError
+from jaxrl.experiments.configs.shared import Command
 
 __all__ = ["Result"]
 
 FORMAT = 1
 CHECKPOINT = "checkpoint"
-_OURS = ("config.json", "summary.json", CHECKPOINT)
+_OURS = ("config.json", "summary.json", CHECKPOINT, "tensorboard")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,19 +44,17 @@ class Result:
 class Folder:
     """Where a command writes. Nothing is written without a path, or by a process but the first.
 
-    `record` is all that decides the result, and becomes `config.json`. `files` are patterns for
-    the tables and pictures that the command will write: a folder that holds any is refused.
-    `resume` is None for a command that has no such flag.
+    `config.json` gets all that decides the result: the config's flags, and over them `record`.
+    `files` are patterns for the tables and pictures that the command will write: a folder that
+    holds any is refused.
     """
 
-    def __init__(
-        self,
-        path: Path | None,
-        record: dict[str, Any],
-        files: Iterable[str],
-        resume: bool | None = None,
-    ):
-        self.path = None if path is None else Path(path)
+    def __init__(self, config: Command, files: Iterable[str], record: Mapping[str, Any] = {}):
+        self.path = None if config.out is None else Path(config.out)
+        resume = getattr(config, "resume", None)
+        record = {"command": config.command(), **config.flags(), **record}
+        if "settings" in record:  # they hold what these flags asked for
+            record = {k: x for k, x in record.items() if k not in ("set", "num_envs", "grid")}
         self.writable = self.path is not None and jax.process_index() == 0
         self._record = json.loads(json.dumps(record, default=_plain))
         digest = zlib.crc32(json.dumps(self._record, sort_keys=True).encode()) >> 1
@@ -78,7 +77,7 @@ class Folder:
             old = read_record(path)
             _check_same(path, old, self._record)
             self._steps_before, self._was_finished = (
-                old.get("steps", 0),
+                old.get("steps") or 0,
                 (path / "summary.json").exists(),
             )
             return
@@ -106,7 +105,7 @@ class Folder:
         """Marks the run as under way. A resumed one calls it once its checkpoint has opened."""
         if self.path is not None and self.writable:
             (self.path / "summary.json").unlink(missing_ok=True)
-        self.write_json("config.json", {"format": FORMAT, **self._record, **_platform()})
+        self.write_json("config.json", {"format_version": FORMAT, **self._record, **_platform()})
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -193,17 +192,15 @@ class Log:
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """Returns a run's `config.json`."""
-    file = Path(path) / "config.json"
+    """Returns a run's `config.json`, given that file or its folder."""
+    file = Path(path) if Path(path).is_file() else Path(path) / "config.json"
     if not file.is_file():
         raise InputError(f"{path} is not a run's folder: it has no config.json")
     record = read_json(file)
-    if not isinstance(record, dict) or not {"format", "command"} <= record.keys():
+    if not isinstance(record, dict) or not {"format_version", "command"} <= record.keys():
         raise InputError(f"{file} was not written by jaxrl")
-    if record["format"] != FORMAT:
-        raise InputError(
-            f"{file} has format {record['format']}, and this jaxrl reads {FORMAT}; upgrade it"
-        )
+    if (version := record["format_version"]) != FORMAT:
+        raise InputError(f"{file} has format {version}, and this jaxrl reads {FORMAT}; upgrade it")
     return record
 
 
@@ -231,12 +228,13 @@ def _check_same(path: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
     if old["command"] != new["command"]:
         raise InputError(f"--resume: {path} holds a run of `jaxrl {old['command']}`")
     was, now = ({**record, **record.get("settings", {})} for record in (old, new))
-    ignored = {"format", "settings", "steps", "data", *_platform()}
+    ignored = {"format_version", "settings", "steps", "data", "mazes", *_platform()}
     for name in {**now, **was}:
         if name not in ignored and was.get(name) != now.get(name):
+            advice = ", as only --steps may change" * bool(new.get("steps"))
             raise InputError(
                 f"--resume: {name} was {was.get(name)!r} in {path}, and is {now.get(name)!r} here; "
-                f"repeat the run's flags{', as only --steps may change' * ('steps' in new)}"
+                f"repeat the run's flags{advice}"
             )
 
 
@@ -250,7 +248,9 @@ def _platform() -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     """Returns what JSON can hold of a NumPy value or a path."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, range) else str(value)
 
 
 def _strict(value: Any) -> Any:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import numpy as np
 import pandas as pd
 from jax import Array
 
 from jaxrl import Agent, State, checkpoint
 from jaxrl.experiments import plots
 from jaxrl.experiments.configs.shared import Training
+from jaxrl.experiments.outlets import outlets
 from jaxrl.experiments.progress import Watch
 from jaxrl.experiments.runs import CHECKPOINT, Folder, Log, Result
 from jaxrl.stages import Metrics
@@ -97,25 +97,15 @@ def _fit(
         steps = int(state.updates) * size
         if not metrics:
             return watch.begin(steps, agent.updates_for(config.steps) * size)
-        row = {"update": int(state.updates), "env_steps": steps, **summarize(metrics)}
-        logs["metrics"].add(pd.DataFrame([row | watch.lap(steps, row["return"])]))
+        row = agent._row(int(state.updates), metrics)
+        row |= watch.lap(steps, row["return"])
+        logs["metrics"].add(pd.DataFrame([row]))
+        publish(row)
         for name, rows in tables.items():
             logs[name].add(rows(metrics, steps))
         watch.save_if_due(lambda: save(state))
 
-    with watch:
+    with watch, outlets(config, int(state.updates) * size) as publish:
         state = agent.fit(state, config.steps, look, devices=devices)
         save(state)
     return state, logs, watch
-
-
-def summarize(metrics: Metrics) -> dict[str, Any]:
-    """Returns a stretch's count of episodes, their mean return, and each other number's mean."""
-    episodes = int(np.sum(metrics["episodes"]))
-    means = {
-        name: float(np.mean(x, dtype=float))
-        for name, x in metrics.items()
-        if x.ndim == 1 and name not in ("episodes", "return_sum")
-    }
-    total = float(np.sum(metrics["return_sum"], dtype=float))
-    return {"episodes": episodes, "return": total / episodes if episodes else np.nan, **means}

@@ -16,7 +16,8 @@ import jax
 import numpy as np
 
 from jaxrl import parallel
-from jaxrl.utils import InputError, Tree, is_key, wrap_keys
+from jaxrl.errors import InputError
+from jaxrl.utils import Tree, is_key, wrap_keys
 
 __all__: list[str] = []
 

@@ -9,10 +9,11 @@ from flax import struct
 from jax import Array
 
 from jaxrl.distributions import Distribution
+from jaxrl.errors import InputError
 from jaxrl.rollout import Batch, Policy, is_discrete
 from jaxrl.settings import setting
 from jaxrl.stages import Context, Memory, Metrics, Params, Stage
-from jaxrl.utils import InputError, select
+from jaxrl.utils import select
 
 __all__ = ["EpsilonArgmax", "KeepBest", "Replay"]
 

@@ -12,9 +12,9 @@ from flax import struct
 from jax import Array
 
 from jaxrl.distributions import Categorical, Distribution, Normal
+from jaxrl.errors import InputError
 from jaxrl.recurrence import recur
 from jaxrl.settings import setting
-from jaxrl.utils import InputError
 
 __all__ = ["MLP", "ActorCritic", "Conv", "Output"]
 

@@ -4,6 +4,7 @@ Only the arrays' placement is given. `jit` partitions the program from it, so no
 collective, and the numbers are those of one device, to rounding.
 """
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxrl.utils import InputError, Tree, is_key, wrap_keys
+from jaxrl.errors import InputError
+from jaxrl.utils import Tree, is_key, wrap_keys
 
 __all__: list[str] = []
 
@@ -56,7 +58,7 @@ def place(tree: Tree, placement: Any) -> Tree:
 
     def put(where: NamedSharding, part: Any) -> Any:
         return jax.tree.map(
-            lambda x: jax.make_array_from_callback(x.shape, where, x.__getitem__), part
+            lambda x: jax.make_array_from_callback(x.shape, where, lambda at: np.array(x[at])), part
         )
 
     return wrap_keys(jax.tree.map(put, placement, to_host(tree)), tree)
@@ -69,7 +71,7 @@ def to_host(tree: Tree) -> Tree:
         x = jax.random.key_data(x) if is_key(x) else x
         if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):
             x = multihost_utils.process_allgather(x, tiled=True)
-        return np.asarray(x)
+        return np.asarray(jax.device_get(x))
 
     return jax.tree.map(fetch, tree)
 
@@ -77,6 +79,19 @@ def to_host(tree: Tree) -> Tree:
 def gather(tree: Tree) -> Tree:
     """Returns `tree` whole on this process's default device. Every process must call it."""
     return wrap_keys(jax.device_put(to_host(tree)), tree)
+
+
+def require_memory(tree: Any, copies: float, what: str) -> None:
+    """Refuses `copies` of a tree's arrays, or of their shapes, if one device plainly lacks room."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    if limit is None and hasattr(os, "sysconf"):
+        limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / jax.local_device_count()
+    size = copies * sum(x.size * x.dtype.itemsize for x in map(jax.typeof, jax.tree.leaves(tree)))
+    if limit and size > limit:
+        raise InputError(
+            f"{what} need at least {size / 1e9:,.1f} GB on a device, which has {limit / 1e9:.1f}; "
+            "make the run smaller"
+        )
 
 
 def alike(number: int) -> bool:

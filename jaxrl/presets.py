@@ -8,11 +8,11 @@ from jax import Array
 
 from jaxrl.agent import Agent
 from jaxrl.curiosity import ICM, RND
+from jaxrl.errors import unknown
 from jaxrl.greedy import EpsilonArgmax, KeepBest
 from jaxrl.networks import MLP, ActorCritic, Conv
 from jaxrl.rollout import action_size, is_discrete
 from jaxrl.stages import A2C, PPO
-from jaxrl.utils import unknown
 
 __all__ = ["make_agent"]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +10,9 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl.utils import InputError, select
+from jaxrl import contracts
+from jaxrl.errors import InputError
+from jaxrl.utils import select
 
 __all__ = ["Batch", "Envs", "Policy", "collect", "evaluate", "start"]
 
@@ -88,7 +91,8 @@ def clip_action(space: Any, action: Array) -> Array:
 
 def start(env: Any, env_params: Any, key: Array, num_envs: int, carry: Any = ()) -> Envs:
     """Returns `num_envs` environments, freshly reset. `carry` is the policy's initial memory."""
-    obs, state = jax.vmap(env.reset, (0, None))(jax.random.split(key, num_envs), env_params)
+    reset = partial(contracts.reset, env, env_params)
+    obs, state = jax.vmap(reset)(jax.random.split(key, num_envs))
     return Envs(state, obs, jnp.ones(num_envs, bool), carry, jnp.zeros(num_envs))
 
 
@@ -151,9 +155,10 @@ def _step(env: Any, env_params: Any, policy: Policy, key: Array, envs: Envs) -> 
     size, space = len(envs.first), env.action_space(env_params)
     policy_key, env_key = jax.random.split(key)
     carry, action, log_prob, value = policy(policy_key, envs.carry, envs.obs, envs.first)
+    clipped = jax.vmap(partial(clip_action, space))(action)
     obs, state, reward, terminated, truncated, info = jax.vmap(
-        lambda key, state, action: env.step(key, state, clip_action(space, action), env_params)
-    )(jax.random.split(env_key, size), envs.state, action)
+        partial(contracts.step, env, env_params)
+    )(jax.random.split(env_key, size), envs.state, clipped)
 
     reward = reward.reshape(size).astype(jnp.float32)
     step = Batch(

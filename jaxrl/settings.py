@@ -9,7 +9,7 @@ import numpy as np
 from flax import linen as nn
 from flax import struct
 
-from jaxrl.utils import InputError, unknown
+from jaxrl.errors import InputError, unknown
 
 __all__ = ["setting"]
 

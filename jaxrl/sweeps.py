@@ -20,11 +20,13 @@ from jax.sharding import Mesh, PartitionSpec
 from jax.tree_util import Partial
 
 from jaxrl import parallel, rollout
+from jaxrl.errors import InputError
 from jaxrl.stages import Metrics
-from jaxrl.utils import InputError, select, wrap_keys
+from jaxrl.utils import select, wrap_keys
 
 if TYPE_CHECKING:
-    from jaxrl.agent import Agent, State
+    from jaxrl.agent import Agent
+    from jaxrl.loop import State
 
 __all__ = ["Runs"]
 
@@ -106,6 +108,8 @@ class Slots:
         if width < 1:
             raise InputError(f"slots must be at least 1, not {width}")
         self.width = math.ceil(min(width, len(group)) / mesh.size) * mesh.size
+        state = jax.eval_shape(self._first._init, plan.key, 0)
+        parallel.require_memory(state, self.width / mesh.size, f"{self.width:,} slots")
         self._runs = np.full(self.width, group[0])
         self._live = np.zeros(self.width, bool)  # an idle slot's work is thrown away
 

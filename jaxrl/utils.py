@@ -1,8 +1,6 @@
 """Small helpers that the core and the environments share."""
 
-import difflib
 import os
-from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 import chex
@@ -10,32 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-__all__ = ["InputError", "any_lane", "masked_mean", "select"]
+__all__ = ["any_lane", "masked_mean", "select"]
 
 Tree = TypeVar("Tree")
-
-
-class InputError(ValueError):
-    """A bad setting or file. The command line prints its message and exits 2."""
-
-
-def nearest(name: str, known: Iterable[str]) -> str:
-    """Returns the one of `known` that is most like `name`."""
-
-    def likeness(other: str) -> float:
-        # People leave out a prefix or a suffix: `clip` for `ppo.clip`, `Pong` for `Pong-misc`.
-        forms = (other, other.rpartition(".")[2], other.partition("-")[0])
-        return max(difflib.SequenceMatcher(None, name.lower(), f.lower()).ratio() for f in forms)
-
-    return max(known, key=likeness)
-
-
-def unknown(kind: str, name: str, known: Collection[str]) -> InputError:
-    """Returns the error for a name that is not among `known`."""
-    return InputError(
-        f"unknown {kind} {name!r}; the nearest is {nearest(name, known)!r}. "
-        f"Choose from: {', '.join(known)}"
-    )
 
 
 def cores() -> int:

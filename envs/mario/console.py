@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-from jaxrl.utils import InputError, unknown
+from jaxrl.errors import InputError, unknown
 
 __all__: list[str] = []
 
@@ -16,7 +16,7 @@ BUTTONS = {"NOOP": 0, "A": 1, "B": 2, "up": 16, "down": 32, "left": 64, "right":
 def require_extra() -> None:
     if not all(map(find_spec, ("nes_py", "gym_super_mario_bros"))):
         python = " on Python 3.13 or later" * (sys.version_info < (3, 13))
-        raise InputError(f'Mario needs the extra: pip install "/path/to/jaxrl[mario]"{python}')
+        raise InputError(f'Mario needs the extra: pip install "PATH/jaxrl[mario]"{python}')
 
 
 def parse_level(level: str) -> tuple[int, int]:

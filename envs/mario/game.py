@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from jaxrl.envs.host import Host
 from jaxrl.envs.mario import console, sight
-from jaxrl.utils import InputError
+from jaxrl.errors import InputError
 
 __all__ = ["Game", "Mario"]
 

@@ -11,8 +11,8 @@ from gymnax.environments import environment, spaces
 from jax import Array
 
 from jaxrl.envs.maze.layout import ACTIONS, WALL, Layout, generate_maze
+from jaxrl.errors import InputError
 from jaxrl.settings import setting
-from jaxrl.utils import InputError
 
 __all__ = ["Maze"]
 

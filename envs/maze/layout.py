@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 from jaxrl.envs.tables import read_grid
-from jaxrl.utils import InputError
+from jaxrl.errors import InputError
 
 __all__ = ["Layout", "generate_maze", "read_maze"]
 

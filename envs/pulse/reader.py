@@ -3,13 +3,14 @@
 import math
 import os
 import tomllib
+import warnings
 from importlib import resources
 from pathlib import Path
 from typing import Any, get_args
 
 from jaxrl.envs.pulse.problem import SCALE_DENSITY, Limit, Problem, Quantity, Span
 from jaxrl.envs.tables import read_text
-from jaxrl.utils import InputError, nearest, unknown
+from jaxrl.errors import InputError, nearest, unknown
 
 __all__ = ["load_problem"]
 
@@ -40,6 +41,9 @@ def load_problem(
     changes = {"duration_ms": duration_ms, "samples": samples}
     top.values |= {key: value for key, value in changes.items() if value is not None}
     duration_s = top.number("duration_ms", 1e-3, 1e4) / 1000
+    if duration_s < 5e-5:
+        doubt = f"duration_ms is {1000 * duration_s:g}, as if in seconds; it is read as ms"
+        warnings.warn(f"{source}: {doubt}", stacklevel=2)
     samples = top.whole("samples", 2, MAX_SAMPLES, 256)
     peak_uT, scales = top.number("peak_uT", 1e-3, 1e5), _scales(top, Span(1.0, 1.0, 1))
     tables = top.get("limits")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from tyro.conf import Positional, arg
 
+from jaxrl.errors import InputError
 from jaxrl.experiments.configs.shared import (
     Assignments,
     Command,
@@ -16,17 +17,16 @@ from jaxrl.experiments.configs.shared import (
     assignments,
     require,
 )
-from jaxrl.utils import InputError
 
 __all__ = ["Evaluate", "Sweep", "Train"]
 
 
 @dataclass(frozen=True)
 class Train(Training):
-    """Train an agent on any environment, ours or gymnax's."""
+    """Train an agent on any environment, ours, gymnax's or Gymnasium's."""
 
     env: Annotated[Positional[str], arg(metavar="ENV")]
-    """Its name, such as CartPole-v1."""
+    """Its name, such as CartPole-v1 or gymnasium:Taxi-v4. `jaxrl envs` lists them."""
     algo: Annotated[str, arg(metavar="{ppo,a2c,a3c,a3c++}")] = "ppo"
     """The algorithm."""
     curiosity: bool = False
@@ -78,11 +78,21 @@ class Evaluate(Command):
     """The folder that a training command wrote."""
     run: Count = None
     """Which run of a sweep, by its number in results.csv."""
-    episodes: int = 128
-    """How many to play."""
+    episodes: Count = None
+    """How many to play: 128. For Mario 32 with --sample, and else 1, as all would be alike."""
+    set: Assignments = ()
+    """Changes to the environment, such as env.gravity=12."""
+    level: Annotated[str | None, arg(metavar="W-S", help_behavior_hint="")] = None
+    """Another level, for Mario; short for --set env.level=W-S."""
     sample: bool = False
     """Draw the actions, in place of playing the likeliest."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require("--episodes", self.episodes, 1, 100_000)
+        require("--episodes", 1 if self.episodes is None else self.episodes, 1, 100_000)
+        for name in self.settings():
+            if not name.startswith("env."):
+                raise InputError(f"--set {name}: only the environment may change, as env.NAME")
+
+    def settings(self) -> dict[str, Any]:
+        return assignments("--set", self.set) | ({"env.level": self.level} if self.level else {})

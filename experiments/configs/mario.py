@@ -1,15 +1,18 @@
 """The flags of `jaxrl mario`."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from tyro.conf import Positional, arg
 
+from jaxrl.errors import InputError
 from jaxrl.experiments.configs.shared import Command, Count, Training, require
-from jaxrl.utils import InputError
 
 __all__ = ["MarioReplay", "MarioTrain"]
+
+_choice = partial(arg, help_behavior_hint="")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +37,13 @@ class MarioTrain(Controls, Training):
     """Actions to take, rounded up to whole updates."""
     preset: Literal["default", "original"] = "default"
     """original is the published method with its bugs mended: pixels, A2C and the raw bonus."""
-    observation: Literal["tiles", "pixels", None] = None
+    observation: Annotated[Literal["tiles", "pixels", None], _choice(metavar="{tiles,pixels}")] = (
+        None
+    )
     """What the agent sees. By default tiles, or the preset's."""
     reward: Literal["dense", "sparse", "none"] = "dense"
     """What the game pays."""
-    algo: Literal["ppo", "a2c", None] = None
+    algo: Annotated[Literal["ppo", "a2c", None], _choice(metavar="{ppo,a2c}")] = None
     """The algorithm. By default ppo, or the preset's."""
     no_curiosity: bool = False
     """Leave out the ICM."""

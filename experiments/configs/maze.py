@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from tyro.conf import Positional, arg
 
+from jaxrl.errors import InputError
 from jaxrl.experiments.configs.shared import (
     Assignments,
     Command,
@@ -16,7 +17,6 @@ from jaxrl.experiments.configs.shared import (
     require,
     with_num_envs,
 )
-from jaxrl.utils import InputError
 
 __all__ = ["MazeGenerate", "MazeReplay", "MazeStudy"]
 
@@ -29,8 +29,8 @@ class MazeStudy(Command):
         Positional[Sequence[str | Path]], arg(metavar="MAZES", constructor=tuple[Path, ...])
     ] = ()
     """CSV files, or folders of them. By default three new mazes each of size 7, 9 and 11."""
-    alphas: Annotated[str | Sequence[float], arg(metavar="A,A,…", constructor=str)] = (
-        "0.1,0.3,0.5,0.7,0.9"
+    alphas: Annotated[str | Sequence[Any], arg(metavar="A,A,…", constructor=tuple[str, ...])] = (
+        "0.1,0.3,0.5,0.7,0.9",
     )
     """The strengths of curiosity."""
     trials: int = 10
@@ -40,7 +40,7 @@ class MazeStudy(Command):
     no_curiosity: bool = False
     """The control: no ICM and no boredom, so the step budget ends each trial."""
     set: Assignments = ()
-    """Any other setting, such as boredom.threshold=10. config.json lists them all."""
+    """Any other setting, such as boredom.threshold=10. They are listed below."""
     num_envs: Count = None
     """The workers in a trial (3); short for --set num_envs=N."""
     slots: Count = None

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from tyro.conf import Positional, arg
 
+from jaxrl.errors import InputError
 from jaxrl.experiments.configs.shared import (
     Assignments,
     Command,
@@ -15,7 +16,6 @@ from jaxrl.experiments.configs.shared import (
     assignments,
     require,
 )
-from jaxrl.utils import InputError
 
 __all__ = ["MicrogridEvaluate", "MicrogridPlan", "MicrogridReplay", "MicrogridTrain"]
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 from tyro.conf import Positional, arg
 
+from jaxrl.errors import InputError
 from jaxrl.experiments.configs.shared import Command, Count, File, parse_list, require
-from jaxrl.utils import InputError
 
 __all__ = ["RfDesign", "RfExport", "RfGenerate", "RfRefine", "RfSimulate"]
 

@@ -1,14 +1,15 @@
 """The flags that commands share, and the reading of NAME=VALUE."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from tyro.conf import Positional, UseAppendAction, arg
+from tyro.conf import Positional, Suppress, UseAppendAction, arg
 
-from jaxrl.utils import InputError, unknown
+from jaxrl.errors import InputError, unknown
 
 __all__: list[str] = []
 
@@ -22,6 +23,11 @@ File = Annotated[Path | None, arg(metavar="FILE", help_behavior_hint="")]
 Count = Annotated[int | None, arg(metavar="INT", help_behavior_hint="")]
 RunFolder = Annotated[Positional[Path], arg(metavar="RUN_DIR")]
 
+_INCIDENTAL = (
+    *("out", "quiet", "resume", "checkpoint_seconds", "tensorboard", "log", "threads", "slots"),
+    *("coordinator", "num_processes", "process_id", "distributed", "gpu", "tag"),
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
@@ -29,23 +35,27 @@ class Command:
     """The folder to write. The command line's default is a new one under runs/."""
     seed: int = 0
     """The same seed, settings and device give the same numbers."""
-    quiet: Annotated[bool, arg(aliases=["-q"])] = False
-    """Show no progress bar."""
-    debug: Annotated[bool, arg(aliases=["-d"])] = False
-    """Show an error's traceback."""
+    quiet: bool = True
+    """Show no progress bar. The command line shows one unless it gets the flag."""
+
+    @classmethod
+    def command(cls) -> str:
+        """Returns the words after `jaxrl`, such as "maze study"."""
+        return re.sub(r"\B([A-Z])", r" \1", cls.__name__).lower()
 
     def __post_init__(self) -> None:
         require("--seed", self.seed, 0, 2**31 - 1)
         if getattr(self, "resume", False) and self.out is None:
             raise InputError("--resume needs --out, the folder of the run")
         for field in fields(self):  # from Python, no parser has checked the choices
-            value, choices = getattr(self, field.name), get_args(field.type)
-            if get_origin(field.type) is Literal and value not in choices:
-                raise unknown(field.name, str(value), choices)
+            kind = get_args(field.type)[0] if get_origin(field.type) is Annotated else field.type
+            value, choices = getattr(self, field.name), get_args(kind)
+            if get_origin(kind) is Literal and value not in choices:
+                raise unknown(field.name, str(value), list(filter(None, choices)))
 
     def flags(self) -> dict[str, Any]:
         """Returns the flags that bear on the result."""
-        return {name: x for name, x in vars(self).items() if name not in ("out", "quiet", "debug")}
+        return {name: x for name, x in vars(self).items() if name not in _INCIDENTAL}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,11 +65,15 @@ class Training(Command):
     num_envs: Count = None
     """Environments that step together; short for --set num_envs=N."""
     set: Assignments = ()
-    """Any other setting, such as gamma=0.9 or env.gravity=9. config.json lists them all."""
+    """Any other setting, such as gamma=0.9 or env.gravity=9. They are listed below."""
     resume: bool = False
     """Go on with the run in --out, or begin it. A larger --steps extends it."""
     checkpoint_seconds: float = 60
-    """The time between checkpoints."""
+    """The time between checkpoints, in seconds."""
+    tensorboard: bool = False
+    """Also write the metrics to OUT/tensorboard. It needs the extra `tensorboard`."""
+    log: Suppress[Callable[[dict[str, float]], Any] | None] = None
+    """From Python: gets each row of metrics.csv as a dict, as `wandb.log` takes it."""
     coordinator: Annotated[str | None, arg(metavar="HOST:PORT", help_behavior_hint="")] = None
     """Where process 0 listens, to train in several processes."""
     num_processes: Count = None
@@ -73,6 +87,10 @@ class Training(Command):
         super().__post_init__()
         require("--steps", self.steps, 1, 1e15)
         require("--checkpoint-seconds", self.checkpoint_seconds, 0, float("inf"))
+        if self.tensorboard and self.out is None:
+            raise InputError("tensorboard needs an `out` to write to")
+        if self.tensorboard and not find_spec("tensorboardX"):
+            raise InputError('--tensorboard needs the extra: pip install "PATH/jaxrl[tensorboard]"')
         given = [x is not None for x in (self.coordinator, self.num_processes, self.process_id)]
         if any(given) and not (all(given) or self.distributed):
             raise InputError("--coordinator, --num-processes and --process-id go together")

@@ -11,9 +11,9 @@ from PIL import Image
 
 from jaxrl.envs.mario import console
 from jaxrl.envs.tables import read_list
+from jaxrl.errors import InputError
 from jaxrl.experiments import configs
 from jaxrl.experiments.runs import Folder, Result
-from jaxrl.utils import InputError
 
 __all__ = ["replay"]
 
@@ -25,8 +25,7 @@ def replay(config: configs.MarioReplay) -> Result:
     """Returns the `steps` that the actions make, up to the end of the episode."""
     console.parse_level(config.level)
     actions = read_actions(config.file, config.actions)
-    record = {"command": "mario replay", **config.flags()}
-    folder = Folder(config.out, record, ["steps.csv", "replay.gif"])
+    folder = Folder(config, ["steps.csv", "replay.gif"])
     steps, gif = play(actions, config.level, config.actions, config.skip)
     folder.write_table("steps.csv", steps)
     folder.write("replay.gif", gif)

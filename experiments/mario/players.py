@@ -75,6 +75,6 @@ def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
     if original:
         icm = icm.replace(**RAW_BONUS)
         loss = (loss if algo == "ppo" else Weighted()).replace(value_weight=1.0, entropy_weight=0.0)
-    stages = (Distance(), loss, *[icm] * record["curiosity"])
+    stages = (Distance(), loss, *[icm] * (not record["no_curiosity"]))
     settings = {"num_envs": 8, "gamma": 0.95, "normalize_obs": False, **ALGORITHMS[algo]}
-    return Agent(env, env_params, network, stages, **settings | (ORIGINAL if original else {}))
+    return Agent(env, env_params, network, stages).set(settings | (ORIGINAL if original else {}))

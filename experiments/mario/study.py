@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from jaxrl import Agent, State, rollout
 from jaxrl.envs.mario import console
+from jaxrl.errors import InputError
 from jaxrl.experiments import agents, configs, plots, training
 from jaxrl.experiments.mario import film, players
 from jaxrl.experiments.runs import Folder, Result
-from jaxrl.utils import InputError
 
 __all__ = ["train"]
 
@@ -24,11 +24,10 @@ SCORED = ("episodes.csv", "best.gif", "best.actions.txt")
 def train(config: configs.MarioTrain) -> Result:
     """Returns the agent, its `metrics`, and its `episodes` of evaluation."""
     asked = _record(config)
-    threads = {"env.threads": config.threads}  # they do not bear on the result
-    agent = agents.build(asked | {"settings": threads | asked["settings"]}, players.make)
+    agent = agents.build(asked, players.make)
     devices = training.devices_for(agent, config)
     files = (*training.FILES, *SCORED, "progress.png")
-    folder = Folder(config.out, agents.complete(asked, agent), files, config.resume)
+    folder = Folder(config, files, agents.complete(asked, agent))
 
     with agent.env:
         trained = training.train(agent, config, folder, devices)
@@ -74,17 +73,16 @@ def _record(config: configs.MarioTrain) -> agents.Record:
     flags = {
         "level": "{}-{}".format(*console.parse_level(config.level)),
         "observation": config.observation or ("pixels" if original else "tiles"),
-        **{name: getattr(config, name) for name in ("reward", "actions", "skip")},
+        **{name: getattr(config, name) for name in ("reward", "actions", "skip", "threads")},
     }
-    for name in (*flags, "threads"):
+    for name in flags:
         if f"env.{name}" in settings:
             raise InputError(f"--set env.{name} has a flag of its own; use --{name}")
     return {
-        "command": "mario train",
+        **config.flags(),
+        "observation": flags["observation"],
         "env": "Mario",
         "algo": config.algo or ("a2c" if original else "ppo"),
-        "curiosity": not config.no_curiosity,
-        **{name: getattr(config, name) for name in ("preset", "seed", "steps")},
         "settings": {f"env.{name}": x for name, x in flags.items()} | settings,
     }
 

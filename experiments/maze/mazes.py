@@ -17,9 +17,7 @@ def generate(config: configs.MazeGenerate) -> Result:
     """Returns new mazes, as tables by their files' names."""
     generator = np.random.default_rng(config.seed)
     made = {f"{n:03}": generate_maze(config.size, generator) for n in range(config.count)}
-    folder = Folder(
-        config.out, {"command": "maze generate", **config.flags()}, ["*.csv", "mazes.png"]
-    )
+    folder = Folder(config, ["*.csv", "mazes.png"])
     for name, layout in made.items():
         folder.write(f"{name}.csv", as_csv(layout))
     if folder.writable:
@@ -32,9 +30,7 @@ def generate(config: configs.MazeGenerate) -> Result:
 def replay(config: configs.MazeReplay) -> Result:
     """Returns the `path` that the actions take, as far as the goal."""
     layout = read_maze(config.maze)
-    folder = Folder(
-        config.out, {"command": "maze replay", **config.flags()}, ["path.csv", "path.png"]
-    )
+    folder = Folder(config, ["path.csv", "path.png"])
     env, key = Walk([layout]), jax.random.key(0)
     params, step = jax.device_put(env.default_params), jax.jit(env.step_env)  # it has no time limit
     _, state = env.reset_env(key, params)

@@ -11,12 +11,12 @@ from jaxrl import Agent
 from jaxrl.envs.maze import Layout, generate_maze, read_maze
 from jaxrl.envs.maze.environment import Walk
 from jaxrl.envs.tables import read_json
+from jaxrl.errors import InputError
 from jaxrl.experiments import configs, training
 from jaxrl.experiments.maze import figures, mazes, runner, trial
 from jaxrl.experiments.progress import progress
 from jaxrl.experiments.runs import Folder, Result
 from jaxrl.sweeps import MAX_ROWS
-from jaxrl.utils import InputError
 
 __all__ = ["study"]
 
@@ -37,15 +37,13 @@ def study(config: configs.MazeStudy) -> Result:
     agents, settings = _agents(config, layouts, alphas)
     plan = runner.Trials(agents, training.training_key(config.seed), config.trials)
     record = {
-        "command": "maze study",
-        **{flag: getattr(config, flag) for flag in ("seed", "trials", "as_published")},
         "alphas": alphas,
-        "mazes": [
+        "layouts": [
             f"{n}: size {x.size}, CRC {zlib.crc32(x.grid.tobytes()):08x}" for n, x in numbered
         ],
         "settings": settings,
     }
-    folder = Folder(config.out, record, _FILES, config.resume)
+    folder = Folder(config, _FILES, record)
     with folder.locked():
         for number, layout in () if config.mazes else numbered:
             folder.write(f"mazes/{number:03}.csv", mazes.as_csv(layout))

@@ -40,9 +40,11 @@ def plan(config: configs.MicrogridPlan) -> Result:
     own = {name.removeprefix("env."): value for name, value in given.items()}
     env, params = envs.make("Microgrid", data=series, preset=config.preset, **own)
     params.check()
-    record = {"command": "microgrid plan", **config.flags(), "test_days": format_days(test_days)}
-    record["settings"] = given | settings.read(params, "env.")
-    folder = Folder(config.out, record, ("plan.csv", *report.FILES))
+    record = {
+        "test_days": format_days(test_days),
+        "settings": given | settings.read(params, "env."),
+    }
+    folder = Folder(config, ("plan.csv", *report.FILES), record)
 
     start, days = time.perf_counter(), sorted({*test_days, *plot_days})
     actions = np.zeros((series.days, HOURS), np.int32)

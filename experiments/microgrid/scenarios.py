@@ -14,10 +14,10 @@ from jaxrl.envs import microgrid
 from jaxrl.envs.microgrid import GRID_OBSERVATIONS, NUM_ACTIONS, PRESETS, Devices, Params
 from jaxrl.envs.series import HOURS, Series, load_series
 from jaxrl.envs.tables import read_json
+from jaxrl.errors import InputError, nearest, unknown
 from jaxrl.experiments import configs
 from jaxrl.experiments.microgrid import figures
 from jaxrl.experiments.runs import Folder, Result
-from jaxrl.utils import InputError, nearest, unknown
 
 __all__ = ["replay"]
 
@@ -44,8 +44,7 @@ class Scenario:
 def replay(config: configs.MicrogridReplay) -> Result:
     """Returns `hours`, with a row for each scenario and hour."""
     scenarios = read_scenarios(config.scenarios, load_series(config.data))
-    record = {"command": "microgrid replay", **config.flags()}
-    folder = Folder(config.out, record, ["hours.csv", "flows.png"])
+    folder = Folder(config, ["hours.csv", "flows.png"])
 
     days = [
         pd.DataFrame(

@@ -10,11 +10,11 @@ import pandas as pd
 
 from jaxrl import Agent, State
 from jaxrl.envs.series import format_days, load_series, parse_days
+from jaxrl.errors import InputError
 from jaxrl.experiments import agents, cluster, configs, training
 from jaxrl.experiments.microgrid import figures, operators, report, scores
 from jaxrl.experiments.runs import CHECKPOINT, Folder, Result, read_record
 from jaxrl.stages import Metrics
-from jaxrl.utils import InputError
 
 __all__ = ["evaluate", "train"]
 
@@ -36,15 +36,15 @@ def train(config: configs.MicrogridTrain) -> Result:
 
     settings |= {"env.preset": config.preset, "env.days": format_days(train_days)}
     record = {
-        "command": "microgrid train",
         "env": "Microgrid",
-        **{flag: getattr(config, flag) for flag in ("algo", "seed", "steps")},
+        "algo": config.algo,
+        "train_days": format_days(train_days),
         "test_days": format_days(test_days),
     }
     agent = agents.build(record | {"settings": settings | {"env.data": series}}, operators.make)
     devices = training.devices_for(agent, config)
     record = agents.complete(record | {"settings": settings | {"env.data": config.data}}, agent)
-    folder = Folder(config.out, record, (*_TRAINED, *report.FILES), config.resume)
+    folder = Folder(config, (*_TRAINED, *report.FILES), record)
     agents.keep_data(folder, record, agent)
 
     trained = training.train(agent, config, folder, devices, {"training_days": _training_days})
@@ -81,8 +81,7 @@ def evaluate(config: configs.MicrogridEvaluate) -> Result:
     if len(states) > 1:
         kept = jax.tree.map(lambda *x: jnp.concatenate(x), *(s.memory["vote"] for s in states))
         state = state.replace(memory=state.memory | {"vote": kept})
-    record = {"command": "microgrid evaluate", **config.flags()}
-    folder = Folder(config.out, record | {"test_days": format_days(test_days)}, report.FILES)
+    folder = Folder(config, report.FILES, {"test_days": format_days(test_days)})
 
     result = _score(agent, state, config.seed, test_days, plot_days, folder)
     # By their numbers, as another file may hold a training day under another index.

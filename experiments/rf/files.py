@@ -15,7 +15,7 @@ import scipy.io
 from jaxrl.envs.bloch import GAMMA
 from jaxrl.envs.pulse.reader import MAX_SAMPLES
 from jaxrl.envs.tables import MAX_BYTES, read_bytes, read_table
-from jaxrl.utils import InputError
+from jaxrl.errors import InputError
 
 __all__: list[str] = []
 
@@ -119,6 +119,13 @@ def _read_csv(path: str | Path) -> np.ndarray:
     rows = rows[~blank].set_axis(COLUMNS, axis=1)
     for row, column in np.argwhere(rows.isna().to_numpy()):
         raise InputError(f"{path}, row {rows.index[row]}: {COLUMNS[column]} is empty")
+    amplitude, phase = rows.abs().max()
+    if 0 < amplitude < 0.05:
+        doubt = f"amplitude_uT peaks at {amplitude:.3g}, as in tesla or mT; it must be in µT"
+        warnings.warn(f"{path}: {doubt}", stacklevel=1)
+    if phase > 2.01 * math.pi:
+        doubt = f"phase_rad reaches {phase:.4g}, as in degrees; it is read as unwrapped radians"
+        warnings.warn(f"{path}: {doubt}", stacklevel=1)
     return rows.to_numpy().T
 
 

@@ -16,8 +16,7 @@ __all__ = ["export", "simulate"]
 def simulate(config: configs.RfSimulate) -> Result:
     """Returns a pulse's `profile`, by the plain simulator in float64."""
     b1_uT, duration_s = files.read_pulse(config.pulse), config.duration_ms / 1000
-    record = {"command": "rf simulate", **config.flags()}
-    folder = Folder(config.out, record, ["profile.csv", "profile.png"])
+    folder = Folder(config, ["profile.csv", "profile.png"])
 
     low, high, count = config.offsets_hz
     offsets, scales = np.linspace(low, high, int(count)), np.array(config.scales(), float)
@@ -39,7 +38,7 @@ def export(config: configs.RfExport) -> Result:
     name, pulse = f"pulse.{config.format}", files.table(b1_uT)
     encode = {"seq": files.as_pulseq, "mat": files.as_deeprf}.get(config.format)
     data = encode and encode(b1_uT, duration_s)
-    folder = Folder(config.out, {"command": "rf export", "flags": config.flags()}, [name])
+    folder = Folder(config, [name])
     if data:
         folder.write(name, data)
     else:

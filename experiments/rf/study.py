@@ -11,13 +11,13 @@ import pandas as pd
 
 from jaxrl.envs import bloch
 from jaxrl.envs.pulse import Problem, load_problem
+from jaxrl.errors import InputError
 from jaxrl.experiments import configs
 from jaxrl.experiments.configs.rf import Refining, Solving
 from jaxrl.experiments.progress import progress
 from jaxrl.experiments.rf import ascent, constrained, figures, files, generation
 from jaxrl.experiments.rf.verdict import Verdict, judge
 from jaxrl.experiments.runs import Folder, Result
-from jaxrl.utils import InputError
 
 __all__ = ["design", "generate", "refine"]
 
@@ -37,7 +37,7 @@ class Job:
 
 def generate(config: configs.RfGenerate) -> Result:
     """Returns the runs' `metrics`, and as the result's `state` the arrays of `candidates.npz`."""
-    job = _begin("rf generate", config, generation.FILES)
+    job = _begin(config, generation.FILES)
     with job.folder.locked():
         return job.folder.finish(_generate(job, config))
 
@@ -45,14 +45,14 @@ def generate(config: configs.RfGenerate) -> Result:
 def refine(config: configs.RfRefine) -> Result:
     """Returns the best `pulse` that the given ones lead to, and the rounds of its `refinement`."""
     given = files.read_starts(config.start)[: config.starts]
-    job = _begin("rf refine", config, _REFINED)
+    job = _begin(config, _REFINED)
     starts = np.array([files.resample(pulse, job.problem.samples) for pulse in given])
     return job.folder.finish(_refine(job, config, starts))
 
 
 def design(config: configs.RfDesign) -> Result:
     """Returns what `refine` does, and if a policy made the starts, what `generate` does too."""
-    job = _begin("rf design", config, (*generation.FILES, *_REFINED))
+    job = _begin(config, (*generation.FILES, *_REFINED))
     with job.folder.locked():
         if config.start == "random":
             starts = random_starts(job.problem, config.starts or 16, config.seed)
@@ -78,18 +78,16 @@ def random_starts(problem: Problem, count: int, seed: int) -> np.ndarray:
     return noise / size * generator.uniform(1, 8, (count, 1)) / (bloch.GAMMA * problem.duration_s)
 
 
-def _begin(command: str, config: Solving, written: tuple[str, ...]) -> Job:
+def _begin(config: Solving, written: tuple[str, ...]) -> Job:
     problem = load_problem(config.problem, config.du, config.sampling_rate)
     reference = None if config.reference is None else files.read_pulse(config.reference)
     gpus = [device for device in jax.devices() if device.platform == "gpu"]
     if config.gpu is not None and config.gpu >= len(gpus):
         raise InputError(f"--gpu {config.gpu}: JAX sees {len(gpus)} GPUs; leave the flag out")
-    record = {"command": command, **config.flags(), "definition": dataclasses.asdict(problem)}
-    resume = record.pop("resume", None)
+    record: dict[str, Any] = {"definition": dataclasses.asdict(problem)}
     if isinstance(config, configs.RfGenerate):
-        record |= config.chosen()
-        del record["steps"]  # `max` says the same
-    folder = Folder(config.out, record, written, resume)
+        record |= config.chosen() | {"steps": None}  # `max` says the same
+    folder = Folder(config, written, record)
     folder.begin()
     return Job(problem, reference, None if config.gpu is None else gpus[config.gpu], folder)
 

@@ -15,8 +15,8 @@ import numpy as np
 from jaxrl import Agent, State, checkpoint, parallel
 from jaxrl.checkpoint import numbered
 from jaxrl.envs.tables import read_json
+from jaxrl.errors import InputError
 from jaxrl.experiments.runs import CHECKPOINT, Folder
-from jaxrl.utils import InputError
 
 __all__: list[str] = []
 

@@ -8,12 +8,13 @@ import jax
 
 from jaxrl import Agent, State, sweeps
 from jaxrl.envs.tables import read_json
+from jaxrl.errors import InputError
 from jaxrl.experiments import agents, cluster, configs, generic, training
 from jaxrl.experiments.runs import Folder, Result
 from jaxrl.experiments.sweep import driver, report
 from jaxrl.experiments.sweep.archive import Archive
 from jaxrl.sweeps import Plan, Row
-from jaxrl.utils import InputError, wrap_keys
+from jaxrl.utils import wrap_keys
 
 __all__ = ["sweep"]
 
@@ -26,14 +27,14 @@ def sweep(config: configs.Sweep) -> Result:
     With an `out` the metrics stay in their file, which may be large.
     """
     cluster.join(config)
-    asked, rows = generic.record_of(config, "sweep"), _rows(config)
+    asked, rows = generic.record_of(config), _rows(config)
     made = agents.build_rows(asked, rows)
     seeds = range(config.seed, config.seed + config.seeds)
     plan = Plan(made, jax.random.key(training.TRAINING), seeds)
     for agent in made:
         agent.updates_for(config.steps)
-    record = agents.complete(asked, *made) | {"seeds": config.seeds, "rows": rows}
-    folder = Folder(config.out, record, _FILES, config.resume)
+    record = agents.complete(asked, *made) | {"rows": rows}
+    folder = Folder(config, _FILES, record)
     agents.keep_data(folder, record, made[0])
     with folder.locked():
         archive, log, watch = driver.train(plan, config, folder)
@@ -58,12 +59,15 @@ def sweep(config: configs.Sweep) -> Result:
     return folder.finish(Result(summary, tables | ({} if config.out else {"metrics": log.read()})))
 
 
-def load(run_dir: Path, record: dict[str, Any], run: int | None) -> tuple[Agent, State]:
+def load(
+    run_dir: Path, record: dict[str, Any], run: int | None, changes: Row
+) -> tuple[Agent, State]:
     """Returns one run of a stored sweep."""
     count = len(record["rows"]) * record["seeds"]
     if run is None or not 0 <= run < count:
         raise InputError(f"{run_dir} holds a sweep; choose a run with --run, from 0 to {count - 1}")
-    agent = agents.rebuild(run_dir, record, **record["rows"][run // record["seeds"]])
+    row = record["rows"][run // record["seeds"]]
+    agent = agents.rebuild(run_dir, record, **{**row, **changes})
     if (state := Archive(run_dir).state(run, agent)) is None:
         raise InputError(f"{run_dir} holds no checkpoint of run {run} yet")
     return agent, wrap_keys(jax.device_put(state), jax.eval_shape(agent.init, jax.random.key(0)))
@@ -71,8 +75,11 @@ def load(run_dir: Path, record: dict[str, Any], run: int | None) -> tuple[Agent,
 
 def _rows(config: configs.Sweep) -> list[Row]:
     listed: Any = config.rows
-    if isinstance(listed, str | os.PathLike) and not isinstance(listed := read_json(listed), list):
-        raise InputError(f'{config.rows}: it must hold a list, such as [{{"lam": 0.9}}]')
+    if isinstance(listed, str | os.PathLike):
+        listed = read_json(listed)
+        listed = listed.get("rows") if isinstance(listed, dict) else listed  # a sweep's config.json
+        if not isinstance(listed, list):
+            raise InputError(f'{config.rows}: it must hold a list, such as [{{"lam": 0.9}}]')
     rows = sweeps.table(config.axes(), listed)
     for name in config.settings():
         if any(name in row for row in rows):

@@ -8,13 +8,14 @@ import pandas as pd
 from jax import Array
 
 from jaxrl import Agent, State, parallel
+from jaxrl.errors import InputError
 from jaxrl.experiments import configs, training
+from jaxrl.experiments.outlets import outlets
 from jaxrl.experiments.progress import Watch
 from jaxrl.experiments.runs import Folder, Log
 from jaxrl.experiments.sweep.archive import Archive
 from jaxrl.stages import Metrics
 from jaxrl.sweeps import Plan, Slots
-from jaxrl.utils import InputError
 
 __all__: list[str] = []
 
@@ -46,7 +47,7 @@ def train(plan: Plan, config: configs.Sweep, folder: Folder) -> tuple[Archive, L
     def stored(run: int) -> State | None:
         return archive.state(run, plan.agent(run))
 
-    with watch:
+    with watch, outlets(config) as publish:
         for group in plan.programs():
             if not (todo := [run for run in group if run not in over]):
                 continue
@@ -57,7 +58,9 @@ def train(plan: Plan, config: configs.Sweep, folder: Folder) -> tuple[Archive, L
             watch.begin(steps, total)
             for reports in chunks:
                 steps += sum(plan.steps(run, len(x["loss"])) for run, x in reports.items())
-                rows = pd.DataFrame(_row(plan, r, slots.updates[r], x) for r, x in reports.items())
+                rows = pd.DataFrame(
+                    publish(_row(plan, run, slots.updates[run], x)) for run, x in reports.items()
+                )
                 rows = rows[[name for name in rows if not name.startswith(unshared)]]
                 log.add(
                     rows.assign(**watch.lap(steps, rows["return"].mean() if reports else np.nan))
@@ -71,8 +74,7 @@ def train(plan: Plan, config: configs.Sweep, folder: Folder) -> tuple[Archive, L
 
 
 def _row(plan: Plan, run: int, updates: int, metrics: Metrics) -> dict[str, float]:
-    where = {"run": run, "seed": plan.seed(run), "update": updates}
-    return {**where, "env_steps": plan.steps(run, updates), **training.summarize(metrics)}
+    return {"run": run, "seed": plan.seed(run), **plan.agent(run)._row(updates, metrics)}
 
 
 def _score(agent: Agent, state: State, seed: Array) -> Array:

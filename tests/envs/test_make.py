@@ -6,7 +6,8 @@ import pytest
 from jaxrl import InputError, envs, make_agent
 from toys import KEY
 
-OFFLINE = [name for name in envs.names() if name != "MNISTBandit-bsuite"]  # that one downloads
+# The first downloads its data, and the second has tests of its own.
+OFFLINE = [name for name in envs.names() if name not in ("MNISTBandit-bsuite", "Mario")]
 
 
 @pytest.mark.slow

@@ -116,7 +116,7 @@ def test_a_damaged_run_is_reported(run, cli):
     shutil.copytree(run, "run")
     shutil.rmtree("run/checkpoint")
     assert "holds no checkpoint" in cli("evaluate run", code=2).err
-    Path("run/config.json").write_text('{"format": 2, "command": "train"}')
+    Path("run/config.json").write_text('{"format_version": 2, "command": "train"}')
     assert "upgrade" in cli("evaluate run", code=2).err
     Path("run/config.json").write_text("{")
     assert "not JSON" in cli("evaluate run", code=2).err

@@ -1,0 +1,143 @@
+"""Calls a user's environment, network or stage, and says in its own terms what is wrong with it.
+
+The checks are on shapes, so they run while tracing and cost nothing afterwards.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.errors import InputError
+
+__all__: list[str] = []
+
+
+def reset(env: Any, params: Any, key: Array) -> Any:
+    obs, state = _results(env, "reset", env.reset(key, params), "obs", "state")
+    if not hasattr(obs, "shape"):
+        raise _error(env, "reset", f"must give one array as its obs, not a {type(obs).__name__}")
+    return obs, state
+
+
+def step(env: Any, params: Any, key: Array, state: Any, action: Array) -> Any:
+    try:
+        found = env.step(key, state, action, params)
+    except (TypeError, ValueError):
+        if hasattr(env, "step_env"):  # gymnax's own `step` is what fails, but the cause is here
+            own = env.step_env(key, state, action, params)
+            _results(env, "step_env", own, "obs", "state", "reward", "terminated", "info")
+            _alike(env, "step_env", "(obs, state)", own[:2], env.reset_env(key, params), "reset's")
+        raise
+    names = "reward", "terminated", "truncated"
+    _, new, *scalars, info = _results(env, "step", found, "obs", "state", *names, "info")
+    _alike(env, "step", "state", new, state, "reset's")
+    for name, x in zip(names, scalars, strict=True):
+        if jnp.size(x) != 1:
+            raise _error(env, "step", f"must give one number as its {name}, not {jnp.shape(x)}")
+    if "final_observation" not in info:
+        raise _error(env, "step", 'must put the obs before any reset in info["final_observation"]')
+    return found
+
+
+def network(module: Any, found: Any, carry: Any, first: Array, space: Any) -> None:
+    carries, out = _results(module, "__call__", found, "carries", "Output(dist, value, features)")
+    if not hasattr(getattr(out, "dist", None), "log_prob"):
+        raise _error(module, "__call__", "must give an Output whose dist is a distribution")
+    _shaped(module, "__call__", "value", out.value, first.shape, "[T, B]")
+    if hasattr(out.dist, "logits") and hasattr(space, "n"):
+        shape = (*first.shape, int(space.n))
+        _shaped(module, "__call__", "logits", out.dist.logits, shape, "[T, B, actions]")
+    each_step = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(first), *x.shape), x.dtype), carry)
+    _alike(module, "__call__", "carries", carries, each_step, "initial_carry's after each step")
+
+
+def init(stage: Any, ctx: Any, batch: Any) -> Any:
+    with blame(stage, "init"):
+        return _results(stage, "init", stage.init(ctx, batch), "params", "memory")
+
+
+def act(stage: Any, ctx: Any, dist: Any, action: Array) -> Array:
+    with blame(stage, "act"):
+        found = stage.act(ctx, dist, action)
+    _alike(stage, "act", "action", found, action, "the one given")
+    return found
+
+
+def process(stage: Any, ctx: Any, batch: Any) -> Any:
+    with blame(stage, "process"):
+        found = stage.process(ctx, batch)
+    memory, new, _ = _results(stage, "process", found, "memory", "batch", "metrics")
+    if not isinstance(new, type(batch)):
+        raise _error(stage, "process", "must return (memory, batch, metrics), in that order")
+    _alike(stage, "process", "memory", memory, ctx.memory, "init's")
+    _shaped(stage, "process", "batch.reward", new.reward, new.valid.shape, "[T, B]")
+    return found
+
+
+def loss(stage: Any, ctx: Any, batch: Any, out: Any) -> Any:
+    with blame(stage, "loss"):
+        found = _results(stage, "loss", stage.loss(ctx, batch, out), "loss", "metrics")
+    _shaped(stage, "loss", "loss", found[0], (), "one number")
+    return found
+
+
+def stop(stage: Any, ctx: Any) -> Any:
+    with blame(stage, "stop"):
+        found = stage.stop(ctx)
+    _shaped(stage, "stop", "answer", found, (), "one flag")
+    return found
+
+
+@contextmanager
+def blame(owner: Any, method: str) -> Iterator[None]:
+    """Says whose method an error came from."""
+    try:
+        yield
+    except jax.errors.ConcretizationTypeError as error:
+        cause = "uses a traced value in an `if` or as a size. Use jnp.where, or declare the field "
+        raise _error(owner, method, cause + "with jaxrl.setting(default, static=True)") from error
+    except (AssertionError, IndexError, TypeError, ValueError) as error:
+        error.add_note(f"in {type(owner).__name__}.{method}; a batch's arrays are [T, B, ...]")
+        raise
+
+
+def _results(owner: Any, method: str, found: Any, *names: str) -> Any:
+    count = len(found) if isinstance(found, tuple | list) else 1
+    if count != len(names):
+        cause = f"must return {len(names)} values, ({', '.join(names)}), and it returns {count}"
+        old = (method, count) == ("step", 5)
+        raise _error(owner, method, cause + ": gymnax 1.1 splits `done` in two" * old)
+    if names[-1] in ("metrics", "info") and not isinstance(found[-1], dict):
+        raise _error(owner, method, f"must give a dict as its {names[-1]}, if only {{}}")
+    return found
+
+
+def _shaped(owner: Any, method: str, name: str, x: Any, shape: tuple, meaning: str) -> None:
+    if jnp.shape(x) != shape:
+        cause = f"gives a {name} of shape {jnp.shape(x)}; it must be {meaning}, here {shape}"
+        raise _error(owner, method, cause)
+
+
+def _alike(owner: Any, method: str, name: str, found: Any, wanted: Any, source: str) -> None:
+    """Refuses other fields, shapes or types. A Python number's type is open, but not to gymnax."""
+    trees: list[Any] = [
+        {jax.tree_util.keystr(path): jax.typeof(x) for path, x in jax.tree.leaves_with_path(tree)}
+        for tree in (found, wanted)
+    ]
+    for path in trees[0] | trees[1]:
+        a, b = (tree.get(path) for tree in trees)
+        fits = a is not None and b is not None and a.shape == b.shape
+        if not (
+            fits and (a.dtype == b.dtype or (method != "step_env" and (a.weak_type or b.weak_type)))
+        ):
+            shown = ["absent" if x is None else f"{x.dtype}{list(x.shape)}" for x in (a, b)]
+            cause = f"gives {name}{path} as {shown[0]}; it must be like {source}, {shown[1]}"
+            raise _error(owner, method, cause)
+
+
+def _error(owner: Any, method: str, cause: str) -> InputError:
+    return InputError(f"{type(owner).__name__}.{method} {cause}")

@@ -1,0 +1,103 @@
+"""A user's common mistakes, each of which must be named before anything compiles."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+from flax import linen as nn
+
+import jaxrl
+from jaxrl import InputError
+from jaxrl.distributions import Categorical
+from jaxrl.networks import Output
+from toys import KEY, Counter, tiny
+
+
+def refused(agent, message):
+    with pytest.raises(InputError, match=message):
+        jax.eval_shape(lambda agent: agent.step(agent.init(KEY)), agent)
+
+
+def branch(self, ctx, batch):
+    return ctx.memory, batch, {"late": 1} if ctx.progress > 0.5 else {}
+
+
+@pytest.mark.parametrize(
+    ("hook", "method", "message"),
+    [
+        ("init", lambda s, c, b: jnp.zeros(3), r"Mine.init must return 2 values, \(params, memory"),
+        ("act", lambda s, c, d, a: a[:, None], r"Mine.act gives action as int32\[4, 1\]"),
+        ("process", lambda s, c, b: b, "Mine.process must return 3 values"),
+        ("process", lambda s, c, b: (b, (), {}), "in that order"),
+        ("process", lambda s, c, b: (b.reward.mean(), b, {}), "like init's, absent"),
+        ("process", lambda s, c, b: ((), b.replace(reward=b.obs), {}), r"must be \[T, B\]"),
+        ("process", branch, "Mine.process uses a traced value"),
+        ("loss", lambda s, c, b, o: (o.value, {}), "must be one number"),
+        ("loss", lambda s, c, b, o: (0.0, None), "a dict as its metrics"),
+        ("stop", lambda s, c: jnp.zeros(4, bool), "must be one flag"),
+    ],
+)
+def test_in_a_stage(hook, method, message):
+    stage = type("Mine", (jaxrl.Stage,), {hook: method})()
+    refused(tiny().replace(stages=(jaxrl.PPO(), stage)), message)
+
+
+def test_in_the_list_of_stages():
+    refused(tiny().replace(stages=(jaxrl.PPO(), jaxrl.PPO())), "name 'ppo' is taken")
+    with pytest.raises(InputError, match="must be an instance"):
+        tiny().replace(stages=(jaxrl.PPO,)).init(KEY)
+
+
+@pytest.mark.parametrize(
+    ("finish", "message"),
+    [
+        (lambda x: ((), Output(Categorical(x[..., :2]), x[..., :1], x)), "value of shape"),
+        (lambda x: ((), Output(Categorical(x), x[..., 0], x)), r"\[T, B, actions\]"),
+        (lambda x: (x[..., :2], x[..., 0]), "an Output"),
+        (lambda x: Output(Categorical(x[..., :2]), x[..., 0], x), "2 values"),
+    ],
+)
+def test_in_a_network(finish, message):
+    class Mine(nn.Module):
+        @nn.compact
+        def __call__(self, carry, obs, first, train):
+            return finish(nn.Dense(3)(obs))
+
+    refused(tiny().replace(network=Mine()), f"Mine.__call__ .*{message}")
+
+
+class Old(Counter):
+    def step(self, key, state, action, params):
+        return self.step_env(key, state, action, params)
+
+
+class Drifting(Counter):
+    def step_env(self, key, state, action, params):
+        obs, state, *rest = super().step_env(key, state, action, params)
+        return obs, state.replace(time=state.time + 0.5), *rest
+
+
+class Wide(Counter):
+    def reward(self, time, action, params):
+        return jnp.ones(2)
+
+
+class Keyed(Counter):
+    def show(self, time):
+        return {"time": time}
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (Old, "Old.step must return 6 values.* returns 5: gymnax 1.1"),
+        (Drifting, r"Drifting.step_env gives .*time as float32\[\]; .* reset's, int32"),
+        (Wide, "one number as its reward"),
+        (Keyed, "one array as its obs, not a dict"),
+    ],
+)
+def test_in_an_environment(env, message):
+    refused(tiny(env()), message)
+
+
+def test_a_run_that_cannot_fit_in_memory():
+    refused(tiny(num_envs=2**30, num_steps=2**20), "GB on a device")

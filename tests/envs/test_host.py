@@ -1,0 +1,192 @@
+import threading
+from functools import partial
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from jaxrl import InputError, envs
+from jaxrl.envs.host import Host
+from toys import KEY, assert_trees_close, tiny
+
+POLE = partial(gymnasium.make, "CartPole-v1", max_episode_steps=14)
+STEPS, LANES = 40, 6
+
+
+class Adder(gymnasium.Env):
+    """Adds 1 to one array in place, and returns that array. The third step ends the episode."""
+
+    observation_space, action_space = spaces.Box(0, 3, (1,)), spaces.Discrete(2)
+
+    def __init__(self, log=None, error=None):
+        self.buffer, self.log, self.error = np.zeros(1, np.float32), log, error
+        if log is not None:
+            log.append(("made", self))
+
+    def reset(self, *, seed=None, options=None):
+        self.buffer[:] = 0
+        return self.buffer, {}
+
+    def step(self, action):
+        self.buffer += 1
+        if self.error and self.buffer[0] == 2:
+            raise self.error
+        return self.buffer, 1, self.buffer[0] == 3, False, {"count": self.buffer[0]}
+
+    def close(self):
+        if self.log is not None:
+            self.log.append(("closed", self))
+
+
+def plain(reset_key, step_keys, actions):
+    """One environment, stepped by Gymnasium alone."""
+    env, rows = POLE(), []
+    env.reset(seed=int(jax.random.bits(reset_key)))
+    for seed, action in zip(jax.vmap(jax.random.bits)(step_keys).tolist(), actions, strict=True):
+        final, reward, terminated, truncated, _ = env.step(int(action))
+        obs = env.reset(seed=seed)[0] if terminated or truncated else final
+        rows.append((obs, reward, terminated, truncated, final))
+    return [np.array(column) for column in zip(*rows, strict=True)]
+
+
+@pytest.mark.parametrize(("order", "threads"), [("scan", 1), ("vmap", 2), ("nested", 2)])
+def test_the_bridge_equals_plain_gymnasium_with_one_callback_a_step(order, threads, monkeypatch):
+    reset_keys = jax.random.split(KEY, LANES)
+    step_keys = jax.random.split(jax.random.key(1), (LANES, STEPS))
+    actions = np.random.default_rng(0).integers(2, size=(LANES, STEPS))
+    host, calls = Host(POLE, threads=threads), []
+    step = host._step
+    monkeypatch.setattr(host, "_step", lambda *x: calls.append(len(x[1])) or step(*x))
+
+    def advance(state, given):
+        obs, state, reward, terminated, truncated, info = host.step(given[0], state, given[1])
+        return state, (obs, reward, terminated, truncated, info["final_observation"])
+
+    def one(reset_key, *given):
+        return jax.lax.scan(advance, host.reset(reset_key)[1], given)[1]
+
+    def scan_outside(reset_keys, step_keys, actions):
+        states = jax.vmap(host.reset)(reset_keys)[1]
+        found = jax.lax.scan(jax.vmap(advance), states, (step_keys.T, actions.T))[1]
+        return [x.swapaxes(0, 1) for x in found]
+
+    def nested(*given):
+        found = jax.vmap(jax.vmap(one))(*(x.reshape(2, 3, *x.shape[1:]) for x in given))
+        return [jax.lax.collapse(x, 0, 2) for x in found]
+
+    play = {"scan": scan_outside, "vmap": jax.vmap(one), "nested": nested}[order]
+    with host:
+        found = jax.device_get(jax.jit(play)(reset_keys, step_keys, actions))
+    for lane in range(LANES):
+        expected = plain(reset_keys[lane], step_keys[lane], actions[lane])
+        for a, b in zip(found, expected, strict=True):
+            np.testing.assert_array_equal(a[lane], b)
+    assert found[2].any()
+    assert found[3].any()
+    assert calls == [LANES] * STEPS
+
+
+def test_frames_do_not_share_a_buffer():
+    with Host(Adder, info=["count"]) as host:
+        _, state = host.reset(KEY)
+        seen = []
+        for _ in range(3):
+            obs, state, _, terminated, _, info = host.step(KEY, state, 0)
+            seen.append((obs, info["final_observation"], info["count"], terminated))
+    assert [tuple(x.item() for x in row) for row in seen] == [
+        (1, 1, 1, False),
+        (2, 2, 2, False),
+        (0, 3, 3, True),
+    ]
+
+
+def test_an_old_state_is_an_error():
+    with pytest.raises(InputError, match="old state"), Host(Adder) as host:
+        _, state = host.reset(KEY)
+        jax.block_until_ready(host.step(KEY, state, 0))
+        jax.block_until_ready(host.step(KEY, state, 0))
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda env: env, partial(gymnasium.wrappers.TimeLimit, max_episode_steps=5)]
+)
+def test_gyms_four_results_are_refused(wrap):
+    class Old(Adder):
+        def step(self, action):
+            return self.buffer, 1, False, {}
+
+    with pytest.raises(InputError, match=r"five: \(obs, reward, terminated, truncated, info\)"):
+        Host(lambda: wrap(Old()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [ZeroDivisionError, KeyboardInterrupt])
+def test_an_error_is_raised_as_itself_and_everything_is_closed_once(kind):
+    log, error = [], kind("boom")
+    host = Host(partial(Adder, log, error), threads=2)
+    with pytest.raises(kind) as caught, host:
+        tiny(host).fit(KEY, 64)
+    host.close()
+    assert caught.value is error
+    assert "in host environment" in error.__notes__[0]
+    made, closed = (sorted(id(env) for what, env in log if what == x) for x in ("made", "closed"))
+    assert len(made) == 1 + 4
+    assert closed == made
+    assert not [thread for thread in threading.enumerate() if "jaxrl-host" in thread.name]
+
+
+@pytest.mark.slow
+def test_a_run_resumes_on_new_environments_whatever_the_threads(tmp_path):
+    with Host(POLE, threads=1) as host:
+        agent = tiny(host)
+        half = agent.fit(agent.init(KEY, 160), 80)
+        agent.save(tmp_path, half)
+        assert agent.evaluate(half, KEY, 3).shape == (3,)  # which must leave training's alone
+        whole = agent.fit(half, 160)
+    with Host(POLE, threads=2) as host:
+        agent = tiny(host)
+        assert_trees_close(agent.fit(agent.load(tmp_path), 160), whole)
+
+
+def test_an_ended_evaluation_waits():
+    with Host(Adder) as host:
+        params = host.evaluation_params(host.default_params)
+        _, state = host.reset(KEY, params)
+        rewards = []
+        for action in (1, 0, 1, 0, 0):
+            _, state, reward, *_ = host.step(KEY, state, action, params)
+            rewards.append(float(reward))
+        assert rewards == [1, 1, 1, 0, 0]
+        assert host.evaluated()[0].actions == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"), [("Blackjack-v1", (45,)), ("FrozenLake-v1", ()), ("Pendulum-v1", (3,))]
+)
+def test_other_spaces_fit_the_agent(name, shape):
+    host, params = envs.make(f"gymnasium:{name}")
+    with host:
+        obs, state = host.reset(KEY)
+        action = jnp.zeros(host.action_space(params).shape, int)
+        assert obs.shape == host.step(KEY, state, action)[0].shape == shape
+    agent = tiny(host)
+    state = jax.eval_shape(agent.init, KEY)
+    assert jax.eval_shape(agent.step, state)[0] == state
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train gymnasium:Cartpole-v1", "Did you mean"),
+        ("train gymnasium:CartPole-v1 --set env.gravty=1", "gravty"),
+        ("train gymnasium:CartPole-v1 --set pause=true", "pause"),
+        ("train gymnasium:CartPole-v1 --num-envs 100000", "up to 16,384"),
+        ("sweep gymnasium:CartPole-v1", "cannot be swept"),
+    ],
+)
+def test_what_the_host_cannot_do_is_refused(cli, command, message, tmp_path):
+    assert message in cli(command, code=2).err
+    assert not list(tmp_path.iterdir())

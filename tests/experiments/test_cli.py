@@ -1,0 +1,118 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from folders import SWEEP, TRAIN, read, untimed
+from jaxrl import envs
+from jaxrl.experiments import agents, cli, configs, generic, runs
+from jaxrl.experiments.configs import glossary
+from jaxrl.experiments.mario import players
+from jaxrl.experiments.mario import study as mario
+from jaxrl.experiments.maze import trial
+from jaxrl.experiments.microgrid import operators
+from toys import finish, python
+
+PULSE = "amplitude_uT,phase_rad\n1,0\n2,1\n"
+MAZE = "1,1,1,1,1\n1,-1,0,0,1\n1,1,1,0,1\n1,99,0,0,1\n1,1,1,1,1\n"
+
+
+def test_help_and_a_bad_flag_do_not_import_jax():
+    script = """
+import sys
+from jaxrl.experiments.cli import main
+for words in ("--help", "train --help", "train CartPole-v1 --steps 0", "maze study --nonsense"):
+    try:
+        main(words.split())
+    except SystemExit:
+        continue
+print(*{"jax", "numpy", "pandas"} & set(sys.modules), sep="", end="!")
+"""
+    out, _ = finish(python("-c", script))
+    assert "gamma=0.99" in out
+    assert out.endswith("\n!")
+
+
+def test_envs_lists_what_train_takes(cli):
+    assert {"Microgrid", "Pong-misc", "gymnasium:CartPole-v1"} <= set(cli("envs").out.split())
+
+
+def test_help_lists_every_setting_with_its_default():
+    pole = envs.make("CartPole-v1")
+    made = {
+        "train": agents.make_agent(*pole, curiosity=True),
+        "microgrid train": operators.make(*envs.make("Microgrid"), {"algo": "ppo"}),
+        "maze study": trial.make(envs.make("Maze")[0], True, {}),
+        "mario train": players.make(pole[0], None, mario._record(configs.MarioTrain())),
+    }
+    fixed = {"pause", "icm.scale", "icm.fade", "env.late_goal"}
+    for command, agent in made.items():
+        listed = {name: default for name, (default, _) in glossary.entries(command).items()}
+        for name, value in json.loads(json.dumps(agent.settings())).items():
+            general = command == "train" and name.startswith("env.")
+            if name in listed or not (general or name in fixed):
+                assert listed[name] == ("none" if value is None else value), (command, name)
+
+
+class Claimed(Exception):
+    """Ends a command as soon as it has written its config.json."""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train Pendulum-v1 --algo a2c --curiosity --set env.g=9 --set network.encoder.hidden=8,4",
+        f"{SWEEP} --grid lam=0.9 --seed 4",
+        "microgrid train --steps 1e4 --test-days 3-5,9 --preset latest --set env.houses=5",
+        "microgrid plan --rounds 3 --set env.capacity_kwh=800",
+        "maze study m.csv --alphas 0.2,0.4 --as-published --num-envs 2",
+        "maze replay m.csv --actions EE",
+        "rf design inversion --v-hs 8,4 --du 3 --steps 5000",
+        "rf simulate p.csv --duration-ms 1 --offsets-hz -500 500 11 --b1-scale 1 2",
+        "rf export p.csv --duration-ms 1 --format mat",
+    ],
+)
+def test_a_config_repeats_its_command(command, cli, monkeypatch):
+    begin = runs.Folder.begin
+
+    def stop(folder):
+        begin(folder)
+        raise Claimed
+
+    monkeypatch.setattr(runs.Folder, "begin", stop)
+    monkeypatch.setattr(agents, "_try_out", lambda *_: None)
+    Path("p.csv").write_text(PULSE)
+    Path("m.csv").write_text(MAZE)
+    for words in (f"{command} --out first", "--config first/config.json --out second"):
+        with pytest.raises(Claimed):
+            cli(words)
+    assert read("second/config.json") == read("first/config.json")
+
+
+def test_typed_flags_win_over_a_config(tmp_path):
+    record = {"format_version": 1, "command": "train", "env": "CartPole-v1", "seed": 3, "steps": 9}
+    record["settings"] = {"gamma": 0.5, "lam": 0.5, "num_envs": 4}
+    (tmp_path / "config.json").write_text(json.dumps(record))
+    typed = ["train", "Acrobot-v1", "--config", str(tmp_path), "--seed", "7", "--set", "lam=1"]
+    config = cli.parse(configs.Train, cli._with_config([*typed, "--num-envs", "8"])[1:])
+    assert (config.env, config.seed, config.steps) == ("Acrobot-v1", 7, 9)
+    assert config.settings() == {"gamma": 0.5, "lam": 1, "num_envs": 8}
+
+
+@pytest.mark.slow
+def test_tensorboard_and_a_function_get_the_rows_of_metrics_csv(tmp_path):
+    from tensorboardX.proto.event_pb2 import Event
+
+    config = cli.parse(configs.Train, [*TRAIN.split()[1:], "--steps", "640", "--tensorboard"])
+    rows = []
+    generic.train(configs.Train(**vars(config) | {"out": tmp_path, "log": rows.append}))
+    metrics = untimed(tmp_path)
+    assert [row["loss"] for row in rows] == pytest.approx(metrics["loss"].tolist())
+
+    (file,) = (tmp_path / "tensorboard").iterdir()
+    data, losses = file.read_bytes(), {}
+    while data:  # a record is its length, a checksum, the event, and a checksum
+        size = int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        losses.update((event.step, x.simple_value) for x in event.summary.value if x.tag == "loss")
+    assert losses == pytest.approx(dict(zip(metrics["env_steps"], metrics["loss"], strict=True)))
