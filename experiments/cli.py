@@ -45,10 +45,7 @@ _FUNCTIONS: dict[type[Command], str] = {
     configs.MazeGenerate: "maze:generate",
     configs.MarioTrain: "mario:train",
     configs.MarioReplay: "mario:replay",
-    configs.BenchTrain: "bench:train",
-    configs.BenchSweep: "bench:sweep",
-    configs.BenchBloch: "bench:bloch",
-    configs.BenchMicrogrid: "bench:microgrid",
+    configs.Bench: "bench:run",
 }
 _STAMP = "{stamp}"  # in a new folder's name, until the processes of a cluster can agree on one
 COMMANDS = {kind.command(): kind for kind in _FUNCTIONS}
@@ -64,11 +61,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name in ("absl", "jax._src.callback"):  # Orbax and callbacks log what they also raise
         logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.unraisablehook = _hush_orbax
+    whole_process = arguments is None
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         try:
-            return _dispatch(arguments)
+            return _dispatch(arguments, whole_process)
         except KeyboardInterrupt as stop:  # `progress.Interrupted` has a message and a number
             return _fail(str(stop) or "interrupted", 128 + getattr(stop, "number", 2))
         except BrokenPipeError:  # as into `head`, which has all that it wants
@@ -115,14 +113,17 @@ def parse(kind: type[Command], arguments: list[str]) -> Command:
     return kind(**values)
 
 
-def _dispatch(arguments: list[str]) -> int:
+def _dispatch(arguments: list[str], whole_process: bool) -> int:
     arguments = _with_config(arguments)
     if arguments[:1] == ["envs"]:
         return _list_environments(arguments[1:])
     name = _command(arguments)
     if name is None:
         return _list_commands(arguments)
-    return _run(parse(COMMANDS[name], arguments[len(name.split()) :]))
+    config = parse(COMMANDS[name], arguments[len(name.split()) :])
+    if whole_process:
+        startup.prepare(config)
+    return _run(config)
 
 
 def _run(config: Command) -> int:
@@ -131,7 +132,6 @@ def _run(config: Command) -> int:
     from jaxrl import parallel
     from jaxrl.experiments import cluster
 
-    startup.use_cache()
     if isinstance(config, Training):
         cluster.join(config)
     if _STAMP in str(config.out):  # a name that no other run has, even in the same second
@@ -195,11 +195,18 @@ def _list_environments(arguments: list[str]) -> int:
 
 
 def _report(values: dict[str, Any]) -> None:
+    """Prints each value on a line, and a list of records as a table."""
     width = max(map(len, values))
     for name, value in values.items():
-        lines = value if isinstance(value, list) and dict in map(type, value) else [value]
-        for number, line in enumerate([*lines[:15], "…"] if len(lines) > 15 else lines):
-            print(f"{'' if number else name:{width}}  {_show(line)}")
+        if not (isinstance(value, list) and dict in map(type, value)):
+            print(f"{name:{width}}  {_show(value)}")
+            continue
+        rows = [list(value[0]), *([*map(_show, row.values())] for row in value[:40])]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        print(name)
+        for row in rows:
+            print(*(f"  {cell:>{n}}" for cell, n in zip(row, widths, strict=True)), sep="")
+        print("  …\n" * (len(value) > 40), end="")
 
 
 def _show(value: Any) -> str:
@@ -209,8 +216,10 @@ def _show(value: Any) -> str:
         return ", ".join([*map(_show, value[:20]), *"…" * (len(value) > 20)])
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if value is None or value != value:  # NaN
+        return "-"
     if isinstance(value, int | float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.6g}"
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.5g}"
     return str(value)
 
 

@@ -1,8 +1,6 @@
 """Flax networks. All take time-major batches, `[T, B, ...]`."""
 
-import itertools
 import math
-from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -13,6 +11,7 @@ from jax import Array
 
 from jaxrl.distributions import Categorical, Distribution, Normal
 from jaxrl.errors import InputError
+from jaxrl.products import convolve, dot
 from jaxrl.recurrence import recur
 from jaxrl.settings import setting
 
@@ -33,7 +32,7 @@ class Output(struct.PyTreeNode):
 def dense(width: int, gain: float = math.sqrt(2), name: str | None = None) -> nn.Dense:
     """Returns a layer whose initial outputs are `gain` times as large as its inputs."""
     weights = nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
-    return nn.Dense(width, kernel_init=weights, name=name)
+    return nn.Dense(width, kernel_init=weights, dot_general=dot, name=name)
 
 
 class MLP(nn.Module):
@@ -70,7 +69,7 @@ class Conv(nn.Module):
             )
         x = _merge(obs.reshape(*obs.shape[:4], -1))
         for width in self.channels:
-            x = nn.Conv(width, (self.kernel,) * 2, self.stride, conv_general_dilated=_convolve)(x)
+            x = nn.Conv(width, (self.kernel,) * 2, self.stride, conv_general_dilated=convolve)(x)
             x = getattr(nn, self.activation)(x)
         return MLP(self.hidden, self.activation)(_unmerge(x, obs), train)
 
@@ -170,26 +169,3 @@ def _merge(obs: Array) -> Array:
 def _unmerge(x: Array, obs: Array) -> Array:
     """Returns `[T, B, F]`."""
     return x.reshape(obs.shape[1], obs.shape[0], -1).swapaxes(0, 1)
-
-
-def _convolve(x: Array, kernel: Array, strides: Any, padding: str, **options: Any) -> Array:
-    """Returns XLA's convolution, but on a CPU as a product of patches.
-
-    There the convolution's own gradient is several times slower inside a `scan`.
-    """
-
-    def by_patches(x: Array, kernel: Array) -> Array:
-        window = kernel.shape[:2]
-        pads = jax.lax.padtype_to_pads(x.shape[1:3], window, strides, padding)
-        x = jnp.pad(x, [(0, 0), *pads, (0, 0)])
-        rows, columns = (x.shape[1 + axis] - window[axis] + 1 for axis in (0, 1))
-        shifts = [
-            x[:, i : i + rows : strides[0], j : j + columns : strides[1]]
-            for i, j in itertools.product(*map(range, window))
-        ]
-        patches = jnp.concatenate(shifts, axis=-1)
-        flat = jax.lax.collapse(patches, 0, 3) @ jax.lax.collapse(kernel, 0, 3)
-        return flat.reshape(*patches.shape[:3], -1)
-
-    xla = partial(jax.lax.conv_general_dilated, window_strides=strides, padding=padding, **options)
-    return jax.lax.platform_dependent(x, kernel, cpu=by_patches, default=xla)

@@ -1,6 +1,6 @@
 """What each command takes. A field is a flag, and its docstring the flag's help."""
 
-from jaxrl.experiments.configs.bench import BenchBloch, BenchMicrogrid, BenchSweep, BenchTrain
+from jaxrl.experiments.configs.bench import Bench
 from jaxrl.experiments.configs.generic import Evaluate, Sweep, Train
 from jaxrl.experiments.configs.mario import MarioReplay, MarioTrain
 from jaxrl.experiments.configs.maze import MazeGenerate, MazeReplay, MazeStudy
@@ -13,10 +13,7 @@ from jaxrl.experiments.configs.microgrid import (
 from jaxrl.experiments.configs.rf import RfDesign, RfExport, RfGenerate, RfRefine, RfSimulate
 
 __all__ = [
-    "BenchBloch",
-    "BenchMicrogrid",
-    "BenchSweep",
-    "BenchTrain",
+    "Bench",
     "Evaluate",
     "MarioReplay",
     "MarioTrain",

@@ -1,69 +1,37 @@
 """The flags of `jaxrl bench`."""
 
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from jaxrl.experiments.configs.shared import Command, File, require
+from tyro.conf import Positional, arg
 
-__all__ = ["BenchBloch", "BenchMicrogrid", "BenchSweep", "BenchTrain"]
+from jaxrl.experiments.configs.shared import Command, Count, File, require
+
+__all__ = ["Bench"]
+
+Name = Literal["train", "sweep", "bloch", "microgrid", "maze", "mario", "scaling", "start", "all"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Bench(Command):
-    rounds: int = 7
-    """How many times each contender is timed, in turn."""
+    """Time a part of jaxrl beside its peer or a baseline."""
+
+    name: Positional[Name]
+    """What to time."""
+    rounds: int = 5
+    """How many times each contender is timed, in turn, after a round that compiles."""
+    peer_python: File = None
+    """The Python of an environment that has rejax, for train and sweep."""
+    seeds: int = 32
+    """The runs in sweep."""
+    num_envs: Count = None
+    """The environments in microgrid: by default 1,024, or 16,384 on an accelerator."""
+    minutes: Annotated[float | None, arg(metavar="FLOAT", help_behavior_hint="")] = None
+    """Stop after this long, and keep the benchmarks that are finished."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require("--rounds", self.rounds, 1, 1000)
-
-
-@dataclass(frozen=True)
-class BenchTrain(Bench):
-    """Time PPO on CartPole-v1 beside rejax."""
-
-    peer_python: File = None
-    """The Python of an environment that has rejax. Without it only jaxrl is timed."""
-    updates: int = 32
-    """Updates of 65,536 steps in each timing."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require("--updates", self.updates, 1, 10_000)
-
-
-@dataclass(frozen=True)
-class BenchSweep(Bench):
-    """Time a sweep of small CartPole agents beside the same runs one after another."""
-
-    seeds: int = 64
-    """How many runs."""
-    processes: bool = False
-    """Also time, once, a process for each run, as many at a time as there are cores."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
         require("--seeds", self.seeds, 1, 100_000)
-
-
-@dataclass(frozen=True)
-class BenchMicrogrid(Bench):
-    """Time the microgrid alone, with observations and random actions."""
-
-    num_envs: int = 1024
-    """Environments that step together."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require("--num-envs", self.num_envs, 1, 2**20)
-
-
-@dataclass(frozen=True)
-class BenchBloch(Bench):
-    """Time the Bloch simulator's fast path beside its plain scan."""
-
-    pulses: int = 64
-    """How many the fast path takes at once."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require("--pulses", self.pulses, 1, 4096)
+        require("--num-envs", 1 if self.num_envs is None else self.num_envs, 1, 2**20)
+        require("--minutes", 1 if self.minutes is None else self.minutes, 0.01, 1e4)

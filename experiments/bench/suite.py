@@ -1,0 +1,229 @@
+"""The benchmarks: who runs against whom, and what is made of their rounds."""
+
+import dataclasses
+import math
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jaxrl.envs.mario.console import require_extra
+from jaxrl.errors import InputError
+from jaxrl.experiments import configs, plots
+from jaxrl.experiments.bench.race import Contender, race
+from jaxrl.experiments.progress import progress
+from jaxrl.experiments.runs import Folder, Result
+from jaxrl.utils import cores
+
+__all__ = ["run"]
+
+_PPO = {"num_steps": 32, "epochs": 4, "minibatches": 8, "network.encoder.hidden": (64, 64)}
+STANDARD, STANDARD_STEPS = _PPO | {"num_envs": 2048}, 2**21
+SMALL = _PPO | {"num_envs": 8, "minibatches": 4, "network.encoder.hidden": (32, 32)}
+SMALL_STEPS = 25_600
+SOLVING_STEPS = 100_000
+
+Agree = Callable[[float, float], bool]
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    unit: str  # of work
+    contenders: dict[str, Contender]
+    pairs: list[tuple[str, str]]  # ours, and its rival
+    agree: Agree  # whether their mean results show the same work, or as much learning
+
+
+def run(config: configs.Bench) -> Result:
+    """Returns the `rounds`, and from them the `contenders`' speeds and their `ratios`."""
+    if config.peer_python is not None:
+        _check_peer(config.peer_python)
+    if config.name == "mario":
+        require_extra()
+    folder = Folder(config, ["rounds.csv", "contenders.csv", "ratios.csv", "scaling.png"])
+    deadline = time.monotonic() + 60 * (config.minutes or math.inf)
+    seeds = range(config.seed, config.seed + config.rounds + 1)
+    found: dict[str, list[pd.DataFrame]] = {"rounds": [], "contenders": [], "ratios": []}
+    failures = []
+    for name in _BENCHMARKS if config.name == "all" else [config.name]:
+        benchmark = _BENCHMARKS[name](config)
+        try:
+            with progress(config.quiet, len(seeds) * len(benchmark.contenders)) as advance:
+                rounds = race(benchmark.contenders, seeds, deadline, lambda x: advance(1, x))
+        except ChildProcessError as error:
+            failures.append(f"{name}: {error}")
+            continue
+        speeds, ratios = summarize(benchmark, rounds)
+        failures += [f"{name}: {x} differ in their results" for x in ratios["pair"][~ratios.agree]]
+        for tables, table in zip(found.values(), (rounds, speeds, ratios), strict=True):
+            tables.append(pd.concat({name: table}, names=["benchmark"]).reset_index(0))
+        if name == "scaling":
+            folder.write_figure("scaling.png", _curves(speeds))
+
+    whole = {name: pd.concat(x, ignore_index=True) for name, x in found.items() if x}
+    for name, table in whole.items():
+        folder.write_table(f"{name}.csv", table)
+    summary: dict[str, Any] = {"device": jax.devices()[0].device_kind, "cores": cores()}
+    summary |= {name: x.to_dict("records") for name, x in whole.items() if name != "rounds"}
+    return folder.finish(Result(summary, whole, failure="; ".join(failures) or None))
+
+
+def summarize(benchmark: Benchmark, rounds: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Returns each contender's work a second, and each pair's ratio within a round."""
+    first = rounds[rounds["round"] == 0].set_index("contender")
+    timed = rounds[rounds["round"] > 0].eval("speed = work / seconds\ncpu = work / cpu_seconds")
+    each, spread = timed.groupby("contender", sort=False), ["median", "min", "max"]
+    speeds = each["speed"].agg(spread).add_suffix("_per_second")
+    speeds = speeds.assign(
+        per_cpu_second=each["cpu"].median(),
+        seconds=each["seconds"].median(),
+        compile_seconds=(first["seconds"] - each["seconds"].median()).clip(lower=0),
+        **{name: each[name].max() for name in ("peak_mb", "device_mb") if name in timed},
+        result=each["result"].mean(),
+    )
+    speeds.insert(0, "unit", benchmark.unit)
+    by_round = timed.pivot(index="round", columns="contender", values="speed")
+    ratios = [
+        (
+            f"{ours} / {rival}",
+            *(by_round[ours] / by_round[rival]).agg(spread),
+            benchmark.agree(*speeds["result"][[ours, rival]]),
+        )
+        for ours, rival in benchmark.pairs
+        if rival in by_round
+    ]
+    table = pd.DataFrame(ratios, columns=["pair", *spread, "agree"]).astype({"agree": bool})
+    return speeds.reset_index(), table
+
+
+def _train(config: configs.Bench) -> Benchmark:
+    work = {"settings": STANDARD, "steps": STANDARD_STEPS}
+    contenders = {"jaxrl": Contender("workloads:train", work), **_rejax(config, work, 1)}
+    return Benchmark("steps", contenders, [("jaxrl", "rejax")], _learns_as_well)
+
+
+def _sweep(config: configs.Bench) -> Benchmark:
+    work = {"settings": SMALL, "steps": SMALL_STEPS, "seeds": config.seeds}
+    contenders = {
+        "jaxrl": Contender("workloads:sweep", work, cpu_devices=min(cores(), config.seeds)),
+        "one device": Contender("workloads:sweep", work),
+        "in turn": Contender("workloads:sweep", work | {"in_turn": True}),
+        **_rejax(config, work, config.seeds),
+    }
+    pairs = [("jaxrl", "rejax"), ("one device", "rejax"), ("jaxrl", "in turn")]
+    return Benchmark("steps", contenders, pairs, _learns_as_well)
+
+
+def _bloch(config: configs.Bench) -> Benchmark:
+    contenders = {
+        f"{what} {path}": Contender(
+            "workloads:bloch", {"gradient": what != "value", "fast": path == "fast", "pulses": 64}
+        )
+        for what in ("value", "gradient")
+        for path in ("fast", "plain")
+    }
+    pairs = [(f"{what} fast", f"{what} plain") for what in ("value", "gradient")]
+    return Benchmark("pulses", contenders, pairs, lambda *errors: max(errors) < 1e-4)
+
+
+def _microgrid(config: configs.Bench) -> Benchmark:
+    size = config.num_envs or (1024 if jax.default_backend() == "cpu" else 16_384)
+    contenders = {
+        name: Contender("workloads:microgrid", {"plain": name == "plain", "num_envs": size})
+        for name in ("jaxrl", "plain")
+    }
+    return Benchmark("steps", contenders, [("jaxrl", "plain")], lambda a, b: abs(a - b) < 1e-4)
+
+
+def _maze(config: configs.Bench) -> Benchmark:
+    many = 24 if jax.default_backend() == "cpu" else 1024
+    contenders = {
+        "jaxrl": Contender("workloads:maze", {"in_turn": False, "trials": many}),
+        "in turn": Contender("workloads:maze", {"in_turn": True, "trials": 24}),
+    }
+    return Benchmark("trials", contenders, [("jaxrl", "in turn")], lambda a, b: 0.8 < a / b < 1.25)
+
+
+def _mario(config: configs.Bench) -> Benchmark:
+    threads, ours = {"threads": min(cores(), 8)}, ("pixels", "tiles")
+    contenders = {
+        **{name: Contender("emulators:bridge", {"observation": name, **threads}) for name in ours},
+        "bare": Contender("emulators:bare", threads),
+        "wrappers": Contender("emulators:wrapped", {}),
+    }
+    pairs = [(name, rival) for name in ours for rival in ("bare", "wrappers")]
+    return Benchmark("frames", contenders, pairs, lambda a, b: math.isnan(b) or abs(a - b) < 1e-3)
+
+
+def _scaling(config: configs.Bench) -> Benchmark:
+    """Each point has the same number of updates, and ten times the last one's size or so."""
+    on_cpu = jax.default_backend() == "cpu"
+
+    def agent(size: int, updates: int = 4) -> Contender:
+        work = {"settings": _PPO | {"num_envs": size}, "steps": 32 * size * updates}
+        return Contender("workloads:train", work)
+
+    def runs(seeds: int) -> Contender:
+        work = {"settings": SMALL, "steps": 2560, "seeds": seeds}
+        return Contender("workloads:sweep", work, cpu_devices=min(cores(), seeds))
+
+    sizes = (16, 160, 1600, 16_384) if on_cpu else (16, 4096, 16_384, 65_536)
+    groups = [
+        {f"{size} environments": agent(size) for size in sizes},
+        {f"{seeds} runs": runs(seeds) for seeds in (1, 10, 100, 1024)},
+        {f"{updates} updates": agent(16, updates) for updates in (200, 2000)},
+    ]
+    pairs = [pair for x in groups for pair in zip(list(x)[1:], x, strict=False)]
+    contenders = {name: x for group in groups for name, x in group.items()}
+    return Benchmark("steps", contenders, pairs, lambda a, b: math.isfinite(a + b))
+
+
+def _start(config: configs.Bench) -> Benchmark:
+    contenders = {
+        name: Contender("workloads:start", {"steps": SOLVING_STEPS, "warm": name == "warm"})
+        for name in ("warm", "cold")
+    }
+    return Benchmark("commands", contenders, [("warm", "cold")], lambda a, b: min(a, b) >= 475)
+
+
+_BENCHMARKS = {
+    function.__name__[1:]: function
+    for function in (_train, _sweep, _bloch, _microgrid, _scaling, _maze, _start, _mario)
+}
+
+
+def _learns_as_well(ours: float, rival: float) -> bool:
+    return ours >= 0.9 * rival
+
+
+def _rejax(config: configs.Bench, work: dict[str, Any], seeds: int) -> dict[str, Contender]:
+    peer = Contender("peer:ppo", work | {"seeds": seeds}, config.peer_python)
+    return {"rejax": peer} if config.peer_python else {}
+
+
+def _check_peer(python: Path) -> None:
+    try:
+        tried = subprocess.run([python, "-c", "import rejax"], capture_output=True, text=True)
+    except OSError as error:
+        raise InputError(f"--peer-python {python}: {error.strerror}") from error
+    if tried.returncode:
+        cause = tried.stderr.strip().rpartition("\n")[2]
+        raise InputError(f"--peer-python {python} cannot import rejax: {cause}")
+
+
+def _curves(speeds: pd.DataFrame) -> Figure:
+    """Returns the steps a second against the environments of an agent, and a sweep's runs."""
+    figure, axes = plots.panels(1, 2, (5, 3.5), sharey=True)
+    points = speeds["contender"].str.split(expand=True)
+    for ax, what in zip(axes, ("environments", "runs"), strict=True):
+        sizes, own = points[0][points[1] == what].astype(int), speeds[points[1] == what]
+        ax.plot(sizes, own["median_per_second"], marker="o")
+        ax.fill_between(sizes, own["min_per_second"], own["max_per_second"], alpha=0.2, lw=0)
+        ax.set(xscale="log", xlabel=what, title=f"PPO on CartPole, by its {what}")
+    axes[0].set(ylabel="steps a second", ylim=0)
+    return figure

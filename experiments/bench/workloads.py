@@ -1,0 +1,171 @@
+"""Our side of the benchmarks, and the baselines. Each function prepares a `Round`."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxrl import envs, make_agent
+from jaxrl.envs.bloch import magnetization
+from jaxrl.envs.series import HOURS
+from jaxrl.experiments import configs, generic, training
+from jaxrl.experiments.bench.worker import Round, Timer
+from jaxrl.experiments.maze import trial
+
+__all__: list[str] = []
+
+
+def train(settings: dict[str, Any], steps: int) -> Round:
+    """`jaxrl train CartPole-v1`, by its own clock. The result is the return with drawn actions."""
+    compiled = False
+
+    def play(timer: Timer, seed: int) -> tuple[float, float]:
+        nonlocal compiled
+        found = generic.train(configs.Train("CartPole-v1", set=settings, steps=steps, seed=seed))
+        times = found.summary["run_seconds"], found.summary["compile_seconds"] * (not compiled)
+        timer.seconds, timer.cpu_seconds, compiled = sum(times), math.nan, True
+        returns = found.agent.evaluate(found.state, training.evaluation_key(seed), greedy=False)
+        return found.summary["env_steps"], returns.mean()
+
+    return play
+
+
+def sweep(settings: dict[str, Any], steps: int, seeds: int, in_turn: bool = False) -> Round:
+    """Seeds as one sweep; or `in_turn`, each as a single call of one shared program."""
+    agent = make_agent(*envs.make("CartPole-v1")).set(settings)
+
+    def play(timer: Timer, seed: int) -> tuple[float, float]:
+        key, updates = jax.random.key(seed), agent.updates_for(steps)
+        with timer:
+            if in_turn:
+                fresh = (agent.init(jax.random.fold_in(key, i), steps) for i in range(seeds))
+                states = jax.block_until_ready([agent.train(x, updates)[0] for x in fresh])
+            else:
+                runs = agent.sweep(key, steps, seeds)
+        scored = states[:32] if in_turn else [state for _, state in runs[:32]]
+        return steps * seeds, np.mean([agent.evaluate(x, key, 16, False) for x in scored])
+
+    return play
+
+
+def bloch(gradient: bool, fast: bool, pulses: int) -> Round:
+    """Simulates 256 samples on 4,000 offsets. The result is the error against float64."""
+    generator, offsets = np.random.default_rng(0), np.linspace(-32_000, 32_000, 4000)
+    b1_uT = 5 * generator.normal(size=(max(pulses, 8), 256, 2)) @ [1, 1j]
+    weights = generator.normal(size=(len(offsets), 3))
+
+    def program(offsets: Any) -> Any:
+        value = partial(magnetization, duration_s=2.56e-3, offsets_hz=offsets)
+        both = jax.value_and_grad(lambda b1_uT: (value(b1_uT) * weights).sum())
+        return jax.jit(both if gradient else lambda b1_uT: (None, value(b1_uT)))
+
+    with jax.enable_x64(True):
+        exact = np.asarray(program(jnp.asarray(offsets))(b1_uT[:1])[1])
+    function = program(offsets if fast else jnp.asarray(offsets))
+    # The plain scan gets whichever batch suits it best.
+    batches = [jnp.asarray(b1_uT[:size]) for size in ([pulses] if fast else {1, 4, 8, pulses})]
+
+    def seconds_each(batch: Array) -> float:
+        jax.block_until_ready(function(batch))
+        start = time.perf_counter()
+        jax.block_until_ready(function(batch))
+        return (time.perf_counter() - start) / len(batch)
+
+    def play(timer: Timer, seed: int) -> tuple[float, float]:
+        with timer:
+            if len(batches) > 1:
+                fitting = [x for x in batches if len(x) <= 8 or jax.default_backend() != "cpu"]
+                batches[:] = [min(fitting, key=seconds_each)]
+            calls = 20 if fast else math.ceil(8 / len(batches[0]))
+            for _ in range(calls):
+                _, found = jax.block_until_ready(function(batches[0]))
+        return calls * len(batches[0]), np.abs(found[:1] - exact).max() / np.abs(exact).max()
+
+    return play
+
+
+def microgrid(plain: bool, num_envs: int) -> Round:
+    """Ten days of random actions; `plain` by gymnax's own `step`. The result is a day's return."""
+    from gymnax.environments.environment import Environment
+
+    env, params = envs.make("Microgrid")
+    step = jax.vmap(partial(Environment.step, env) if plain else env.step, (0, 0, 0, None))
+
+    @jax.jit
+    def days(key: Array, params: Any) -> Any:
+        def hour(loop: Any, keys: Array) -> tuple[Any, Array]:
+            actions = jax.random.randint(keys[0], (num_envs,), 0, env.num_actions)
+            own = jax.random.split(keys[1], num_envs)
+            obs, state, reward, *_ = step(own, loop[1], actions, params)
+            return (loop[0] + obs, state), reward  # the sum keeps every observation in use
+
+        reset_key, key = jax.random.split(key)
+        start = jax.vmap(env.reset, (0, None))(jax.random.split(reset_key, num_envs), params)
+        (seen, _), rewards = jax.lax.scan(hour, start, jax.random.split(key, (10 * HOURS, 2)))
+        return seen, rewards
+
+    def play(timer: Timer, seed: int) -> tuple[float, float]:
+        with timer:
+            _, rewards = jax.block_until_ready(days(jax.random.key(seed), params))
+        return rewards.size, HOURS * rewards.mean()
+
+    return play
+
+
+def maze(in_turn: bool, trials: int) -> Round:
+    """Trials in a maze of size 9, in slots or one after another. The result is their steps."""
+    from jaxrl.envs.maze import generate_maze
+    from jaxrl.envs.maze.environment import Walk
+    from jaxrl.experiments.maze import runner
+
+    walk = Walk([generate_maze(9, np.random.default_rng(0))])
+    agent = trial.make(walk, True, {"icm.scale": 0.25})
+
+    def alone(key: Array) -> int:
+        state = agent.init(key)
+        while not state.stopped:
+            state, _ = agent.train(state, runner.CHUNK)
+        return int(state.memory["boredom"][0].steps)
+
+    def play(timer: Timer, seed: int) -> tuple[float, float]:
+        key, rows = jax.random.key(seed), list[pd.DataFrame]()
+        with timer:
+            if in_turn:
+                steps = [alone(jax.random.fold_in(key, i)) for i in range(trials)]
+            else:
+                plan = runner.Trials([agent], key, trials)
+                runner.run(plan, list(range(trials)), False, None, rows.append)
+                steps = pd.concat(rows)["steps"]
+        return trials, float(np.mean(steps))
+
+    return play
+
+
+def start(steps: int, warm: bool) -> Round:
+    """A whole `jaxrl train CartPole-v1`, with a cache that is kept or empty. Its `eval_return`."""
+    kept = tempfile.TemporaryDirectory()
+
+    def play(timer: Timer, seed: int) -> tuple[float, float]:
+        with tempfile.TemporaryDirectory() as folder:
+            cache = {"JAX_COMPILATION_CACHE_DIR": kept.name if warm else folder}
+            variables = os.environ | cache | {"JAX_ENABLE_COMPILATION_CACHE": "true"}
+            words = f"-m jaxrl train CartPole-v1 --steps {steps} --seed {seed} --out run".split()
+            with timer:
+                subprocess.check_output([sys.executable, *words], cwd=folder, env=variables)
+            summary = json.loads(Path(folder, "run", "summary.json").read_text())
+        timer.cpu_seconds = math.nan
+        return 1, summary["eval_return"]
+
+    return play
