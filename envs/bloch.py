@@ -7,6 +7,7 @@ Cayley-Klein parameters α = w − iz and β = y − ix of Pauly et al. (1991).
 
 import math
 import numbers
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,7 @@ from jaxrl.errors import InputError
 __all__ = ["GAMMA", "energy", "magnetization", "rephase"]
 
 GAMMA = 2 * math.pi * 42.5775  # the proton's, in rad/s/µT
+_CACHED_OFFSETS = 32_000  # pulses times offsets whose arrays stay in a CPU's cache
 
 
 def magnetization(
@@ -57,7 +59,9 @@ def magnetization(
         return _scan(x, y, -2 * math.pi * dt * jnp.asarray(offsets_hz))
     z = -2 * math.pi * dt * np.asarray(offsets_hz, float)
     plan = rotations.plan(x.shape[-1], z) if x.dtype == jnp.float32 else None
-    return _scan(x, y, z) if plan is None else _interpolate(x, y, plan)
+    if plan is None:
+        return _scan(x, y, z)
+    return _interpolate(x, y, plan, math.ceil(_CACHED_OFFSETS / len(z)))
 
 
 def rephase(m: ArrayLike, duration_s: ArrayLike, offsets_hz: ArrayLike) -> Array:
@@ -72,9 +76,21 @@ def energy(b1_uT: Array | np.ndarray, duration_s: float) -> Array | np.ndarray:
     return (b1_uT.real**2 + b1_uT.imag**2).mean(-1) * (1e-4 * duration_s * 1e6)
 
 
-@jax.jit
-def _interpolate(x: Array, y: Array, plan: rotations.Plan) -> Array:
-    return _tipped(rotations.compose(x, y, plan))
+@partial(jax.jit, static_argnames="block")
+def _interpolate(x: Array, y: Array, plan: rotations.Plan, block: int) -> Array:
+    """A CPU takes many pulses a `block` at a time, and works each out again for the gradient."""
+
+    def whole(xy: tuple[Array, Array]) -> Array:
+        return _tipped(rotations.compose(*xy, plan))
+
+    def in_blocks(xy: tuple[Array, Array]) -> Array:
+        rows = [jnp.pad(v.reshape(count, -1), [(0, -count % block), (0, 0)]) for v in xy]
+        m = jax.lax.map(jax.checkpoint(whole), [v.reshape(-1, block, x.shape[-1]) for v in rows])
+        return jax.lax.collapse(m, 0, 2)[:count].reshape(*x.shape[:-1], -1, 3)
+
+    if (count := math.prod(x.shape[:-1])) < 4 * block:
+        return whole((x, y))
+    return jax.lax.platform_dependent((x, y), cpu=in_blocks, default=whole)
 
 
 @jax.jit

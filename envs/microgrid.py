@@ -16,6 +16,7 @@ import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 from jax import Array
+from jax.extend.random import threefry_2x32
 
 from jaxrl.envs.series import HOURS, Series, load_series, parse_days
 from jaxrl.errors import InputError, unknown
@@ -170,7 +171,7 @@ class Microgrid(environment.Environment):
     def step_env(
         self, key: Array, state: State, action: Array, params: Params
     ) -> tuple[Array, State, Array, Array, dict[str, Array]]:
-        state, info = advance(state, action, jax.random.uniform(key, (self.loads,)), params)
+        state, info = advance(state, action, _uniform(key, self.loads), params)
         return observe(state, params), state, info.pop("reward"), state.time >= HOURS, info
 
     @partial(jax.jit, static_argnames="self")
@@ -302,6 +303,12 @@ def advance(state: State, action: Array, draws: Array, p: Params) -> tuple[State
     }
 
 
+def _uniform(key: Array, size: int) -> Array:
+    """Returns uniform draws from both words of each hash; JAX's own makes one draw of the two."""
+    bits = threefry_2x32(jax.random.key_data(key)[-2:], jnp.arange(size, dtype=jnp.uint32))
+    return (bits >> 8).astype(jnp.float32) / 2**24
+
+
 def _serve_loads(state: State, markup: Array, draws: Array, p: Params) -> tuple[State, Array]:
     """Returns the state with this hour's slots filled and the due ones emptied, and the kWh used.
 
@@ -330,10 +337,13 @@ def _serve_loads(state: State, markup: Array, draws: Array, p: Params) -> tuple[
 
 
 def _dispatch(houses: Devices, budget: Array, p: Params) -> Array:
-    """Returns which heaters run: the coldest houses', until the budget is reached or passed.
+    """Returns which heaters run: the coldest houses', until the budget is reached or passed."""
+    cut_off = jax.lax.platform_dependent(houses, budget, p, cpu=_by_halving, default=_by_sorting)
+    return houses.indoor_c < jnp.clip(cut_off, p.min_c, p.max_c)
 
-    Bisecting for the temperature at which the budget runs out is faster than sorting the houses.
-    """
+
+def _by_halving(houses: Devices, budget: Array, p: Params) -> Array:
+    """Returns a temperature just above the last served house's. A CPU sorts more slowly."""
 
     def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bounds
@@ -342,8 +352,13 @@ def _dispatch(houses: Devices, budget: Array, p: Params) -> Array:
         return jnp.where(short, middle, low), jnp.where(short, high, middle)
 
     bounds = (jnp.float32(p.min_c - 1), jnp.float32(p.max_c + 1))
-    _, cut_off = jax.lax.fori_loop(0, 24, halve, bounds)  # float32 has 24 bits
-    return houses.indoor_c < jnp.clip(cut_off, p.min_c, p.max_c)
+    return jax.lax.fori_loop(0, 24, halve, bounds)[1]  # float32 has 24 bits
+
+
+def _by_sorting(houses: Devices, budget: Array, p: Params) -> Array:
+    indoor_c, power = jax.lax.sort((houses.indoor_c, houses.power), num_keys=1)
+    served = jnp.cumsum(power) - power < budget
+    return jnp.nextafter(jnp.max(jnp.where(served, indoor_c, -jnp.inf)), jnp.inf)
 
 
 def _heat(houses: Devices, on: Array, outdoor_c: Array, p: Params) -> Devices:

@@ -53,9 +53,10 @@ def compose(x: Array, y: Array, plan: Plan) -> Quaternion:
         turns = _join(_join(turns))
     turns = turns.squeeze(-2)
     if plan.panels is not None:
-        turns = turns.reshape(*turns.shape[:-1], *plan.panels.shape[:2])
-        turns = jnp.einsum("...pn,pnf->...pf", turns, plan.panels, precision="highest")
-        turns = turns.reshape(*turns.shape[:-2], -1)
+        # With the panels first, each one's z stay side by side in memory.
+        rows = turns.reshape(-1, *plan.panels.shape[:2]).swapaxes(0, 1)
+        rows = jnp.matmul(rows, plan.panels, precision="highest")
+        turns = rows.swapaxes(0, 1).reshape(*turns.shape[:-1], -1)
     return jnp.unstack(turns if plan.places is None else turns[..., plan.places])
 
 

@@ -17,7 +17,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 from jaxrl import parallel
 from jaxrl.experiments.configs.shared import Training
 
-__all__ = ["Interrupted"]
+__all__: list[str] = []
 
 
 class Interrupted(KeyboardInterrupt):

@@ -18,7 +18,7 @@ from jaxrl.loop import Loop, State
 from jaxrl.rollout import Policy
 from jaxrl.stages import Metrics, Params, Stage
 
-__all__ = ["Agent"]
+__all__: list[str] = []
 
 
 class Agent(Loop):
@@ -68,7 +68,7 @@ class Agent(Loop):
             envs=split, reward_scale=state.reward_scale.replace(discounted=split, moments=whole)
         )
         state = parallel.place(state.replace(horizon=horizon), placement)
-        agent, until = parallel.place((self, np.int32(total)), whole)
+        agent, until = jax.device_put((self, total), whole if whole.is_fully_addressable else None)
         # Each chunk reuses the last one's memory. A callback may keep its state, so it gets a copy.
         placed = jax.jit(
             type(self).train, static_argnums=2, donate_argnums=1, out_shardings=(placement, whole)

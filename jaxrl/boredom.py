@@ -12,7 +12,7 @@ from jaxrl.settings import setting
 from jaxrl.stages import Context, Memory, Metrics, Params, Stage
 from jaxrl.utils import select
 
-__all__ = ["Boredom"]
+__all__: list[str] = []
 
 
 class Totals(struct.PyTreeNode):

@@ -16,7 +16,7 @@ from jaxrl.settings import setting
 from jaxrl.stages import Context, Memory, Metrics, Params, Stage
 from jaxrl.utils import masked_mean
 
-__all__ = ["ICM", "RND"]
+__all__: list[str] = []
 
 
 class Curiosity(Stage):

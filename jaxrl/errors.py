@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable
 
-__all__ = ["InputError"]
+__all__: list[str] = []
 
 
 class InputError(ValueError):

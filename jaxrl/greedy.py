@@ -15,7 +15,7 @@ from jaxrl.settings import setting
 from jaxrl.stages import Context, Memory, Metrics, Params, Stage
 from jaxrl.utils import select
 
-__all__ = ["EpsilonArgmax", "KeepBest", "Replay"]
+__all__: list[str] = []
 
 
 class EpsilonArgmax(Stage):

@@ -21,7 +21,7 @@ from jaxrl.settings import setting
 from jaxrl.stages import PPO, Context, Memory, Metrics, Params, Stage
 from jaxrl.utils import any_lane, is_key, masked_mean, select
 
-__all__ = ["State"]
+__all__: list[str] = []
 
 
 class State(struct.PyTreeNode):

@@ -7,6 +7,7 @@ collective, and the numbers are those of one device, to rounding.
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -56,12 +57,13 @@ def whole(mesh: Mesh) -> NamedSharding:
 def place(tree: Tree, placement: Any) -> Tree:
     """Returns `tree`, which every process must hold alike, spread by a tree of placements."""
 
-    def put(where: NamedSharding, part: Any) -> Any:
-        return jax.tree.map(
-            lambda x: jax.make_array_from_callback(x.shape, where, lambda at: np.array(x[at])), part
-        )
+    def put(where: NamedSharding, x: np.ndarray) -> jax.Array:
+        parts = where.addressable_devices_indices_map(x.shape).items()
+        own = [jax.device_put(np.array(x[index]), device) for device, index in parts]
+        return jax.make_array_from_single_device_arrays(x.shape, where, own)
 
-    return wrap_keys(jax.tree.map(put, placement, to_host(tree)), tree)
+    placed = jax.tree.map(lambda at, x: jax.tree.map(partial(put, at), x), placement, to_host(tree))
+    return wrap_keys(placed, tree)
 
 
 def to_host(tree: Tree) -> Tree:

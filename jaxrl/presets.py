@@ -14,7 +14,7 @@ from jaxrl.networks import MLP, ActorCritic, Conv
 from jaxrl.rollout import action_size, is_discrete
 from jaxrl.stages import A2C, PPO
 
-__all__ = ["make_agent"]
+__all__: list[str] = []
 
 
 def rmsprop(rate: Array) -> optax.GradientTransformation:

@@ -11,7 +11,7 @@ from flax import struct
 
 from jaxrl.errors import InputError, unknown
 
-__all__ = ["setting"]
+__all__: list[str] = []
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 

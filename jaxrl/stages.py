@@ -15,7 +15,7 @@ from jaxrl.rollout import Batch, Policy
 from jaxrl.settings import setting
 from jaxrl.utils import masked_mean
 
-__all__ = ["A2C", "PPO", "Context", "Stage"]
+__all__: list[str] = []
 
 Params = Any
 Memory = Any

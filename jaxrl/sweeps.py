@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from jaxrl.agent import Agent
     from jaxrl.loop import State
 
-__all__ = ["Runs"]
+__all__: list[str] = []
 
 MAX_RUNS = 1_000_000
 MAX_ROWS = 10_000

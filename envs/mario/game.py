@@ -11,7 +11,7 @@ from jaxrl.envs.host import Host
 from jaxrl.envs.mario import console, sight
 from jaxrl.errors import InputError
 
-__all__ = ["Game", "Mario"]
+__all__: list[str] = []
 
 STACK = 4  # steps' pictures in an observation
 MILESTONE, LAST_MILESTONE = 150, 3000  # of the sparse reward, in pixels

@@ -14,7 +14,7 @@ from jaxrl.envs.maze.layout import ACTIONS, WALL, Layout, generate_maze
 from jaxrl.errors import InputError
 from jaxrl.settings import setting
 
-__all__ = ["Maze"]
+__all__: list[str] = []
 
 MIN_WIDTH = 32  # of a one-hot observation
 MAX_CELLS = 4_000_000  # in all of an environment's mazes

@@ -8,7 +8,7 @@ import numpy as np
 from jaxrl.envs.tables import read_grid
 from jaxrl.errors import InputError
 
-__all__ = ["Layout", "generate_maze", "read_maze"]
+__all__: list[str] = []
 
 WALL, PATH, START, GOAL = 1, 0, -1, 99
 ACTIONS = "WNES"

@@ -18,7 +18,7 @@ from jaxrl.errors import InputError
 from jaxrl.settings import setting
 from jaxrl.utils import any_lane
 
-__all__ = ["Pulse"]
+__all__: list[str] = []
 
 
 class PulseParams(struct.PyTreeNode):

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxrl.envs import bloch
 
-__all__ = ["Limit", "Problem", "Span"]
+__all__: list[str] = []
 
 Quantity = Literal["mxy", "mz", "mean_mxy", "mean_mz", "signal"]
 

@@ -12,7 +12,7 @@ from jaxrl.envs.pulse.problem import SCALE_DENSITY, Limit, Problem, Quantity, Sp
 from jaxrl.envs.tables import read_text
 from jaxrl.errors import InputError, nearest, unknown
 
-__all__ = ["load_problem"]
+__all__: list[str] = []
 
 BUILT_IN = ("excitation", "inversion", "b1-volume", "b1-selective")
 MAX_SAMPLES = 8192

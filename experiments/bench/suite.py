@@ -20,7 +20,7 @@ from jaxrl.experiments.progress import progress
 from jaxrl.experiments.runs import Folder, Result
 from jaxrl.utils import cores
 
-__all__ = ["run"]
+__all__: list[str] = []
 
 _PPO = {"num_steps": 32, "epochs": 4, "minibatches": 8, "network.encoder.hidden": (64, 64)}
 STANDARD, STANDARD_STEPS = _PPO | {"num_envs": 2048}, 2**21
@@ -134,8 +134,11 @@ def _bloch(config: configs.Bench) -> Benchmark:
 def _microgrid(config: configs.Bench) -> Benchmark:
     size = config.num_envs or (1024 if jax.default_backend() == "cpu" else 16_384)
     contenders = {
-        name: Contender("workloads:microgrid", {"plain": name == "plain", "num_envs": size})
-        for name in ("jaxrl", "plain")
+        name: Contender(
+            "workloads:microgrid",
+            {"plain": name == "plain", "one_core": name == "one core", "num_envs": size},
+        )
+        for name in ("jaxrl", "one core", "plain")
     }
     return Benchmark("steps", contenders, [("jaxrl", "plain")], lambda a, b: abs(a - b) < 1e-4)
 

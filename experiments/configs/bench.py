@@ -7,7 +7,7 @@ from tyro.conf import Positional, arg
 
 from jaxrl.experiments.configs.shared import Command, Count, File, require
 
-__all__ = ["Bench"]
+__all__: list[str] = []
 
 Name = Literal["train", "sweep", "bloch", "microgrid", "maze", "mario", "scaling", "start", "all"]
 

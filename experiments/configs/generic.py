@@ -18,7 +18,7 @@ from jaxrl.experiments.configs.shared import (
     require,
 )
 
-__all__ = ["Evaluate", "Sweep", "Train"]
+__all__: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,12 @@ class Evaluate(Command):
     """Which run of a sweep, by its number in results.csv."""
     episodes: Count = None
     """How many to play: 128. For Mario 32 with --sample, and else 1, as all would be alike."""
+    sample: bool = False
+    """Draw the actions, in place of playing the likeliest."""
     set: Assignments = ()
     """Changes to the environment, such as env.gravity=12."""
     level: Annotated[str | None, arg(metavar="W-S", help_behavior_hint="")] = None
     """Another level, for Mario; short for --set env.level=W-S."""
-    sample: bool = False
-    """Draw the actions, in place of playing the likeliest."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -10,7 +10,7 @@ from tyro.conf import Positional, arg
 from jaxrl.errors import InputError
 from jaxrl.experiments.configs.shared import Command, Count, Training, require
 
-__all__ = ["MarioReplay", "MarioTrain"]
+__all__: list[str] = []
 
 _choice = partial(arg, help_behavior_hint="")
 

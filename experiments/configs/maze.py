@@ -18,7 +18,7 @@ from jaxrl.experiments.configs.shared import (
     with_num_envs,
 )
 
-__all__ = ["MazeGenerate", "MazeReplay", "MazeStudy"]
+__all__: list[str] = []
 
 
 @dataclass(frozen=True)

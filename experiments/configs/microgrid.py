@@ -17,7 +17,7 @@ from jaxrl.experiments.configs.shared import (
     require,
 )
 
-__all__ = ["MicrogridEvaluate", "MicrogridPlan", "MicrogridReplay", "MicrogridTrain"]
+__all__: list[str] = []
 
 Days = Annotated[str | None, arg(metavar="DAYS", help_behavior_hint="")]
 

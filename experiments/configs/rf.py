@@ -12,7 +12,7 @@ from tyro.conf import Positional, arg
 from jaxrl.errors import InputError
 from jaxrl.experiments.configs.shared import Command, Count, File, parse_list, require
 
-__all__ = ["RfDesign", "RfExport", "RfGenerate", "RfRefine", "RfSimulate"]
+__all__: list[str] = []
 
 Number = Annotated[float | None, arg(metavar="FLOAT", help_behavior_hint="")]
 PulseFile = Annotated[Positional[Path], arg(metavar="PULSE")]

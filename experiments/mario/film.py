@@ -15,7 +15,7 @@ from jaxrl.errors import InputError
 from jaxrl.experiments import configs
 from jaxrl.experiments.runs import Folder, Result
 
-__all__ = ["replay"]
+__all__: list[str] = []
 
 MAX_ACTIONS = 100_000  # the game's clock runs out within 10,000 frames
 FRAMES_A_PICTURE = 4  # at the least

@@ -16,7 +16,7 @@ from jaxrl.experiments import agents, configs, plots, training
 from jaxrl.experiments.mario import film, players
 from jaxrl.experiments.runs import Folder, Result
 
-__all__ = ["train"]
+__all__: list[str] = []
 
 SCORED = ("episodes.csv", "best.gif", "best.actions.txt")
 

@@ -10,7 +10,7 @@ from jaxrl.experiments import configs
 from jaxrl.experiments.maze import figures
 from jaxrl.experiments.runs import Folder, Result
 
-__all__ = ["generate", "replay"]
+__all__: list[str] = []
 
 
 def generate(config: configs.MazeGenerate) -> Result:

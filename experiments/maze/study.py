@@ -18,7 +18,7 @@ from jaxrl.experiments.progress import progress
 from jaxrl.experiments.runs import Folder, Result
 from jaxrl.sweeps import MAX_ROWS
 
-__all__ = ["study"]
+__all__: list[str] = []
 
 RESULTS = ["round", "steps", "goal_num", "goal_rate", "entropy", "entropy_n"]
 _FILES = ("trials.csv", "results.png", "visits.png", "mazes")

@@ -24,7 +24,7 @@ from jaxrl.experiments.microgrid import report, scores
 from jaxrl.experiments.progress import progress
 from jaxrl.experiments.runs import Folder, Result
 
-__all__ = ["plan"]
+__all__: list[str] = []
 
 ELITE = 0.1  # the share of the candidates that the next round learns from
 STEP = 0.5  # how far the chances move towards theirs

@@ -19,7 +19,7 @@ from jaxrl.experiments import configs
 from jaxrl.experiments.microgrid import figures
 from jaxrl.experiments.runs import Folder, Result
 
-__all__ = ["replay"]
+__all__: list[str] = []
 
 _TCL_FIELDS = ("c_a", "c_m", "q", "power", "indoor_c", "mass_c")
 _COLUMNS = (

@@ -16,7 +16,7 @@ from jaxrl.experiments.microgrid import figures, operators, report, scores
 from jaxrl.experiments.runs import CHECKPOINT, Folder, Result, read_record
 from jaxrl.stages import Metrics
 
-__all__ = ["evaluate", "train"]
+__all__: list[str] = []
 
 _TRAINED = (*training.FILES, "training_days.csv", "training_days.png")
 _SHARED_BY_VOTERS = ("env.preset", "env.observe_outdoor", "env.causal", "network.hidden")

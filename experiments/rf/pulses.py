@@ -10,7 +10,7 @@ from jaxrl.experiments import configs
 from jaxrl.experiments.rf import figures, files
 from jaxrl.experiments.runs import Folder, Result
 
-__all__ = ["export", "simulate"]
+__all__: list[str] = []
 
 
 def simulate(config: configs.RfSimulate) -> Result:

@@ -19,7 +19,7 @@ from jaxrl.experiments.rf import ascent, constrained, figures, files, generation
 from jaxrl.experiments.rf.verdict import Verdict, judge
 from jaxrl.experiments.runs import Folder, Result
 
-__all__ = ["design", "generate", "refine"]
+__all__: list[str] = []
 
 _REFINED = (files.PULSE, "refinement.csv", "pulse.png", "profile.png")
 _NOTHING = "no run finished an iteration, as the loss was not finite; try a lower --lr"

@@ -16,7 +16,7 @@ from jaxrl.experiments.sweep.archive import Archive
 from jaxrl.sweeps import Plan, Row
 from jaxrl.utils import wrap_keys
 
-__all__ = ["sweep"]
+__all__: list[str] = []
 
 _FILES = ("metrics.csv", "results.csv", "settings.csv", "curves.png", "scores.png")
 

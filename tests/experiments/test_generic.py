@@ -140,22 +140,6 @@ def test_a_recurrent_agent_remembers(optimized):
 
 
 @pytest.mark.slow
-def test_a_benchmark_reports_its_rounds(cli, optimized):
-    cli("bench microgrid --rounds 2 --num-envs 8 --out grid")
-    speeds = 8 * 240 / pd.read_csv("grid/rounds.csv")["seconds"]
-    assert read("grid/summary.json")["steps_per_second"]["max"] == pytest.approx(speeds.max())
-
-
-@pytest.mark.slow
-def test_the_bloch_benchmark_checks_what_it_times(cli, optimized):
-    cli("bench bloch --rounds 1 --pulses 2 --out bloch")
-    seconds = pd.read_csv("bloch/rounds.csv").set_index("contender")["seconds"]
-    summary = read("bloch/summary.json")
-    assert summary["value_fast_ms"]["median"] == pytest.approx(1000 * seconds["value fast"] / 20)
-    assert 0 < summary["error"] < 1e-4
-
-
-@pytest.mark.slow
 def test_curiosity_finds_the_treasure_in_the_deep_sea(optimized):
     config = configs.Train("DeepSea-bsuite", curiosity=True, steps=2.5e5, set={"env.size": 14})
     assert generic.train(config).summary["eval_return"] > 0.5

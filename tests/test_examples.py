@@ -1,0 +1,25 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from toys import finish, python
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "docs" / "examples"
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [("own_loop", 150), ("own_reward", 60), ("own_environment", 0.95)]
+)
+def test_an_example_learns(name, least, capsys):
+    runpy.run_path(EXAMPLES / f"{name}.py")
+    returns = re.findall(r"mean return (\S+)", capsys.readouterr().out)
+    assert min(map(float, returns)) > least  # random play gets 22 on CartPole
+
+
+def test_a_saved_policy_plays_in_a_fresh_process():
+    out, _ = finish(python(EXAMPLES / "saved_policy.py", ROOT / "tests" / "format_1" / "train"))
+    assert float(out.split()[-1]) > 60
