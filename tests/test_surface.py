@@ -37,7 +37,7 @@ def methods(kind):
     own = vars(kind) | (vars(kind.__base__) if kind is jaxrl.Agent else {})
     hooks = vars(jaxrl.Stage) if issubclass(kind, jaxrl.Stage) and kind is not jaxrl.Stage else {}
     names = sorted(x for x in own.keys() - hooks - {"replace", "optimizer"} if x[0] != "_")
-    return {name: own[name] for name in names if inspect.isfunction(inspect.unwrap(own[name]))}
+    return {x: getattr(kind, x) for x in names if inspect.isfunction(inspect.unwrap(own[x]))}
 
 
 def surface():

@@ -31,10 +31,15 @@ class Screen(Conv):
 
     channels: tuple[int, ...] = setting((32,) * 4, 1)
     stride: int = setting(2, 1)
+    # In grey, Mario is nearly the shade of the sky.
+    standardize: bool = True  # each picture, by its own mean and deviation
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
-        return super().__call__(obs / 255, train)
+        x, picture = obs / 255, (-3, -2, -1)
+        if self.standardize:
+            x = (x - x.mean(picture, keepdims=True)) / (x.std(picture, keepdims=True) + 0.01)
+        return super().__call__(x, train)
 
 
 class Weighted(A2C):
@@ -64,8 +69,9 @@ def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
     original, algo = record["preset"] == "original", record["algo"]
     actions = int(env.action_space(env_params).n)
     if record["settings"]["env.observation"] == "pixels":
-        network = ActorCritic(actions, encoder=Screen(hidden=(256,), activation="elu"), shared=True)
-        icm = ICM(encoder=Screen(hidden=(), activation="elu"), width=256)
+        screen = Screen(hidden=(), activation="elu", standardize=not original)
+        network = ActorCritic(actions, encoder=screen.clone(hidden=(256,)), shared=True)
+        icm = ICM(encoder=screen, width=256)
     else:
         network = ActorCritic(actions, encoder=MLP((128, 128), "relu"))
         icm = ICM(encoder=MLP((128, 64), "elu"), width=128)
