@@ -43,10 +43,14 @@ def check_hours(path: str | os.PathLike, times: pd.Series) -> None:
 
 def _hours(times: pd.Series) -> tuple[pd.Series, bool]:
     """Returns the times as hours, NaN where unreadable, and whether they count the days too."""
+    if times.dropna().str.fullmatch(r"(19|20)\d{8}(\d\d){0,2}").all():  # as in 2024013123
+        times = times.str.ljust(14, "0").str.replace(r"(.{8})", r"\1T", n=1, regex=True)
     numbers = pd.to_numeric(times.str.replace(",", "."), errors="coerce")
-    if numbers.count() == times.count():  # hours, a spreadsheet's days, or Unix seconds
+    if numbers.count() == times.count():
         step = numbers.diff().abs().median()
-        hours = numbers * (24 if step < 0.05 else 1 / 3600 if step > 60 else 1)
+        if step > 100:  # Unix time, which does not say when midnight is
+            return (numbers - numbers.min()) / (3600 if step < 1e5 else 3.6e6), True
+        hours = numbers * (24 if step < 0.05 else 0.01 if step == 100 else 1)  # days, or as in 2300
         return hours.round(1), hours.max() > 24
     parts = times.str.extract(_STAMP)
     hour, minute = (parts[name].astype(float).fillna(0) for name in ("hour", "minute"))
@@ -56,9 +60,10 @@ def _hours(times: pd.Series) -> tuple[pd.Series, bool]:
         return clock.where(times.notna()), False
 
     def read(dayfirst: bool) -> pd.Series:
-        dates = pd.to_datetime(names, format="mixed", dayfirst=dayfirst, errors="coerce")
-        days = pd.Series((dates - pd.Timestamp(0)).days, names)
-        return 24 * parts["date"].map(days).astype(float) + clock
+        local = pd.Index(names).str.replace(r"(\+\d\d:?\d*|-\d\d:\d\d)$", "", regex=True)
+        dates = pd.to_datetime(local, format="mixed", dayfirst=dayfirst, errors="coerce", utc=True)
+        hours = pd.Series((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(hours=1), names)
+        return parts["date"].map(hours).astype(float) + clock
 
     # Whether 01/02 is in January shows from the next day on.
     return min(map(read, (False, True)), key=lambda x: (x.diff() != 1).sum()), True

@@ -3,9 +3,9 @@
 import dataclasses
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
 
@@ -24,7 +24,7 @@ from jaxrl.utils import cores
 __all__ = ["Episode", "Host"]
 
 MAX_ENVS = 16_384
-EVALUATION_STEPS = 10_000  # where a registered environment has no time limit of its own
+EVALUATION_STEPS = 10_000  # where an environment has no time limit of its own
 
 Factory = Callable[[], gymnasium.Env]
 
@@ -72,6 +72,7 @@ class Host:
         self._pool: ThreadPoolExecutor | None = None
         self._lock = threading.Lock()  # so that `close` waits for a step under way
         self._error: BaseException | None = None
+        self._halted = False
         trial = _Player(factory(), self.info)
         try:
             self._observations, self._actions = trial.env.observation_space, trial.env.action_space
@@ -121,20 +122,25 @@ class Host:
         fleet = self._fleets[0]
         fleet.clock, fleet.pending = history["clock"], [Episode(*x) for x in history["episodes"]]
 
-    @contextmanager
-    def raising(self) -> Iterator[None]:
-        """Raises an environment's error as itself, in place of the one that JAX makes of it."""
-        try:
-            yield
-        except Exception:
-            error, self._error = self._error, None
-            if error is None:
+    def run(self, function: Callable, *arguments: Any) -> Any:
+        """Returns what a compiled function gives. An environment's error is raised as itself."""
+        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(arguments)):
+            return function(*arguments)
+        self._halted, self._error = False, None
+        with ThreadPoolExecutor(1) as runner:  # a thread that waits in XLA hears no Ctrl-C
+            try:
+                return runner.submit(lambda: jax.block_until_ready(function(*arguments))).result()
+            except KeyboardInterrupt:
+                self._halted = True
                 raise
-            raise error from error.__cause__
+            except Exception:
+                self._raise_own()
+                raise
 
     def close(self) -> None:
-        """Stops the threads and closes each environment, once. A later `reset` makes new ones."""
+        """Stops the threads and closes each environment, once. A later step makes new ones."""
         with self._lock, ExitStack() as exits:
+            self.restore(self.history())
             for fleet in self._fleets:
                 while fleet.players:
                     exits.callback(fleet.players.pop().env.close)
@@ -147,9 +153,14 @@ class Host:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self.close()
+        if isinstance(error, Exception):
+            self._raise_own()
+
+    def _raise_own(self) -> None:
+        """Raises the environment's error, of which JAX has kept only the text."""
+        error, self._error = self._error, None
         if error is not None:
-            with self.raising():
-                raise error
+            raise error from error.__cause__
 
     def _call(self, function: Callable, shapes: Any, *arguments: Array) -> Any:
         """Returns `function(*arguments)` from the host, which sees every `vmap` as one axis."""
@@ -160,6 +171,9 @@ class Host:
                 np.asarray(x).reshape(math.prod(lanes), *x.shape[len(lanes) :]) for x in arguments
             ]
             try:
+                if self._halted:
+                    self._halted = False
+                    raise KeyboardInterrupt
                 with self._lock:
                     rows = function(*flat)
                 return [
@@ -200,7 +214,7 @@ class Host:
         if (clocks != fleet.clock).any() or size != len(fleet.pending or fleet.players):
             raise InputError(
                 "a host environment got an old state: it cannot go back, so use each state once, "
-                "for the whole batch that was reset, and before `close`"
+                "for the whole batch that was reset"
             )
         if episodes := fleet.pending:
             self._resize(fleet, size)
@@ -218,6 +232,9 @@ class Host:
             fleet.players.pop().env.close()
         missing = size - len(fleet.players)
         self._each(lambda _: fleet.players.append(_Player(fleet.factory(), self.info)), missing)
+        if len({id(player.env.unwrapped) for player in fleet.players}) < size:
+            del fleet.players[1:]
+            raise InputError("the factory must make a new environment each time that it is called")
 
     def _each(self, work: Callable[[int], Any], size: int) -> list[Any]:
         """Returns `work(i)` for each i, in order. A free thread takes the next."""
@@ -312,6 +329,8 @@ class _Player:
             raise InputError(f"a step's info lacks {missing[0]!r}; it has {list(info)}")
         obs = final = self._copy(obs)
         values = self.episode.info = [float(info[key]) for key in self.keys]
+        endless = next_seed is None and not (self.env.spec and self.env.spec.max_episode_steps)
+        truncated = truncated or (endless and len(self.episode.actions) >= EVALUATION_STEPS)
         flags = bool(terminated), bool(truncated)
         if any(flags) and next_seed is None:
             self._ending = (final, 0.0, *flags, final, values)
@@ -330,16 +349,11 @@ class _Player:
 
 def registered(name: str, threads: int | None = None, **arguments: Any) -> Host:
     """Returns the bridge to `gymnasium.make(name, **arguments)`."""
-
-    def for_evaluation() -> gymnasium.Env:
-        env = gymnasium.make(name, **arguments)
-        limited = env.spec and env.spec.max_episode_steps
-        return env if limited else gymnasium.wrappers.TimeLimit(env, EVALUATION_STEPS)
-
     try:
-        return Host(partial(gymnasium.make, name, **arguments), (), threads, for_evaluation)
+        return Host(partial(gymnasium.make, name, **arguments), (), threads)
     except (gymnasium.error.Error, ImportError) as error:
-        raise InputError(f"gymnasium:{name}: {error}") from error
+        advice = " A module of yours must be on PYTHONPATH." * isinstance(error, ImportError)
+        raise InputError(f"gymnasium:{name}: {error}{advice}") from error
 
 
 def _seed(key: Array) -> Array:

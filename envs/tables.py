@@ -131,30 +131,37 @@ def read_list(path: str | os.PathLike, name: str, max_size: int) -> "pd.Series":
     """
     import pandas as pd
 
-    lines = {n: x.strip() for n, x in enumerate(read_text(path).splitlines(), 1)}
-    filled = {n: cells for n, x in lines.items() if (cells := re.findall(r'[^,;|\s"\[\]]+', x))}
-    titles = list(takewhile(lambda n: re.search(r"[^\W\d]{3}", lines[n]), filled))
-    header = filled[titles[-1]] if titles else []
-    rows = {n: cells for n, cells in filled.items() if n not in titles}
+    lines = {n: x for n, x in enumerate(read_text(path).splitlines(), 1) if x.strip(",;| \t")}
+    titles = list(takewhile(lambda n: re.fullmatch(r"[^\d\[]*[^\W\d]{3}[^\[]*", lines[n]), lines))
+    rows = {n: re.findall(r'[^,;|\s"\[\]]+', x) for n, x in lines.items() if n not in titles}
+    if len(rows) > 1 and all(re.fullmatch(r"\s*\d+,0+\s*", lines[n]) for n in rows):
+        rows = {n: [lines[n].strip()] for n in rows}  # a decimal comma, unless a header says not
     if max([len(rows), *map(len, rows.values())]) > max_size:
         raise InputError(f"{path}: the limit is {max_size:,} {name}s")
-    if not rows:
+    widths = set(map(len, rows.values()))
+    for n in titles:  # words with spaces between them are a header only above as many cells
+        words = lines[n].split()
+        cells = words if widths == {len(words)} and len(rows) > 1 else []
+        cells = re.split(r"[,;|\t]", lines[n]) if re.search(r"[,;|\t]", lines[n]) else cells
+        if len(cells) > 1 and name in (_plain_name(cell, [name]) for cell in cells):
+            table = read_table(path, [name])
+            rows = {n: [str(x).replace("nan", "")] for n, x in table[name][~table["blank"]].items()}
+            break
+
+    if not any(rows.values()):
         raise InputError(f"{path}: found no {name}s; the file needs a number on each line")
-    if len(rows) == 1 and len(header) < 2:
-        ((n, cells),) = rows.items()
-        found = _numbers(path, pd.DataFrame({name: cells}, range(1, len(cells) + 1)))[name]
-        return found.set_axis([n] * len(found))
-    # 3,0 is one number with a decimal comma, or two. Where all end so, it is one.
-    single = [len(cells) == 1 for cells in rows.values()]
-    if all(single) or (len(header) < 2 and all(re.fullmatch(r"\d+,0+", lines[n]) for n in rows)):
-        return _numbers(path, pd.DataFrame({name: [x[0] for x in rows.values()]}, list(rows)))[name]
-    if not titles:
-        raise InputError(
-            f"{path}, row {list(rows)[single.index(False)]}: it has several cells; give one {name} "
-            f"on each line, or a header with the column {name}"
-        )
-    table = read_table(path, [name])
-    return table[name][~table["blank"]]
+    if len(rows) > 1:
+        for n in (n for n, cells in rows.items() if len(cells) > 1):
+            raise InputError(
+                f"{path}, row {n}: it has several cells; give one {name} on each line, or a header "
+                f"with the column {name}"
+            )
+    found = [(n, x) for n, cells in rows.items() for x in cells]
+    cells = pd.Series([x for _, x in found], [n for n, _ in found])
+    numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
+    for n, cell in cells[numbers.isna().to_numpy()].head(1).items():
+        raise InputError(f"{path}, row {n}: the {name} is {cell[:40]!r}, which is not a number")
+    return numbers
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -13,7 +13,7 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -69,9 +69,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return _dispatch(arguments, whole_process)
         except KeyboardInterrupt as stop:  # `progress.Interrupted` has a message and a number
             return _fail(str(stop) or "interrupted", 128 + getattr(stop, "number", 2))
-        except BrokenPipeError:  # as into `head`, which has all that it wants
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 0
         except (InputError, OSError) as error:
             if {"-d", "--debug"} & set(arguments):
                 traceback.print_exc()
@@ -143,7 +140,7 @@ def _run(config: Command) -> int:
     if result.failure:
         _say(f"error: {result.failure}")
     if jax.process_index() == 0:
-        _report({**result.summary, "folder": config.out})
+        _print(_report({**result.summary, "folder": config.out}))
     return 1 if result.failure else 0
 
 
@@ -190,23 +187,30 @@ def _list_environments(arguments: list[str]) -> int:
 
     from jaxrl import envs
 
-    print(*envs.names(), *(f"gymnasium:{name}" for name in gymnasium.registry), sep="\n")
+    _print([*envs.names(), *(f"gymnasium:{name}" for name in gymnasium.registry)])
     return 0
 
 
-def _report(values: dict[str, Any]) -> None:
-    """Prints each value on a line, and a list of records as a table."""
+def _print(lines: Iterable[str]) -> None:
+    try:
+        print(*lines, sep="\n", flush=True)
+    except BrokenPipeError:  # as into `head`, which has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _report(values: dict[str, Any]) -> Iterator[str]:
+    """Yields a line for each value, and a table for a list of records."""
     width = max(map(len, values))
     for name, value in values.items():
         if not (isinstance(value, list) and dict in map(type, value)):
-            print(f"{name:{width}}  {_show(value)}")
+            yield f"{name:{width}}  {_show(value)}"
             continue
         rows = [list(value[0]), *([*map(_show, row.values())] for row in value[:40])]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        print(name)
+        yield name
         for row in rows:
-            print(*(f"  {cell:>{n}}" for cell, n in zip(row, widths, strict=True)), sep="")
-        print("  …\n" * (len(value) > 40), end="")
+            yield "".join(f"  {cell:>{n}}" for cell, n in zip(row, widths, strict=True))
+        yield from ["  …"] * (len(value) > 40)
 
 
 def _show(value: Any) -> str:

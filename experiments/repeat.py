@@ -6,20 +6,41 @@ from typing import Any
 
 from tyro.conf import Positional
 
+from jaxrl.errors import InputError
 from jaxrl.experiments.configs.shared import Command
 
 __all__: list[str] = []
+
+# These flags choose other defaults, which the recorded settings would override in silence.
+_SHAPING = {
+    *("algo", "preset", "curiosity", "no_curiosity", "recurrent", "network", "observation"),
+    *("reward", "grid", "rows"),
+}
+_RIVALS = {"steps": "max", "test_days": "train_days"}  # typing the first outdates the second
+_DESCRIPTIVE = {
+    *("format_version", "command", "versions", "devices", "settings", "env", "data"),
+    *("data_sha256", "layouts", "definition"),
+}
 
 
 def words(kind: type[Command], record: dict[str, Any], file: Path, typed: list[str]) -> list[str]:
     """Returns the arguments that repeat a record. What is `typed` comes last, and so wins."""
     fields = {field.name: field for field in dataclasses.fields(kind)}
-    values = {name: x for name, x in record.items() if name in fields and x is not None}
+    given = {word.partition("=")[0][2:].replace("-", "_") for word in typed if word[:2] == "--"}
+    for name in sorted(given & _SHAPING):
+        raise InputError(
+            f"--{name.replace('_', '-')} would change the settings that --config holds; "
+            "use --set, or give the whole command"
+        )
+    for name in sorted(record.keys() - fields.keys() - _DESCRIPTIVE):
+        raise InputError(f"{file}: {name} is no flag of `jaxrl {kind.command()}`, nor in settings")
+    outdated = given | {_RIVALS.get(name) for name in given}
+    values = {k: x for k, x in record.items() if k in fields.keys() - outdated and x is not None}
     settings = _settings(record, set(fields), typed)
     if "rows" in values:
         values["rows"] = file
-    if "data_sha256" in record and not Path(record["data"]).exists():
-        values["data"] = file.parent / "checkpoint" / "series.csv"  # the run's own copy
+    if (copy := file.parent / "checkpoint" / "series.csv").exists():
+        values["data"] = copy  # the user's file may have changed since
     if "data" in record and "data" not in fields:
         settings["env.data"] = values.pop("data", record["data"])
 

@@ -27,6 +27,7 @@ __all__ = ["Result"]
 
 FORMAT = 1
 CHECKPOINT = "checkpoint"
+_EMULATOR = ("nes_py", "gym_super_mario_bros")
 _OURS = ("config.json", "summary.json", CHECKPOINT, "tensorboard")
 
 
@@ -197,7 +198,9 @@ def read_record(path: Path) -> dict[str, Any]:
     if not file.is_file():
         raise InputError(f"{path} is not a run's folder: it has no config.json")
     record = read_json(file)
-    if not isinstance(record, dict) or not {"format_version", "command"} <= record.keys():
+    kinds = {"format_version": int, "command": str, "settings": dict, "rows": list}
+    known: dict = {"settings": {}, "rows": []} | record if isinstance(record, dict) else {}
+    if not all(isinstance(known.get(name), kind) for name, kind in kinds.items()):
         raise InputError(f"{file} was not written by jaxrl")
     if (version := record["format_version"]) != FORMAT:
         raise InputError(f"{file} has format {version}, and this jaxrl reads {FORMAT}; upgrade it")
@@ -239,7 +242,8 @@ def _check_same(path: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
 
 
 def _platform() -> dict[str, Any]:
-    packages = ("jaxrl", "jax", "jaxlib", "flax", "optax", "gymnax")
+    packages: tuple[str, ...] = ("jaxrl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium")
+    packages += tuple(x.replace("_", "-") for x in _EMULATOR if x in sys.modules)
     return {
         "versions": {name: metadata.version(name) for name in packages},
         "devices": [f"{device.device_kind} {device.id}" for device in jax.devices()],

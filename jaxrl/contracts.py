@@ -17,7 +17,8 @@ __all__: list[str] = []
 
 
 def reset(env: Any, params: Any, key: Array) -> Any:
-    obs, state = _results(env, "reset", env.reset(key, params), "obs", "state")
+    with blame(env, "reset"):
+        obs, state = _results(env, "reset", env.reset(key, params), "obs", "state")
     if not hasattr(obs, "shape"):
         raise _error(env, "reset", f"must give one array as its obs, not a {type(obs).__name__}")
     return obs, state
@@ -25,7 +26,10 @@ def reset(env: Any, params: Any, key: Array) -> Any:
 
 def step(env: Any, params: Any, key: Array, state: Any, action: Array) -> Any:
     try:
-        found = env.step(key, state, action, params)
+        with blame(env, "step"):
+            found = env.step(key, state, action, params)
+    except InputError:
+        raise
     except (TypeError, ValueError):
         if hasattr(env, "step_env"):  # gymnax's own `step` is what fails, but the cause is here
             own = env.step_env(key, state, action, params)
@@ -100,8 +104,8 @@ def blame(owner: Any, method: str) -> Iterator[None]:
     except jax.errors.ConcretizationTypeError as error:
         cause = "uses a traced value in an `if` or as a size. Use jnp.where, or declare the field "
         raise _error(owner, method, cause + "with jaxrl.setting(default, static=True)") from error
-    except (AssertionError, IndexError, TypeError, ValueError) as error:
-        error.add_note(f"in {type(owner).__name__}.{method}; a batch's arrays are [T, B, ...]")
+    except (AssertionError, IndexError, TypeError) as error:
+        error.add_note(f"in {type(owner).__name__}.{method}")
         raise
 
 

@@ -67,10 +67,7 @@ def on_host(env: Any) -> bool:
 
 def run(env: Any, function: Callable, *arguments: Any) -> Any:
     """Returns `function(*arguments)`, and raises a host environment's error as itself."""
-    if not on_host(env):
-        return function(*arguments)
-    with env.raising():
-        return jax.block_until_ready(function(*arguments))
+    return env.run(function, *arguments) if on_host(env) else function(*arguments)
 
 
 def action_size(space: Any) -> int:

@@ -75,6 +75,8 @@ def _start(exits: ExitStack, contender: Contender, deadline: float) -> Callable[
         try:
             process.stdin.write(b"%d\n" % seed)
             answer = process.stdout.readline()
+        except BrokenPipeError:
+            answer = None
         finally:
             alarm.cancel()
         if not answer:

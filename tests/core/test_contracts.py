@@ -81,6 +81,11 @@ class Wide(Counter):
         return jnp.ones(2)
 
 
+class Branching(Counter):
+    def reward(self, time, action, params):
+        return 1.0 if action else 0.0
+
+
 class Keyed(Counter):
     def show(self, time):
         return {"time": time}
@@ -91,6 +96,7 @@ class Keyed(Counter):
     [
         (Old, "Old.step must return 6 values.* returns 5: gymnax 1.1"),
         (Drifting, r"Drifting.step_env gives .*time as float32\[\]; .* reset's, int32"),
+        (Branching, "Branching.step uses a traced value"),
         (Wide, "one number as its reward"),
         (Keyed, "one array as its obs, not a dict"),
     ],

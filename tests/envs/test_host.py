@@ -1,3 +1,4 @@
+import signal
 import threading
 from functools import partial
 
@@ -8,9 +9,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from jaxrl import InputError, envs
+from jaxrl import InputError, envs, rollout
 from jaxrl.envs.host import Host
-from toys import KEY, assert_trees_close, tiny
+from toys import KEY, always, assert_trees_close, tiny
 
 POLE = partial(gymnasium.make, "CartPole-v1", max_episode_steps=14)
 STEPS, LANES = 40, 6
@@ -145,10 +146,47 @@ def test_a_run_resumes_on_new_environments_whatever_the_threads(tmp_path):
         half = agent.fit(agent.init(KEY, 160), 80)
         agent.save(tmp_path, half)
         assert agent.evaluate(half, KEY, 3).shape == (3,)  # which must leave training's alone
+    with host:  # closing it lost nothing
         whole = agent.fit(half, 160)
     with Host(POLE, threads=2) as host:
         agent = tiny(host)
         assert_trees_close(agent.fit(agent.load(tmp_path), 160), whole)
+
+
+class Endless(Adder):
+    def step(self, action):
+        return self.buffer, 1, False, False, {}
+
+
+def evaluation(host):
+    params = host.evaluation_params(host.default_params)
+    return host.run(lambda key: rollout.evaluate(host, params, always(0), key, 2), KEY)
+
+
+def test_an_endless_evaluation_is_cut_off(monkeypatch):
+    monkeypatch.setattr("jaxrl.envs.host.EVALUATION_STEPS", 7)
+    with Host(Endless) as host:
+        assert evaluation(host).tolist() == [7, 7]
+
+
+def test_ctrl_c_ends_an_evaluation():
+    class Pressed(Endless):
+        def step(self, action):
+            steps.append(action)
+            if len(steps) == 9:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            return super().step(action)
+
+    steps = []
+    with pytest.raises(KeyboardInterrupt), Host(Pressed) as host:
+        evaluation(host)
+    assert len(steps) < 5000
+
+
+def test_one_environment_cannot_be_many():
+    env = Adder()
+    with pytest.raises(InputError, match="a new environment"), Host(lambda: env) as host:
+        evaluation(host)
 
 
 def test_an_ended_evaluation_waits():

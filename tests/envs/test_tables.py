@@ -60,13 +60,27 @@ def test_every_reader_gives_the_clean_result(seed, file):
         assert read_list(file(data), "action", 100).tolist() == actions.ravel().tolist()
 
 
-@pytest.mark.parametrize("text", ["[3, 0, 4]", "3 0 4\n", "3,0\n0,0\n4,0", "Run 7\n3;\n0;\n4.0;"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("[3, 0, 4]", "My run\n3 0 4\n", "3,0\n0,0\n4,0", "Run 7\n3;\n0;\n4.0;"),
+        *("action,note\n3,jump\n0,run\n4,", ",action\n0,3\n1,0\n2,4", "My action list\n3\n0\n4"),
+        *("note,action\njump,3\nwait,0\nrun,4", "step action\n1 3\n2 0\n3 4"),
+    ],
+)
 def test_other_ways_to_write_a_list(text, file):
     assert read_list(file(text), "action", 3).tolist() == [3, 0, 4]
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("1,3\n2,0\n", "row 1: it has several cells"), ("1\n" * 4, "limit is 3")]
+    ("text", "message"),
+    [
+        ("1,3\n2,0\n", "row 1: it has several cells"),
+        ("1\n" * 4, "limit is 3"),
+        ("1 # run\n2\n", "row 1"),
+        ("step,action\n1,\n2,", "row 2"),
+        ("all = [1,\n2]", "row 1"),
+    ],
 )
 def test_a_list_that_is_ambiguous_or_too_long(text, message, file):
     with pytest.raises(InputError, match=message):
@@ -83,6 +97,14 @@ def timed(times, outdoor=5):
     [
         *("%Y-%m-%dT%H:%M:%S+02:00", "%Y-%m-%d %H:%M:%S.000Z", "%d.%m.%Y %H.%M", "%d/%m/%y %H:%M"),
         *("%m/%d/%Y %I:%M %p", "%d %b %Y, %H:%M", "%H:%M", "%H"),
+        *(
+            "%Y-%m-%dT%H+02:00",
+            "%Y%m%dT%H%M%S",
+            "%m/%d/%Y %I %p",
+            "%H:%M %d/%m/%Y",
+            "%H%M",
+            "%Y%m%d%H",
+        ),
     ],
 )
 def test_times_are_checked_however_they_are_spelled(spelling, file):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from folders import SWEEP, TRAIN, read, untimed
-from jaxrl import envs
+from jaxrl import InputError, envs
 from jaxrl.experiments import agents, cli, configs, generic, runs
 from jaxrl.experiments.configs import glossary
 from jaxrl.experiments.mario import players
@@ -97,6 +97,11 @@ def test_typed_flags_win_over_a_config(tmp_path):
     config = cli.parse(configs.Train, cli._with_config([*typed, "--num-envs", "8"])[1:])
     assert (config.env, config.seed, config.steps) == ("Acrobot-v1", 7, 9)
     assert config.settings() == {"gamma": 0.5, "lam": 1, "num_envs": 8}
+    with pytest.raises(InputError, match="--recurrent would change the settings"):
+        cli._with_config([*typed, "--recurrent"])
+    (tmp_path / "config.json").write_text(json.dumps(record | {"stesp": 5}))
+    with pytest.raises(InputError, match="stesp is no flag"):
+        cli._with_config(typed)
 
 
 @pytest.mark.slow
