@@ -40,7 +40,7 @@ def training(metrics: pd.DataFrame) -> Figure:
     plain = ("update", "env_steps", "episodes", "return", "run_seconds")
     names = ["return", *(name for name in metrics if name not in plain)]
     figure, axes = panels(math.ceil(len(names) / 3), 3, (4.2, 2.6))
-    figure.set_layout_engine("none")  # fitting this many panels would add half a second to a run
+    figure.set_layout_engine(None)  # fitting this many panels would add half a second to a run
     inch = 1 / figure.get_figheight()
     figure.subplots_adjust(0.06, 0.55 * inch, 0.98, 1 - 0.35 * inch, wspace=0.27, hspace=0.55)
     for ax, name in zip(axes, names, strict=False):

@@ -106,9 +106,9 @@ class Loop(struct.PyTreeNode):
 
     def _collect(self, state: State, key: Array) -> tuple[Envs, Batch]:
         def choose(key: Array, dist: Any) -> Array:
-            key, stages_key = jax.random.split(key)
             action = dist.sample(key)
-            for stage, ctx in self._contexts(state, stages_key):
+            # A draw hashes the counters from 0 up, so the stages' key comes from the last.
+            for stage, ctx in self._contexts(state, jax.random.fold_in(key, 2**32 - 1)):
                 action = contracts.act(stage, ctx, dist, action)
             return action
 

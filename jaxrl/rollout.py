@@ -18,6 +18,7 @@ __all__ = ["Batch", "Envs", "Policy", "collect", "evaluate", "start"]
 
 # (key, carry, obs[B], first[B]) -> (carry, action[B], log_prob[B], value[B])
 Policy = Callable[[Array, Any, Array, Array], tuple[Any, Array, Array, Array]]
+Keys = tuple[Array, Array]  # of a step: the policy's, and one for each environment
 
 
 class Envs(struct.PyTreeNode):
@@ -108,9 +109,9 @@ def collect(
     With `pause`, an environment whose episode ends waits for the next call.
     """
 
-    def advance(loop: tuple[Envs, Array], key: Array) -> tuple[tuple[Envs, Array], Batch]:
+    def advance(loop: tuple[Envs, Array], keys: Keys) -> tuple[tuple[Envs, Array], Batch]:
         envs, live = loop
-        moved, step = _step(env, env_params, policy, key, envs)
+        moved, step = _step(env, env_params, policy, keys, envs)
         if not pause:
             return (moved, live), step
         step = step.replace(
@@ -121,7 +122,8 @@ def collect(
         )
         return (select(live, moved, envs), live & ~step.done), step
 
-    keys = jax.random.split(key, num_steps)
+    # On a CPU each hash is a loop of its own, so all steps' keys are made at once.
+    keys = jax.vmap(partial(_keys, len(envs.first)))(jax.random.split(key, num_steps))
     (envs, _), batch = jax.lax.scan(advance, (envs, jnp.ones_like(envs.first)), keys)
     return envs, batch
 
@@ -138,7 +140,7 @@ def evaluate(
     def advance(loop: tuple[Array, Envs, Array, Array]) -> tuple[Array, Envs, Array, Array]:
         key, envs, live, returns = loop
         key, step_key = jax.random.split(key)
-        envs, step = _step(env, env_params, policy, step_key, envs)
+        envs, step = _step(env, env_params, policy, _keys(episodes, step_key), envs)
         return key, envs, live & ~step.done, jnp.where(live, step.episode_return, returns)
 
     key, reset_key = jax.random.split(key)
@@ -147,15 +149,20 @@ def evaluate(
     return jax.lax.while_loop(lambda loop: loop[2].any(), advance, loop)[3]
 
 
-def _step(env: Any, env_params: Any, policy: Policy, key: Array, envs: Envs) -> tuple[Envs, Batch]:
+def _keys(size: int, key: Array) -> Keys:
+    policy_key, env_key = jax.random.split(key)
+    return policy_key, jax.random.split(env_key, size)
+
+
+def _step(env: Any, env_params: Any, policy: Policy, keys: Keys, envs: Envs) -> tuple[Envs, Batch]:
     """Returns the environments one step on, and that step as a `Batch` without a time axis."""
     size, space = len(envs.first), env.action_space(env_params)
-    policy_key, env_key = jax.random.split(key)
+    policy_key, env_keys = keys
     carry, action, log_prob, value = policy(policy_key, envs.carry, envs.obs, envs.first)
     clipped = jax.vmap(partial(clip_action, space))(action)
     obs, state, reward, terminated, truncated, info = jax.vmap(
         partial(contracts.step, env, env_params)
-    )(jax.random.split(env_key, size), envs.state, clipped)
+    )(env_keys, envs.state, clipped)
 
     reward = reward.reshape(size).astype(jnp.float32)
     step = Batch(

@@ -274,7 +274,9 @@ def sweep(
     shapes: dict[int, Any] = {}
 
     for group in plan.programs():
-        slots = Slots(plan, group, width, mesh)
+        # With no one to tell, the host need look only for finished runs.
+        tenth = math.ceil(plan.agent(group[0]).updates_for(steps) / 10)
+        slots = Slots(plan, group, width, mesh, 0 if callback else min(tenth, 256))
         like = jax.eval_shape(lambda a: keep(a, a._init(plan.key, 0)), plan.agent(group[0]))
         shapes |= dict.fromkeys(group, like)
         for reports in slots.train(steps, steps):

@@ -29,6 +29,7 @@ class Contender:
     arguments: Mapping[str, Any]
     python: Path | None = None  # a peer's
     cpu_devices: int = 1
+    one_core: bool = False  # idle threads spin, which would count as CPU time
 
 
 def race(
@@ -70,6 +71,8 @@ def _start(exits: ExitStack, contender: Contender, deadline: float) -> Callable[
             options: Any = {"stdin": pipe, "stdout": pipe, "stderr": errors, "env": variables}
             process = exits.enter_context(subprocess.Popen(command, bufsize=0, **options))
             exits.callback(process.terminate)
+            if contender.one_core and hasattr(os, "sched_setaffinity"):
+                os.sched_setaffinity(process.pid, {min(os.sched_getaffinity(0))})
         alarm = threading.Timer(min(deadline - time.monotonic(), 1e6), process.terminate)
         alarm.start()
         try:

@@ -133,12 +133,11 @@ def _bloch(config: configs.Bench) -> Benchmark:
 
 def _microgrid(config: configs.Bench) -> Benchmark:
     size = config.num_envs or (1024 if jax.default_backend() == "cpu" else 16_384)
+    ours = Contender("workloads:microgrid", {"plain": False, "num_envs": size})
     contenders = {
-        name: Contender(
-            "workloads:microgrid",
-            {"plain": name == "plain", "one_core": name == "one core", "num_envs": size},
-        )
-        for name in ("jaxrl", "one core", "plain")
+        "jaxrl": ours,
+        "one core": dataclasses.replace(ours, one_core=True),
+        "plain": Contender("workloads:microgrid", {"plain": True, "num_envs": size}),
     }
     return Benchmark("steps", contenders, [("jaxrl", "plain")], lambda a, b: abs(a - b) < 1e-4)
 

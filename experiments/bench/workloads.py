@@ -96,10 +96,8 @@ def bloch(gradient: bool, fast: bool, pulses: int) -> Round:
     return play
 
 
-def microgrid(plain: bool, num_envs: int, one_core: bool) -> Round:
+def microgrid(plain: bool, num_envs: int) -> Round:
     """Ten days of random actions; `plain` by gymnax's own `step`. The result is a day's return."""
-    if one_core and hasattr(os, "sched_setaffinity"):  # idle threads spin, which counts as CPU time
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     from gymnax.environments.environment import Environment
 
     env, params = envs.make("Microgrid")

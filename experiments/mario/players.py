@@ -15,6 +15,7 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
     "ppo": {"num_steps": 64, "epochs": 4, "minibatches": 4, "learning_rate": 5e-4},
     "a2c": {"num_steps": 20, "epochs": 1, "minibatches": 1, "learning_rate": 1e-3},
 }
+SHARPER = {"learning_rate": 1e-3, "ppo.entropy_weight": 0.003}  # where the task is easiest
 ORIGINAL = {
     "gamma": 0.99,
     "lam": 0.0,
@@ -67,20 +68,23 @@ class Distance(Stage):
 def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
     """Returns the agent that the flags of `jaxrl mario train` ask for."""
     original, algo = record["preset"] == "original", record["algo"]
+    observation, reward = record["observation"], record["reward"]
     actions = int(env.action_space(env_params).n)
-    if record["settings"]["env.observation"] == "pixels":
+    if observation == "pixels":
         screen = Screen(hidden=(), activation="elu", standardize=not original)
         network = ActorCritic(actions, encoder=screen.clone(hidden=(256,)), shared=True)
         icm = ICM(encoder=screen, width=256)
     else:
         network = ActorCritic(actions, encoder=MLP((128, 128), "relu"))
         icm = ICM(encoder=MLP((128, 64), "elu"), width=128)
-    if record["settings"]["env.reward"] != "dense":  # the bonus is all, or most, that there is
+    if reward != "dense":  # the bonus is all, or most, that there is
         icm = icm.replace(fade=0.0)
     loss = PPO() if algo == "ppo" else A2C()
+    settings = {"num_envs": 8, "gamma": 0.95, "normalize_obs": False, **ALGORITHMS[algo]}
+    if (algo, observation, reward, original) == ("ppo", "tiles", "dense", False):
+        settings |= SHARPER
     if original:
         icm = icm.replace(**RAW_BONUS)
         loss = (loss if algo == "ppo" else Weighted()).replace(value_weight=1.0, entropy_weight=0.0)
     stages = (Distance(), loss, *[icm] * (not record["no_curiosity"]))
-    settings = {"num_envs": 8, "gamma": 0.95, "normalize_obs": False, **ALGORITHMS[algo]}
     return Agent(env, env_params, network, stages).set(settings | (ORIGINAL if original else {}))
