@@ -82,6 +82,7 @@ class Game(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._nes.reset()  # the game has no use for a seed
         self._status, self._idle, self._pictures = self._read(0), 0, self._opening
+        self._furthest = 0
         return self._observe()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -118,8 +119,9 @@ class Game(gymnasium.Env):
 
     def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
         obs = self._pictures.copy() if self._pixels else sight.tiles(self._nes.ram)
-        status = self._status
-        return obs, {"x_pos": status.x, "best_x": status.best_x, "flag": status.flag}
+        x, flag = self._status.x, self._status.flag
+        self._furthest = max(self._furthest, x)  # at the ends of steps, as a replay shows it
+        return obs, {"x_pos": x, "best_x": self._furthest, "flag": flag}
 
 
 class Mario(Host):
