@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxrl import Agent, State, sweeps
+from jaxrl import Agent, State, parallel, sweeps
 from jaxrl.envs.tables import read_json
 from jaxrl.errors import InputError
 from jaxrl.experiments import agents, cluster, configs, generic, training
@@ -33,6 +33,8 @@ def sweep(config: configs.Sweep) -> Result:
     plan = Plan(made, jax.random.key(training.TRAINING), seeds)
     for agent in made:
         agent.updates_for(config.steps)
+    for group in plan.programs():  # slots that cannot fit are refused before the folder is made
+        sweeps.Slots(plan, group, config.slots, parallel.mesh())
     record = agents.complete(asked, *made) | {"rows": rows}
     folder = Folder(config, _FILES, record)
     agents.keep_data(folder, record, made[0])
