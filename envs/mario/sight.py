@@ -12,6 +12,9 @@ _SOLID = np.ones(256, np.float32)
 _SOLID[[0x00, 0x24, 0x25, 0x26, 0x5F, 0x60, 0xC2, 0xC3]] = 0  # air, pole, vine, hidden, coins
 _ROW_STARTS, _COLUMN_STARTS = (np.arange(SIDE) * size // SIDE for size in (240, 256))
 _AREAS = np.outer(np.diff(_ROW_STARTS, append=240), np.diff(_COLUMN_STARTS, append=256))
+# A block has 5 or 6 rows. Where there are 5, the sixth is -1, a row of zeros.
+_BLOCK_ROWS = _ROW_STARTS + np.arange(6)[:, None]
+_BLOCK_ROWS[5, np.diff(_ROW_STARTS, append=240) == 5] = -1
 
 
 def position(ram: np.ndarray) -> int:
@@ -51,8 +54,8 @@ def tiles(ram: np.ndarray) -> np.ndarray:
 
 def shrink(grey: np.ndarray) -> np.ndarray:
     """Returns a 240 × 256 screen as 42 × 42 bytes, each the mean of its block."""
-    columns = np.add.reduceat(grey, _COLUMN_STARTS, axis=1, dtype=np.uint16)
-    return (np.add.reduceat(columns, _ROW_STARTS, axis=0) // _AREAS).astype(np.uint8)
+    rows = np.vstack([grey, np.zeros_like(grey[:1])])[_BLOCK_ROWS].sum(0, dtype=np.uint16)
+    return (np.add.reduceat(rows, _COLUMN_STARTS, axis=1) // _AREAS).astype(np.uint8)
 
 
 def _signed(byte: int) -> int:

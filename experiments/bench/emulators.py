@@ -20,14 +20,17 @@ FRAMES = ENVS * STEPS * SKIP
 
 
 def bare(threads: int) -> Round:
-    """An emulator for each thread, with no reward, no observation and no end."""
+    """An emulator for each thread, with no reward and no observation."""
     consoles, buttons = [console.emulator("1-1") for _ in range(threads)], console.buttons("simple")
 
     def advance(nes: Any, actions: np.ndarray) -> None:
         for episode in actions:
             nes.reset()
-            for action in episode.repeat(SKIP):
-                nes._frame_advance(buttons[action])
+            for action in episode:
+                for _ in range(SKIP):
+                    nes._frame_advance(buttons[action])
+                if nes._is_dying:  # else it would time the screens after a death, not the game
+                    nes.reset()
 
     def play(timer: Timer, seed: int) -> tuple[float, float]:
         with timer, ThreadPoolExecutor(threads) as pool:
