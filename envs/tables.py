@@ -132,7 +132,8 @@ def read_list(path: str | os.PathLike, name: str, max_size: int) -> "pd.Series":
     import pandas as pd
 
     lines = {n: x for n, x in enumerate(read_text(path).splitlines(), 1) if x.strip(",;| \t")}
-    titles = list(takewhile(lambda n: re.fullmatch(r"[^\d\[]*[^\W\d]{3}[^\[]*", lines[n]), lines))
+    title = re.compile(r"[^\d\[]*[^\W\d]{3}[^\[]*")  # a word before any digit, and no list
+    titles = dict.fromkeys(takewhile(lambda n: title.fullmatch(lines[n][:200]), lines))
     rows = {n: re.findall(r'[^,;|\s"\[\]]+', x) for n, x in lines.items() if n not in titles}
     if len(rows) > 1 and all(re.fullmatch(r"\s*\d+,0+\s*", lines[n]) for n in rows):
         rows = {n: [lines[n].strip()] for n in rows}  # a decimal comma, unless a header says not
