@@ -94,7 +94,7 @@ def _random_episodes(agent: Agent, key: Array, count: int) -> pd.DataFrame:
         action = jax.random.randint(key, first.shape, 0, env.action_space(params).n)
         return carry, action, jnp.zeros(count), jnp.zeros(count)
 
-    return _table(env, rollout.evaluate(env, params, policy, key, count))
+    return _table(env, env.run(rollout.evaluate, env, params, policy, key, count))
 
 
 def _table(env: Any, returns: Array) -> pd.DataFrame:
