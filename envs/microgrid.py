@@ -21,7 +21,7 @@ from jax.extend.random import threefry_2x32
 from jaxrl.envs.series import HOURS, Series, load_series, parse_days
 from jaxrl.errors import InputError, unknown
 from jaxrl.settings import setting
-from jaxrl.utils import any_lane, select
+from jaxrl.utils import after, any_lane, select
 
 __all__ = ["Microgrid", "Params"]
 
@@ -176,7 +176,7 @@ class Microgrid(environment.Environment):
 
     @partial(jax.jit, static_argnames="self")
     def step(self, key: Array, state: State, action: Array, params: Params | None = None) -> Any:
-        """As gymnax's, but new devices, which cost more than a step, are drawn only at midnight."""
+        """As gymnax's, but a CPU draws new devices, which are dear, only at midnight."""
         params = self.default_params if params is None else params
         step_key, reset_key = jax.random.split(key)
         final_obs, state, reward, done, info = self.step_env(step_key, state, action, params)
@@ -187,7 +187,10 @@ class Microgrid(environment.Environment):
 
         # The slots are most of the state, and need no clearing: each hour overwrites its own.
         going_on = final_obs, state.replace(slots=None)
-        obs, rest = jax.lax.cond(any_lane(done), restart, lambda: going_on)
+        obs, rest = jax.lax.platform_dependent(
+            cpu=lambda: jax.lax.cond(any_lane(after(reward, done)), restart, lambda: going_on),
+            default=restart,
+        )
         truncated = jnp.zeros_like(done)
         info |= {"final_observation": final_obs, "terminated": done, "truncated": truncated}
         return obs, rest.replace(slots=state.slots), reward, done, truncated, info
@@ -318,20 +321,36 @@ def _serve_loads(state: State, markup: Array, draws: Array, p: Params) -> tuple[
     base = jnp.array(p.base_load_kwh)[state.time]
     shifted = jnp.where(jnp.arange(HOURS) == state.time, base * markup, state.shifted_kwh)
 
-    def visit(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        hour, slots, returned = loop
-        age = state.time - hour
-        draw = jnp.where(age == 0, draws, slots[hour])
-        chance = jnp.clip(age / patience - shifted[hour] * markup * sensitivity, 0, 1)
-        row = jnp.where(draw <= chance, DUE, (draw - chance) / (1 - chance))
-        # Without the barrier, XLA works the row out again for each use, and copies the slots.
-        row = jax.lax.optimization_barrier(jnp.where((draw < 0) | (age < 0), EMPTY, row))
-        slots = jax.lax.dynamic_update_index_in_dim(slots, row, hour, 0)
-        return hour + 1, slots, returned + jnp.where(row == DUE, shifted[hour], 0)
+    def age(hour: Array, slots: Array, amount: Array) -> tuple[Array, Array]:
+        """Returns an hour's slots after this one, or those of all hours; and what fell due."""
+        waited = state.time - hour
+        draw = jnp.where(waited == 0, draws, slots)
+        chance = jnp.clip(waited / patience - amount * markup * sensitivity, 0, 1)
+        left = jnp.where(draw <= chance, DUE, (draw - chance) / (1 - chance))
+        # Without the barrier, XLA works them out again for each use, and copies the slots.
+        left = jax.lax.optimization_barrier(jnp.where((draw < 0) | (waited < 0), EMPTY, left))
+        return left, jnp.where(left == DUE, amount, 0)
 
-    # Later hours' slots are not visited, which halves the cost of an average step.
-    start = (jnp.int32(0), state.slots, jnp.zeros_like(draws))
-    _, slots, returned = jax.lax.while_loop(lambda x: any_lane(x[0] <= state.time), visit, start)
+    def at_once() -> tuple[Array, Array]:
+        slots, due = age(jnp.arange(HOURS)[:, None], state.slots, shifted[:, None])
+        return slots, due.sum(0)
+
+    def by_hours() -> tuple[Array, Array]:
+        """Later hours' slots are not visited, which halves a CPU's work in an average step."""
+
+        def visit(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            hour, slots, returned = loop
+            row, due = age(hour, slots[hour], shifted[hour])
+            return (
+                hour + 1,
+                jax.lax.dynamic_update_index_in_dim(slots, row, hour, 0),
+                returned + due,
+            )
+
+        start = (jnp.int32(0), state.slots, jnp.zeros_like(draws))
+        return jax.lax.while_loop(lambda x: any_lane(x[0] <= state.time), visit, start)[1:]
+
+    slots, returned = jax.lax.platform_dependent(cpu=by_hours, default=at_once)
     used = jnp.maximum(0, base + sensitivity * (returned - base * markup))
     return state.replace(shifted_kwh=shifted, slots=slots), used.sum()
 

@@ -82,6 +82,11 @@ def process(stage: Any, ctx: Any, batch: Any) -> Any:
     return found
 
 
+def precompute(stage: Any, ctx: Any, batch: Any) -> Any:
+    with blame(stage, "precompute"):
+        return stage.precompute(ctx, batch)
+
+
 def loss(stage: Any, ctx: Any, batch: Any, out: Any) -> Any:
     with blame(stage, "loss"):
         found = _results(stage, "loss", stage.loss(ctx, batch, out), "loss", "metrics")

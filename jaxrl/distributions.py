@@ -1,6 +1,9 @@
 """Distributions over actions. They are pytrees, with any leading batch axes."""
 
+import functools
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import chex
 import jax
@@ -11,6 +14,7 @@ from jax import Array
 __all__ = ["Categorical", "Distribution", "Normal"]
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_FEW = 8
 
 
 class Categorical(struct.PyTreeNode):
@@ -20,7 +24,7 @@ class Categorical(struct.PyTreeNode):
 
     def sample(self, key: Array) -> Array:
         """Returns a drawn action, `[...]`."""
-        return jax.random.categorical(key, self.logits)
+        return self._shifted(self._noise(key))
 
     def mode(self) -> Array:
         """Returns the likeliest action, `[...]`."""
@@ -30,17 +34,36 @@ class Categorical(struct.PyTreeNode):
         """Returns log π(action), `[...]`."""
         chex.assert_shape(action, self.logits.shape[:-1])
         # A mask, not an index: an index's gradient is a scatter, which is slow.
-        chosen = jax.nn.one_hot(action, self.logits.shape[-1], dtype=bool, axis=0)
-        return jnp.sum(jnp.where(chosen, self._log_probs(), 0), axis=0)
+        chosen = _parts(jax.nn.one_hot(action, self.logits.shape[-1], dtype=bool))
+        pairs = zip(chosen, self._log_probs(), strict=True)
+        return self._total(jnp.where(mask, x, 0) for mask, x in pairs)
 
     def entropy(self) -> Array:
         """Returns −Σ π·log π, `[...]`."""
-        log_probs = self._log_probs()
-        return -jnp.sum(jnp.exp(log_probs) * jnp.where(log_probs == -jnp.inf, 0, log_probs), axis=0)
+        return -self._total(jnp.exp(x) * jnp.where(x == -jnp.inf, 0, x) for x in self._log_probs())
 
-    def _log_probs(self) -> Array:
-        """Returns `[n, ...]`: a CPU sums over a short last axis several times more slowly."""
-        return jax.nn.log_softmax(jnp.moveaxis(self.logits, -1, 0), axis=0)
+    def _noise(self, key: Array) -> Array:
+        return jax.random.gumbel(key, self.logits.shape, self.logits.dtype)
+
+    def _shifted(self, noise: Array) -> Array:
+        scores = self.logits + noise
+        if scores.shape[-1] > _FEW:
+            return scores.argmax(-1)
+        best, *others = jnp.unstack(scores, axis=-1)
+        action = jnp.zeros(best.shape, int)
+        for index, score in enumerate(others, 1):
+            action, best = jnp.where(score > best, index, action), jnp.maximum(score, best)
+        return action
+
+    def _log_probs(self) -> list[Array]:
+        parts = _parts(self.logits)
+        top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, (x.max(0) for x in parts)))
+        parts = [x - top for x in parts]
+        log_total = jnp.log(_sum(map(jnp.exp, parts)))
+        return [x - log_total for x in parts]
+
+    def _total(self, parts: Iterable[Array]) -> Array:
+        return _sum(parts).reshape(self.logits.shape[-2::-1]).T
 
 
 class Normal(struct.PyTreeNode):
@@ -51,7 +74,7 @@ class Normal(struct.PyTreeNode):
 
     def sample(self, key: Array) -> Array:
         """Returns a drawn action, `[..., n]`."""
-        return self.mean + self.std * jax.random.normal(key, self.mean.shape)
+        return self._shifted(self._noise(key))
 
     def mode(self) -> Array:
         """Returns the likeliest action, `[..., n]`."""
@@ -68,5 +91,35 @@ class Normal(struct.PyTreeNode):
         log_std = jnp.broadcast_to(jnp.log(self.std), self.mean.shape)
         return jnp.sum(0.5 + log_std + _LOG_ROOT_TWO_PI, axis=-1)
 
+    def _noise(self, key: Array) -> Array:
+        return jax.random.normal(key, self.mean.shape)
+
+    def _shifted(self, noise: Array) -> Array:
+        return self.mean + self.std * noise
+
 
 Distribution = Categorical | Normal
+
+
+def draw_ahead(like: Any, key: Array) -> Array | None:
+    """Returns the noise of `sample(key)`, which needs only the shapes of a distribution.
+
+    It is `None` for a user's own kind, and for many actions, whose noise would fill the memory.
+    """
+    small = type(like) is Categorical and like.logits.shape[-1] <= _FEW
+    return like._noise(key) if small or type(like) is Normal else None
+
+
+def sample(dist: Any, key: Array, noise: Array | None) -> Array:
+    """Returns `dist.sample(key)`, given what `draw_ahead` made of that key."""
+    return dist.sample(key) if noise is None else dist._shifted(noise)
+
+
+def _parts(x: Array) -> list[Array]:
+    """Returns `[..., n]` as `[n, N]`; if n is small row by row, so that sums over it fuse."""
+    x = jnp.asarray(x).T.reshape(x.shape[-1], -1)
+    return jnp.split(x, len(x)) if len(x) <= _FEW else [x]
+
+
+def _sum(parts: Iterable[Array]) -> Array:
+    return functools.reduce(jnp.add, (x.sum(0) for x in parts))

@@ -12,14 +12,24 @@ from flax import linen as nn
 from flax import struct
 from jax import Array
 
-from jaxrl import contracts, minibatches, parallel, returns, rollout
+from jaxrl import (
+    bootstrap,
+    contracts,
+    distributions,
+    minibatches,
+    packing,
+    parallel,
+    returns,
+    rollout,
+)
 from jaxrl.errors import InputError
 from jaxrl.networks import Carry, Output
 from jaxrl.normalization import Moments, RewardScale
+from jaxrl.optimizers import Descent, Optimizer, adam, clip_norm
 from jaxrl.rollout import Batch, Envs, Policy
 from jaxrl.settings import setting
 from jaxrl.stages import PPO, Context, Memory, Metrics, Params, Stage
-from jaxrl.utils import any_lane, is_key, masked_mean, select
+from jaxrl.utils import after, is_key, masked_mean, select
 
 __all__: list[str] = []
 
@@ -45,11 +55,6 @@ class State(struct.PyTreeNode):
         return jnp.minimum(self.updates, self.horizon) / jnp.maximum(self.horizon, 1)
 
 
-def adam(rate: Array) -> optax.GradientTransformation:
-    """Returns the default optimiser."""
-    return optax.adam(rate, eps=1e-5)
-
-
 class Loop(struct.PyTreeNode):
     """The fields of an `Agent`, and the pure functions of them."""
 
@@ -57,7 +62,7 @@ class Loop(struct.PyTreeNode):
     env_params: Any = struct.field(metadata={"setting": False})
     network: nn.Module = struct.field(pytree_node=False)
     stages: tuple[Stage, ...] = struct.field(default=(PPO(),), metadata={"setting": False})
-    optimizer: Callable[[Array], optax.GradientTransformation] = setting(adam, static=True)
+    optimizer: Optimizer = setting(adam, static=True)
 
     num_envs: int = setting(128, 1, static=True)
     num_steps: int = setting(32, 1, static=True)
@@ -83,18 +88,25 @@ class Loop(struct.PyTreeNode):
 
         A rollout may end no episode, so the metrics hold `episodes` and `return_sum`, not a mean.
         """
-        key, collect_key, process_key, update_key, stop_key = jax.random.split(state.key, 5)
+        key, collect_key, process_key, stop_key, *update_keys = jax.random.split(state.key, 6)
         envs, batch = self._collect(state, collect_key)
+        played = batch.valid
         metrics = {
             "episodes": batch.done.sum(),
             "return_sum": jnp.where(batch.done, batch.episode_return, 0).sum(),
         }
         new, batch, stage_metrics = self._process(state.replace(envs=envs), process_key, batch)
+        all_valid = batch.valid is played and not self.pause
         batch = self._value(new, batch)
-        new, update_metrics = self._update(new, update_key, batch)
+        moments = new.obs_moments
+        if self.normalize_obs:
+            moments = moments.add(self._cast(batch.obs), batch.valid)
+        sums = metrics, stage_metrics, new.memory, new.reward_scale.moments, moments
+        new = new.replace(params=after(sums, new.params))
+        new, update_metrics = self._update(new, batch, all_valid, *update_keys)
 
-        if self.normalize_obs:  # only now, so that acting and updating saw the same inputs
-            new = new.replace(obs_moments=new.obs_moments.add(self._cast(batch.obs), batch.valid))
+        # The moments move only now, so that acting and updating saw the same inputs.
+        new = new.replace(obs_moments=moments, memory=after(update_metrics["loss"], new.memory))
         new = new.replace(key=key, updates=state.updates + 1)
         stops = [contracts.stop(stage, ctx) for stage, ctx in self._contexts(new, stop_key)]
         new = new.replace(stopped=jnp.array(stops).any())
@@ -105,8 +117,14 @@ class Loop(struct.PyTreeNode):
         return select(state.stopped, state, new), metrics
 
     def _collect(self, state: State, key: Array) -> tuple[Envs, Batch]:
-        def choose(key: Array, dist: Any) -> Array:
-            action = dist.sample(key)
+        envs = state.envs
+        like = jax.eval_shape(lambda: self._forward_step(state, envs.carry, envs.obs, envs.first))
+
+        def draw(key: Array) -> tuple[Array, Array | None]:
+            return key, distributions.draw_ahead(like[1].dist, key)
+
+        def choose(drawn: Any, dist: Any) -> Array:
+            key, action = drawn[0], distributions.sample(dist, *drawn)
             # A draw hashes the counters from 0 up, so the stages' key comes from the last.
             for stage, ctx in self._contexts(state, jax.random.fold_in(key, 2**32 - 1)):
                 action = contracts.act(stage, ctx, dist, action)
@@ -114,7 +132,14 @@ class Loop(struct.PyTreeNode):
 
         policy = self._policy(state, choose)
         return rollout.collect(
-            self.env, self.env_params, policy, key, state.envs, self.num_steps, pause=self.pause
+            self.env,
+            self.env_params,
+            policy,
+            key,
+            envs,
+            self.num_steps,
+            pause=self.pause,
+            draw=draw,
         )
 
     def _process(self, state: State, key: Array, batch: Batch) -> tuple[State, Batch, Metrics]:
@@ -142,11 +167,6 @@ class Loop(struct.PyTreeNode):
         def critic(carry: Carry, obs: Array) -> Array:
             return self._forward_step(state, carry, obs, jnp.zeros(len(obs), bool))[1].value
 
-        def next_value(row: tuple[Array, Array, Carry, Array]) -> Array:
-            missing, known, carry, obs = row
-            fresh = jax.lax.cond(any_lane(missing.any()), critic, lambda *_: known, carry, obs)
-            return jnp.where(missing, fresh, known)
-
         last = state.envs.carry
         if batch.valid.shape[1] > self.num_envs:
             old = jax.tree.map(lambda x: x[:, self.num_envs :], batch)
@@ -154,12 +174,7 @@ class Loop(struct.PyTreeNode):
             after, out = self._forward(state, carry, old.obs, old.first)
             batch = batch.replace(value=batch.value.at[:, self.num_envs :].set(out.value))
             last = jax.tree.map(lambda x, more: jnp.concatenate([x, more[-1]]), last, after)
-        carries = jax.tree.map(
-            lambda x, end: jnp.concatenate([x[1:], end[None]]), batch.carry, last
-        )
-        missing = batch.truncated.at[-1].set(True) & ~batch.terminated
-        following = jnp.roll(batch.value, -1, axis=0)
-        next_values = jax.lax.map(next_value, (missing, following, carries, batch.next_obs))
+        next_values = bootstrap.next_values(critic, batch, last)
 
         rest = (next_values, batch.terminated, batch.truncated, self.gamma)
         if self.n_step is not None:
@@ -170,55 +185,72 @@ class Loop(struct.PyTreeNode):
             _, target = returns.gae(batch.reward, batch.value, *rest, self.value_lam)
         return batch.replace(advantage=advantage, target=target)
 
-    def _update(self, state: State, key: Array, batch: Batch) -> tuple[State, Metrics]:
+    def _update(
+        self, state: State, batch: Batch, all_valid: bool, shuffle_key: Array, loss_key: Array
+    ) -> tuple[State, Metrics]:
         """Descends the stages' losses, `epochs` × `minibatches` times."""
         decay = 1 - (1 - self.rate_floor) * state.progress
-        optimizers = self._optimizers(decay)
+        descents = {
+            name: Descent(self.optimizer, rate * decay, state.params[name], state.opt_states[name])
+            for name, rate in self._rates().items()
+        }
         grouped = minibatches.group(batch, self.minibatches, self._keeps_columns())
 
-        def epoch(loop: Any, key: Array) -> tuple[Any, Metrics]:
-            shuffle_key, loss_key = jax.random.split(key)
-            turns = (
-                jax.random.split(loss_key, self.minibatches),
-                minibatches.deal(shuffle_key, grouped),
-            )
+        def restore(minibatch: Batch) -> Batch:
+            """Makes `valid` a constant again, if it was one, so that no mean counts it."""
+            valid = jnp.ones_like(minibatch.valid) if all_valid else minibatch.valid
+            return minibatch.replace(valid=valid)
 
-            def gradient(params: dict[str, Params], turn: tuple[Array, Array]) -> Any:
-                key, minibatch = turn[0], minibatches.take(grouped, turn[1])
-                grads, metrics = jax.grad(self._loss, has_aux=True)(params, state, key, minibatch)
-                return grads | {"policy": _clip_norm(grads["policy"], self.max_grad_norm)}, metrics
+        def precompute(key: Array, minibatch: Batch) -> list[Any]:
+            contexts = self._contexts(state, jax.random.fold_in(key, 2**32 - 1))
+            return [contracts.precompute(s, ctx, restore(minibatch)) for s, ctx in contexts]
 
-            def descend(loop: Any, turn: Any) -> tuple[Any, Metrics]:
-                params, opt_states, too_far = loop
-                grads, metrics = turn if self.stale else gradient(params, turn)
-                moved = _apply(optimizers, grads, params, opt_states)
-                if self.target_kl is not None:
-                    too_far |= metrics["kl"] > self.target_kl
-                    moved = select(too_far, (params, opt_states), moved)
-                return (*moved, too_far), metrics
+        def gradient(packed: dict[str, Any], turn: Any) -> Any:
+            def loss(weights: dict[str, Any]) -> tuple[Array, Metrics]:
+                params = {name: descents[name].unpack(x) for name, x in weights.items()}
+                return self._loss(state.replace(params=params), restore(turn[0]), *turn[1:])
 
+            grads, metrics = jax.grad(loss, has_aux=True)({k: x[0] for k, x in packed.items()})
+            return grads | {"policy": clip_norm(grads["policy"], self.max_grad_norm)}, metrics
+
+        def descend(loop: Any, turn: Any) -> tuple[Any, Any]:
+            packed, too_far = loop
+            grads, metrics = turn if self.stale else gradient(packed, turn)
+            moved = {name: descents[name].step(x, grads[name]) for name, x in packed.items()}
+            if self.target_kl is not None:
+                too_far |= metrics["kl"] > self.target_kl
+                moved = select(too_far, packed, moved)
+            return (moved, too_far), (metrics, None)
+
+        def epoch(loop: Any, plan: Any) -> tuple[Any, Any]:
+            dealt = minibatches.take(grouped, plan[0])
+            turns = dealt, jax.tree.map(lambda x: x[:, 0], dealt.carry), *plan[1:]
             if self.stale:  # all workers see the same weights, so they can go at once
                 turns = jax.vmap(partial(gradient, loop[0]))(turns)
-            return jax.lax.scan(descend, loop, turns)
+            return packing.record(descend, loop, turns)
 
-        loop = (state.params, state.opt_states, jnp.array(False))
-        (params, opt_states, _), metrics = jax.lax.scan(
-            epoch, loop, jax.random.split(key, self.epochs)
-        )
+        places = minibatches.deal(shuffle_key, grouped, self.epochs)
+        keys = jax.random.split(loss_key, places.shape[:2])
+        every = jax.vmap(partial(minibatches.take, grouped))(places)
+        plans = places, keys, jax.vmap(jax.vmap(precompute))(keys, every)
+        start = {name: x.start for name, x in descents.items()}, jnp.array(False)
+        (packed, _), (metrics, _) = packing.record(epoch, start, plans)
+        params, opt_states = {}, {}
+        for name, descent in descents.items():
+            params[name], opt_states[name] = descent.finish(packed[name])
         metrics = jax.tree.map(lambda x: x.mean((0, 1)), metrics)
         metrics["learning_rate"] = self.learning_rate * decay
         return state.replace(params=params, opt_states=opt_states), metrics
 
     def _loss(
-        self, params: dict[str, Params], state: State, key: Array, batch: Batch
+        self, state: State, batch: Batch, carry: Carry, key: Array, precomputed: list[Any]
     ) -> tuple[Array, Metrics]:
-        state = state.replace(params=params)
         dropout_key, stages_key = jax.random.split(key)
-        carry = jax.tree.map(lambda x: x[0], batch.carry)
         _, out = self._forward(state, carry, batch.obs, batch.first, dropout_key)
         total = jnp.zeros(())
         metrics: Metrics = {}
-        for stage, ctx in self._contexts(state, stages_key):
+        for (stage, ctx), ready in zip(self._contexts(state, stages_key), precomputed, strict=True):
+            ctx = dataclasses.replace(ctx, precomputed=ready)
             loss, own = contracts.loss(stage, ctx, batch, out)
             total, metrics = total + loss, metrics | _prefixed(stage, own)
         kl = masked_mean(batch.log_prob - out.dist.log_prob(batch.action), batch.valid)
@@ -258,8 +290,8 @@ class Loop(struct.PyTreeNode):
         self._check_minibatches(shapes.valid.shape[1])
         sizes = f"num_envs={self.num_envs:,} and num_steps={self.num_steps:,}"
         parallel.require_memory((state, shapes), 1 / jax.device_count(), sizes)
-        for name, optimizer in self._optimizers(jnp.ones(())).items():
-            state.opt_states[name] = optimizer.init(state.params[name])
+        for name, rate in self._rates().items():
+            state.opt_states[name] = self.optimizer(rate * jnp.ones(())).init(state.params[name])
         return _strong(state)
 
     @partial(jax.jit, static_argnames="updates")
@@ -356,31 +388,9 @@ class Loop(struct.PyTreeNode):
             for i, s in enumerate(self.stages)
         ]
 
-    def _optimizers(self, decay: Array) -> dict[str, optax.GradientTransformation]:
+    def _rates(self) -> dict[str, float]:
         rates = {s.name: getattr(s, "learning_rate", self.learning_rate) for s in self.stages}
-        rates["policy"] = self.learning_rate
-        return {name: self.optimizer(rate * decay) for name, rate in rates.items()}
-
-
-def _apply(
-    optimizers: dict[str, optax.GradientTransformation],
-    grads: dict[str, Params],
-    params: dict[str, Params],
-    opt_states: dict[str, optax.OptState],
-) -> tuple[dict[str, Params], dict[str, optax.OptState]]:
-    changes, new_states = {}, {}
-    for name, optimizer in optimizers.items():
-        changes[name], new_states[name] = optimizer.update(
-            grads[name], opt_states[name], params[name]
-        )
-    return optax.apply_updates(params, changes), new_states
-
-
-def _clip_norm(grads: Params, limit: float | None) -> Params:
-    if limit is None:
-        return grads
-    factor = jnp.minimum(1, limit / (optax.tree.norm(grads) + 1e-12))
-    return jax.tree.map(lambda x: factor * x, grads)
+        return rates | {"policy": self.learning_rate}
 
 
 def _strong(tree: Any) -> Any:
@@ -389,7 +399,7 @@ def _strong(tree: Any) -> Any:
 
 
 def _all_finite(tree: Any) -> Array:
-    return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all()
+    return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(packing.pack(tree)[0])]).all()
 
 
 def _prefixed(stage: Stage, metrics: Metrics) -> Metrics:

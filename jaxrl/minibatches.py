@@ -24,15 +24,16 @@ def group(batch: Batch, count: int, columns: bool) -> Batch:
     return jax.tree.map(fold, batch)
 
 
-def deal(key: Array, grouped: Batch) -> Array:
-    """Returns each minibatch's place in each group, `[count, groups]`."""
+def deal(key: Array, grouped: Batch, epochs: int) -> Array:
+    """Returns each minibatch's place in each group, `[epochs, count, groups]`."""
     _, groups, count = grouped.valid.shape
-    return (jax.random.randint(key, (groups,), 0, count) + jnp.arange(count)[:, None]) % count
+    starts = jax.random.bits(key, (epochs, 1, groups), jnp.uint32) % count
+    return (starts + jnp.arange(count, dtype=jnp.uint32)[:, None]) % count
 
 
 def take(grouped: Batch, places: Array) -> Batch:
-    """Returns one minibatch."""
-    if grouped.valid.shape[2] == 1:
-        return jax.tree.map(lambda x: x[:, :, 0], grouped)
-    pick = jax.vmap(lambda x, place: jax.lax.dynamic_index_in_dim(x, place, 1, False), (1, 0), 1)
+    """Returns the minibatches at `places`, `[count, T, groups, ...]`."""
+    if len(places) == 1:
+        return jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), grouped)
+    pick = jax.vmap(lambda x, own: x.at[:, own].get(mode="promise_in_bounds").swapaxes(0, 1), 1, 2)
     return jax.tree.map(lambda x: pick(x, places), grouped)

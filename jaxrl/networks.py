@@ -1,6 +1,9 @@
 """Flax networks. All take time-major batches, `[T, B, ...]`."""
 
+import dataclasses
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -11,8 +14,8 @@ from jax import Array
 
 from jaxrl.distributions import Categorical, Distribution, Normal
 from jaxrl.errors import InputError
-from jaxrl.products import convolve, dot
-from jaxrl.recurrence import recur
+from jaxrl.products import convolve, project
+from jaxrl.recurrence import accumulate, recur
 from jaxrl.settings import setting
 
 __all__ = ["MLP", "ActorCritic", "Conv", "Output"]
@@ -29,10 +32,27 @@ class Output(struct.PyTreeNode):
     features: Array  # [T, B, F], the actor's last hidden layer
 
 
-def dense(width: int, gain: float = math.sqrt(2), name: str | None = None) -> nn.Dense:
-    """Returns a layer whose initial outputs are `gain` times as large as its inputs."""
-    weights = nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
-    return nn.Dense(width, kernel_init=weights, dot_general=dot, name=name)
+class Dense(nn.Module):
+    """A layer on features that come first, `[inputs, N]`, as `products.project` explains.
+
+    Its initial outputs are `gain` times as large as its inputs.
+    """
+
+    width: int
+    gain: float = math.sqrt(2)
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = self.param("kernel", _scaled(self.gain), (len(x), self.width), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
+        # The bias is added in float32, so that its gradient is summed in float32.
+        y = project(kernel, x.astype(kernel.dtype)) + bias.astype(jnp.float32)[:, None]
+        return y.astype(kernel.dtype)
+
+
+def dense(width: int, gain: float = math.sqrt(2), name: str | None = None) -> Callable:
+    """Returns a `Dense` for features that come last. XLA cancels the turns between two layers."""
+    return lambda x: _last(Dense(width, gain, name=name)(_first(x)), x.shape[:-1])
 
 
 class MLP(nn.Module):
@@ -44,11 +64,11 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
-        x = _merge(obs.reshape(*obs.shape[:2], -1))
+        x = _first(_floats(obs).reshape(*obs.shape[:2], -1))
         for width in self.hidden:
-            x = getattr(nn, self.activation)(dense(width)(x))
+            x = getattr(nn, self.activation)(Dense(width)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        return _unmerge(x, obs)
+        return _last(x, obs.shape[:2])
 
 
 class Conv(nn.Module):
@@ -67,11 +87,13 @@ class Conv(nn.Module):
                 "a convolutional network needs observations shaped (height, width) or "
                 f"(height, width, channels), not {obs.shape[2:]}; use the MLP"
             )
-        x = _merge(obs.reshape(*obs.shape[:4], -1))
+        # With B first, each device's environments stay with it.
+        x = jax.lax.collapse(_floats(obs).reshape(*obs.shape[:4], -1).swapaxes(0, 1), 0, 2)
         for width in self.channels:
             x = nn.Conv(width, (self.kernel,) * 2, self.stride, conv_general_dilated=convolve)(x)
             x = getattr(nn, self.activation)(x)
-        return MLP(self.hidden, self.activation)(_unmerge(x, obs), train)
+        x = x.reshape(obs.shape[1], len(obs), -1).swapaxes(0, 1)
+        return MLP(self.hidden, self.activation)(x, train)
 
 
 class GRU(nn.Module):
@@ -86,16 +108,37 @@ class GRU(nn.Module):
             "recurrent", nn.initializers.orthogonal(), (self.width, 3 * self.width)
         )
         # The inputs' share needs no state, so it is one product for all steps.
-        return recur(
-            weights, jnp.zeros(3 * self.width), carry, dense(3 * self.width, 1.0)(x), first
-        )
+        driven = nn.Dense(3 * self.width, kernel_init=_scaled(1.0))(x).astype(jnp.float32)
+        return recur(weights.astype(jnp.float32), None, carry, driven, first)
+
+
+class MinGRU(nn.Module):
+    """h = (1 − z)·h + z·h̃, where z and h̃ follow from the input alone (Feng et al. 2024).
+
+    So all steps are computed at once. It forgets everything where `first` is set.
+    """
+
+    width: int
+
+    @nn.compact
+    def __call__(self, carry: Array, x: Array, first: Array) -> Array:
+        """Returns the state after each step, `[T, B, width]`."""
+        both = Dense(2 * self.width, 1.0)(_first(x)).astype(jnp.float32)
+        gate, new = jnp.split(both.reshape(-1, *first.T.shape), 2)
+        gate = jax.nn.sigmoid(gate)
+        return accumulate(jnp.where(first.T, 0, 1 - gate), gate * new, carry.T, axis=2).T
+
+
+CELLS = {"gru": GRU, "mingru": MinGRU}
 
 
 class ActorCritic(nn.Module):
-    """A policy and a value, each on its own copy of `encoder` and its own GRU, unless `shared`.
+    """A policy and a value, each on its own copy of `encoder` and its own memory, unless `shared`.
 
     The policy is `Categorical` over `num_actions`, or if `continuous` a `Normal` of that size
-    whose deviations are learned and the same in every state. `gru` is the GRU's width; 0 for none.
+    whose deviations are learned and the same in every state. `gru` is the memory's width, 0 for
+    none, and `cell` its kind. The encoder computes in `dtype`; the weights are kept in float32, as
+    are the memory and the heads.
     """
 
     num_actions: int = struct.field(metadata={"setting": False})
@@ -103,10 +146,12 @@ class ActorCritic(nn.Module):
     encoder: nn.Module = MLP()
     gru: int = setting(0, 0)
     shared: bool = False
+    cell: Literal["gru", "mingru"] = dataclasses.field(default="gru", kw_only=True)
+    dtype: Literal["float32", "bfloat16"] = dataclasses.field(default="float32", kw_only=True)
 
     @nn.nowrap
     def initial_carry(self, size: int) -> Carry:
-        """Returns the memory of `size` environments that have seen nothing; `()` without a GRU."""
+        """Returns the memory of `size` environments that have seen nothing; `()` without any."""
         return tuple(jnp.zeros((size, self.gru)) for _ in self._towers() if self.gru)
 
     @nn.compact
@@ -114,16 +159,61 @@ class ActorCritic(nn.Module):
         self, carry: Carry, obs: Array, first: Array, train: bool = False
     ) -> tuple[Carry, Output]:
         """Returns the carry after each step, `[T, B, ...]`, and the output."""
-        features = []
-        for index, tower in enumerate(self._towers()):
-            x = self.encoder.copy(name=tower)(obs, train)
-            if self.gru:
-                x = GRU(self.gru, name=f"{tower}_gru")(carry[index], x, first)
-            features.append(x)
+        if self.cell != "gru" and not self.gru:
+            raise InputError(f"network.cell={self.cell} needs --recurrent, or a network.gru width")
 
+        def tower(call: Callable, carry: Carry) -> Array:
+            x = call("", self.encoder, obs, train)
+            if self.gru:
+                x = call(f"_{self.cell}", CELLS[self.cell](self.gru, parent=None), carry, x, first)
+            return _first(x).astype(jnp.float32)
+
+        features = [_last(x, first.shape) for x in self._each_tower(tower, carry)]
         value = dense(1, 1.0, "value")(features[-1])[..., 0]
         carries = tuple(features) if self.gru else ()
         return carries, Output(self.distribution(features[0]), value, features[0])
+
+    @nn.nowrap
+    def _each_tower(self, tower: Callable[[Callable, Carry], Array], carry: Carry) -> Any:
+        """Returns `tower(call, carry)` for each, where `call(suffix, module, *inputs)` applies
+        that tower's copy of a module. They run as one batch, which halves the launches."""
+        names = self._towers()
+        carries = carry if self.gru else [()] * len(names)
+        if self.scope.mutable:  # variables are being made or changed, so each needs its own place
+
+            def own(name: str, suffix: str, module: nn.Module, *inputs: Any) -> Array:
+                return module.copy(name=name + suffix)(*inputs)
+
+            return [tower(partial(own, name), x) for name, x in zip(names, carries, strict=True)]
+
+        def variables(name: str) -> dict[str, Any]:
+            found = {kind: x[name] for kind, x in self.variables.items() if name in x}
+            return found | {"params": self._narrowed(found.get("params", {}))}
+
+        def one(stored: Any, keys: Any, carry: Carry) -> Array:
+            def call(suffix: str, module: nn.Module, *inputs: Any) -> Any:
+                inputs = inputs if suffix else self._narrowed(inputs)
+                return module.copy(parent=None).apply(stored[suffix], *inputs, rngs=keys)
+
+            return tower(call, carry)
+
+        each = [
+            (
+                {suffix: variables(name + suffix) for suffix in ("", f"_{self.cell}")},
+                {kind: self.make_rng(kind) for kind in self.scope.rngs},
+                x,
+            )
+            for name, x in zip(names, carries, strict=True)
+        ]
+        if len(each) == 1:
+            return [one(*each[0])]
+        return jnp.unstack(jax.vmap(one)(*jax.tree.map(lambda *x: jnp.stack(x), *each)))
+
+    @nn.nowrap
+    def _narrowed(self, tree: Any) -> Any:
+        return jax.tree.map(
+            lambda x: x.astype(self.dtype) if getattr(x, "dtype", None) == jnp.float32 else x, tree
+        )
 
     def distribution(self, features: Array) -> Distribution:
         """Returns the policy for the actor's features. A subclass may shape it otherwise."""
@@ -148,24 +238,35 @@ class Dynamics(nn.Module):
     @nn.compact
     def __call__(self, obs: Array, action: Array, next_obs: Array) -> tuple[Array, Array, Array]:
         """Returns the predicted φ(next_obs), the true one, and the guess at `action`, a vector."""
-        encoder = self.encoder.copy(name="features")
-        features, next_features = encoder(obs, False), encoder(next_obs, False)
+        # Each environment's observations before and after, as neighbours in one batch.
+        pairs = jax.lax.collapse(jnp.stack([obs, next_obs], axis=2), 1, 3)
+        both = _first(self.encoder.copy(name="features")(pairs, False))
+        both, steps = both.reshape(len(both), -1, 2, len(obs)), obs.shape[:2]
+        features, next_features = (x.reshape(len(x), -1) for x in jnp.unstack(both, axis=2))
 
         def model(name: str, inputs: list[Array], size: int) -> Array:
-            hidden = dense(self.width, name=f"{name}_hidden")(jnp.concatenate(inputs, axis=-1))
-            return dense(size, 1.0, name)(nn.relu(hidden))
+            hidden = Dense(self.width, name=f"{name}_hidden")(jnp.concatenate(inputs))
+            return _last(Dense(size, 1.0, name=name)(nn.relu(hidden)), steps)
 
-        predicted = model("forward", [features, action], features.shape[-1])
+        predicted = model("forward", [features, _first(action)], len(features))
         guess = model("inverse", [features, next_features], action.shape[-1])
         target = jax.lax.stop_gradient(next_features) if self.detach_target else next_features
-        return predicted, target, guess
+        return predicted, _last(target, steps), guess
 
 
-def _merge(obs: Array) -> Array:
-    """Returns floats `[B · T, ...]`. With B first, each device's environments stay with it."""
-    return jax.lax.collapse(obs.swapaxes(0, 1), 0, 2).astype(jnp.float32)
+def _scaled(gain: float) -> nn.initializers.Initializer:
+    return nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
 
 
-def _unmerge(x: Array, obs: Array) -> Array:
-    """Returns `[T, B, F]`."""
-    return x.reshape(obs.shape[1], obs.shape[0], -1).swapaxes(0, 1)
+def _floats(obs: Array) -> Array:
+    return obs if obs.dtype == jnp.bfloat16 else obs.astype(jnp.float32)
+
+
+def _first(x: Array) -> Array:
+    """Returns `[F, B · T]`. With B before T, each device's environments stay with it."""
+    return x.T.reshape(x.shape[-1], -1)
+
+
+def _last(x: Array, steps: tuple[int, ...]) -> Array:
+    """Returns `[T, B, F]`, given `steps` as `(T, B)`."""
+    return x.reshape(len(x), *steps[::-1]).T

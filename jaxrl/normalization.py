@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxrl.recurrence import accumulate
 from jaxrl.utils import select
 
 __all__: list[str] = []
@@ -58,11 +59,9 @@ class RewardScale(struct.PyTreeNode):
 
     def add(self, rewards: Array, done: Array, valid: Array, gamma: float) -> Self:
         """Returns the statistics after a rollout, whose arrays are `[T, B]`."""
-
-        def accumulate(total: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            reward, ended, counts = step
-            total = jnp.where(counts, gamma * total + reward, total)
-            return jnp.where(ended, 0, total), total
-
-        discounted, totals = jax.lax.scan(accumulate, self.discounted, (rewards, done, valid))
+        kept = jnp.where(valid, gamma, 1) * ~jnp.roll(done, 1, axis=0).at[0].set(False)
+        totals = accumulate(
+            kept.astype(rewards.dtype), jnp.where(valid, rewards, 0), self.discounted
+        )
+        discounted = jnp.where(done[-1], 0, totals[-1])
         return self.replace(discounted=discounted, moments=self.moments.add(totals, valid))

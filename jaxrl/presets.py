@@ -2,25 +2,18 @@
 
 from typing import Any
 
-import optax
 from flax import linen as nn
-from jax import Array
 
 from jaxrl.agent import Agent
 from jaxrl.curiosity import ICM, RND
 from jaxrl.errors import unknown
 from jaxrl.greedy import EpsilonArgmax, KeepBest
 from jaxrl.networks import MLP, ActorCritic, Conv
+from jaxrl.optimizers import rmsprop
 from jaxrl.rollout import action_size, is_discrete
 from jaxrl.stages import A2C, PPO
 
 __all__: list[str] = []
-
-
-def rmsprop(rate: Array) -> optax.GradientTransformation:
-    """Returns TensorFlow 1's RMSProp."""
-    return optax.rmsprop(rate, decay=0.9, eps=1e-10, initial_scale=1.0)
-
 
 A3C_PLUS: dict[str, Any] = {
     "stages": (A2C(value_weight=0.4, entropy_weight=1.0), EpsilonArgmax(), KeepBest()),

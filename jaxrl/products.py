@@ -1,4 +1,4 @@
-"""Layers' products, in the forms that a CPU does fastest. Accelerators keep XLA's own."""
+"""Layers' products, in the form that each kind of device does fastest."""
 
 import itertools
 from functools import partial
@@ -10,30 +10,47 @@ from jax import Array
 
 __all__: list[str] = []
 
-NARROW = 4  # a matrix product costs as much for this many columns as for sixteen
+NARROW = 8  # inputs or outputs, up to which an accelerator is quicker with sums than a product
 
 
-def dot(x: Array, weights: Array, *_: Any, **__: Any) -> Array:
-    """Returns `x @ weights`. It stands in for `lax.dot_general` in a dense layer."""
+def project(weights: Array, x: Array) -> Array:
+    """Returns `weights.T @ x`: `[inputs, outputs]` and `[inputs, N]` give `[outputs, N]`.
+
+    With the features first, a gradient's sums over the batch run along rows. An accelerator does
+    such a sum in one launch, not two, and a CPU has a faster product for it.
+    """
     inputs, outputs = weights.shape
-    if inputs <= NARROW:
-        return jax.lax.platform_dependent(x, weights, cpu=_by_rows, default=jnp.matmul)
-    if 1 < outputs <= NARROW:
-        return jax.lax.platform_dependent(x, weights, cpu=_by_columns, default=jnp.matmul)
-    return x @ weights
+    fused = _by_rows if inputs <= NARROW else _by_columns if outputs <= NARROW else _plain
+    return jax.lax.platform_dependent(weights, x, cpu=_untransposed, default=fused)
+
+
+def _plain(weights: Array, x: Array) -> Array:
+    return jnp.tensordot(weights, x, (0, 0))
+
+
+def _by_rows(weights: Array, x: Array) -> Array:
+    """A sum of scaled rows, which XLA fuses with the activation."""
+    first, *rest = map(jnp.outer, jnp.unstack(weights), jnp.unstack(x))
+    return sum(rest, first)
+
+
+def _by_columns(weights: Array, x: Array) -> Array:
+    return jnp.stack([(column[:, None] * x).sum(0) for column in jnp.unstack(weights, axis=1)])
 
 
 @jax.custom_jvp
-def _by_rows(x: Array, weights: Array) -> Array:
-    """A sum of scaled rows, which XLA fuses with the activation."""
-    return sum((x[..., i, None] * row for i, row in enumerate(weights)), jnp.zeros((), x.dtype))
+def _untransposed(weights: Array, x: Array) -> Array:
+    """A CPU's fast product takes no transposed left side, and the barrier hides this one."""
+    return jax.lax.optimization_barrier(weights.T) @ x
 
 
-_by_rows.defjvps(lambda dx, _, x, w: dx @ w, lambda dw, _, x, w: x @ dw)
+def _by_weights(tangent: Array, _: Array, weights: Array, x: Array) -> Array:
+    """The gradient's product copies its right side, and the barrier decides which that is."""
+    inputs, outputs = weights.shape
+    return (jax.lax.optimization_barrier(tangent.T) if outputs >= inputs else tangent.T) @ x
 
 
-def _by_columns(x: Array, weights: Array) -> Array:
-    return jnp.stack([x @ column for column in weights.T], axis=-1)
+_untransposed.defjvps(_by_weights, lambda tangent, _, weights, x: _plain(weights, tangent))
 
 
 def convolve(x: Array, kernel: Array, strides: Any, padding: str, **options: Any) -> Array:

@@ -1,21 +1,26 @@
-"""The GRU's scan, with its gradient written out.
+"""Recurrences over time, with their gradients written out."""
 
-Left to JAX, each step of the backward scan would transpose the weights and add a whole matrix to
-their gradient. Here both happen once.
-"""
-
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl import packing
+
 __all__: list[str] = []
+
+UNROLL = 4
 
 
 @jax.custom_vjp
-def recur(weights: Array, bias: Array, carry: Array, driven: Array, first: Array) -> Array:
-    """Returns the states `[T, B, H]`, given the inputs' share of the gates, `[T, B, 3H]`."""
+def recur(weights: Array, bias: Array | None, carry: Array, driven: Array, first: Array) -> Array:
+    """Returns a GRU's states `[T, B, H]`, given the inputs' share of the gates, `[T, B, 3H]`.
+
+    Left to JAX, each step of the backward scan would transpose the weights and add a whole matrix
+    to their gradient. Here both happen once.
+    """
     return _forward(weights, bias, carry, driven, first)[0]
 
 
@@ -26,20 +31,20 @@ def _cell(state: Array, recalled: Array, driven: Array) -> Array:
     return keep * state + (1 - keep) * jnp.tanh(new_x + jax.nn.sigmoid(reset_x + reset_h) * new_h)
 
 
-def _forward(weights: Array, bias: Array, carry: Array, driven: Array, first: Array) -> Any:
+def _forward(weights: Array, bias: Any, carry: Array, driven: Array, first: Array) -> Any:
     def advance(state: Array, step: tuple[Array, Array]) -> Any:
         driven, restart = step
         before = jnp.where(restart[:, None], 0, state)
-        recalled = before @ weights + bias
+        recalled = before @ weights + (0 if bias is None else bias)
         after = _cell(before, recalled, driven)
         return after, (after, before, recalled)
 
-    states, before, recalled = jax.lax.scan(advance, carry, (driven, first))[1]
-    return states, (weights, before, recalled, driven, first)
+    states, before, recalled = packing.scan(advance, carry, (driven, first), unroll=UNROLL)[1]
+    return states, (weights, bias, before, recalled, driven, first)
 
 
 def _backward(kept: Any, cotangent: Array) -> Any:
-    weights, before, recalled, driven, first = kept
+    weights, bias, before, recalled, driven, first = kept
     transposed = jax.lax.optimization_barrier(weights.T)
 
     def retreat(later: Array, step: tuple[Array, ...]) -> Any:
@@ -49,11 +54,71 @@ def _backward(kept: Any, cotangent: Array) -> Any:
         return earlier, (by_recalled, by_driven)
 
     steps = cotangent, first, before, recalled, driven
-    by_carry, (by_recalled, by_driven) = jax.lax.scan(
-        retreat, jnp.zeros_like(cotangent[0]), steps, reverse=True
+    by_carry, (by_recalled, by_driven) = packing.scan(
+        retreat, jnp.zeros_like(cotangent[0]), steps, unroll=UNROLL, reverse=True
     )
     by_weights = jnp.einsum("tbi,tbo->io", before, by_recalled)
-    return by_weights, by_recalled.sum((0, 1)), by_carry, by_driven, None
+    by_bias = None if bias is None else by_recalled.sum((0, 1))
+    return by_weights, by_bias, by_carry, by_driven, None
 
 
 recur.defvjp(_forward, _backward)
+
+
+def accumulate(
+    decay: Array, x: Array, start: Array | None = None, *, axis: int = 0, reverse: bool = False
+) -> Array:
+    """Returns y_t = decay_t · y_{t−1} + x_t along `axis`, from `start` or 0; or from the end back.
+
+    Where the decay is 0 nothing passes, not even a NaN.
+    """
+    if start is not None:
+        steps = jax.lax.broadcasted_iota(int, x.shape, axis)
+        begins = steps == (x.shape[axis] - 1 if reverse else 0)
+        x = x + _fade(jnp.where(begins, decay, 0), jnp.expand_dims(start, axis))
+    return x if x.shape[axis] == 1 else _accumulate(axis, reverse, decay, x)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _accumulate(axis: int, reverse: bool, decay: Array, x: Array) -> Array:
+    def in_turn(decay: Array, x: Array) -> Array:
+        def advance(y: Array, step: list[Array]) -> tuple[Array, Array]:
+            return (_fade(step[0], y) + step[1],) * 2
+
+        steps = [jnp.moveaxis(each, axis, 0) for each in (decay, x)]
+        ys = jax.lax.scan(advance, jnp.zeros_like(steps[1][0]), steps, reverse=reverse)[1]
+        return jnp.moveaxis(ys, 0, axis)
+
+    def by_doubling(decay: Array, x: Array) -> Array:
+        """Each pass doubles how far back a step has summed (Hillis and Steele 1986)."""
+        for power in range((x.shape[axis] - 1).bit_length()):
+            x = x + _fade(decay, _earlier(x, 2**power, axis, reverse))
+            decay = decay * _earlier(decay, 2**power, axis, reverse)
+        return x
+
+    return jax.lax.platform_dependent(decay, x, cpu=in_turn, default=by_doubling)
+
+
+def _accumulate_forward(axis: int, reverse: bool, decay: Array, x: Array) -> Any:
+    y = _accumulate(axis, reverse, decay, x)
+    return y, (decay, y)
+
+
+def _accumulate_backward(axis: int, reverse: bool, kept: Any, cotangent: Array) -> Any:
+    decay, y = kept
+    by_x = _accumulate(axis, not reverse, _earlier(decay, 1, axis, not reverse), cotangent)
+    return by_x * _earlier(y, 1, axis, reverse), by_x
+
+
+_accumulate.defvjp(_accumulate_forward, _accumulate_backward)
+
+
+def _fade(decay: Array, y: Array) -> Array:
+    return jnp.where(decay == 0, 0, decay * y)
+
+
+def _earlier(x: Array, steps: int, axis: int, reverse: bool) -> Array:
+    """Returns for each step what came `steps` before it, or 0."""
+    shift = (-steps, steps, 0) if reverse else (steps, -steps, 0)
+    edges = [shift if i == axis else (0, 0, 0) for i in range(x.ndim)]
+    return jax.lax.pad(x, jnp.zeros((), x.dtype), edges)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.recurrence import accumulate
 from jaxrl.utils import masked_mean
 
 __all__ = ["gae", "n_step", "standardize"]
@@ -29,14 +30,8 @@ def gae(
     """
     chex.assert_equal_shape([rewards, values, next_values, terminated, truncated])
     errors = _one_step(rewards, next_values, terminated, gamma) - values
-
-    def back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        error, ended = step
-        advantage = error + gamma * lam * jnp.where(ended, 0, later)
-        return advantage, advantage
-
-    ended = jnp.logical_or(terminated, truncated)
-    _, advantages = jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, ended), reverse=True)
+    decay = jnp.where(jnp.logical_or(terminated, truncated), 0, gamma * lam).astype(errors.dtype)
+    advantages = accumulate(*jax.lax.stop_gradient((decay, errors)), reverse=True)
     return jax.lax.stop_gradient((advantages, advantages + values))
 
 
@@ -65,9 +60,16 @@ def n_step(
 
 def standardize(x: Array, *, where: Array | None = None) -> Array:
     """Returns (x − mean) / (population deviation + 1e-8), with both taken over `where`."""
-    centred = x - masked_mean(x, where)
-    centred -= masked_mean(centred, where)  # else the mean's rounding error is scaled up to ±1
-    return jax.lax.stop_gradient(centred / (jnp.sqrt(masked_mean(centred**2, where)) + 1e-8))
+    centred, deviation = centre(x, where)
+    return centred / (deviation + 1e-8)
+
+
+def centre(x: Array, where: Array | None) -> tuple[Array, Array]:
+    """Returns x − mean, and the population deviation."""
+    centred = jax.lax.stop_gradient(x - masked_mean(x, where))
+    rounding = masked_mean(centred, where)  # of the mean, which must not be scaled up to ±1
+    variance = jnp.maximum(masked_mean(centred**2, where) - rounding**2, 0)
+    return centred - rounding, jnp.sqrt(variance)
 
 
 def _one_step(rewards: Array, next_values: Array, terminated: Array, gamma: float | Array) -> Array:

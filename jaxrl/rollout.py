@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl import contracts
+from jaxrl import contracts, packing, resets
 from jaxrl.errors import InputError
 from jaxrl.utils import select
 
@@ -19,6 +19,10 @@ __all__ = ["Batch", "Envs", "Policy", "collect", "evaluate", "start"]
 # (key, carry, obs[B], first[B]) -> (carry, action[B], log_prob[B], value[B])
 Policy = Callable[[Array, Any, Array, Array], tuple[Any, Array, Array, Array]]
 Keys = tuple[Array, Array]  # of a step: the policy's, and one for each environment
+_ALWAYS_READ = (
+    *("obs", "first", "action", "log_prob", "value", "reward", "next_obs"),
+    *("terminated", "truncated", "episode_return"),
+)
 
 
 class Envs(struct.PyTreeNode):
@@ -103,29 +107,47 @@ def collect(
     num_steps: int,
     *,
     pause: bool = False,
+    draw: Callable[[Array], Any] = lambda key: key,
 ) -> tuple[Envs, Batch]:
     """Returns the environments after `num_steps` steps, and those steps.
 
-    With `pause`, an environment whose episode ends waits for the next call.
+    With `pause`, an environment whose episode ends waits for the next call. The policy gets
+    `draw(key)` for its key; that is worked out for all steps at once, so noise is cheapest there.
     """
 
-    def advance(loop: tuple[Envs, Array], keys: Keys) -> tuple[tuple[Envs, Array], Batch]:
-        envs, live = loop
-        moved, step = _step(env, env_params, policy, keys, envs)
-        if not pause:
-            return (moved, live), step
-        step = step.replace(
-            valid=live,
-            reward=jnp.where(live, step.reward, 0),
-            terminated=step.terminated & live,
-            truncated=step.truncated & live,
-        )
-        return (select(live, moved, envs), live & ~step.done), step
-
+    space = env.action_space(env_params)
     # On a CPU each hash is a loop of its own, so all steps' keys are made at once.
-    keys = jax.vmap(partial(_keys, len(envs.first)))(jax.random.split(key, num_steps))
-    (envs, _), batch = jax.lax.scan(advance, (envs, jnp.ones_like(envs.first)), keys)
-    return envs, batch
+    policy_key, env_key = jax.random.split(key)
+    env_keys, move = jax.random.split(env_key, (num_steps, len(envs.first))), contracts.step
+    if resets.suit(env, env_params, envs.state, envs.obs):
+        env_keys = jax.vmap(jax.vmap(partial(resets.draw, env, env_params)))(env_keys)
+        move = resets.step
+    keys = jax.vmap(draw)(jax.random.split(policy_key, num_steps)), env_keys
+
+    def advance(loop: tuple[Envs, Array], keys: Keys) -> Any:
+        envs, live = loop
+        moved, step = _step(env, env_params, policy, keys, envs, move)
+        if pause:
+            step = step.replace(
+                valid=live,
+                reward=jnp.where(live, step.reward, 0),
+                terminated=step.terminated & live,
+                truncated=step.truncated & live,
+            )
+            moved, live = select(live, moved, envs), live & ~step.done
+        row = {name: getattr(step, name) for name in _ALWAYS_READ}
+        if is_discrete(space) and space.n <= 2**24:  # exact as a float, so it can join the others
+            row["action"] = row["action"].astype(jnp.float32)
+        return (moved, live), (row, step)
+
+    loop = (envs, jnp.ones_like(envs.first))
+    (envs, _), (rows, batch) = packing.record(
+        advance, loop, keys, limit=packing.NARROW, shared=1, unroll=4
+    )
+    rows["action"] = rows["action"].astype(batch.action.dtype)
+    if not pause:  # as a constant, which XLA folds into every mask
+        rows["valid"] = jnp.ones_like(batch.valid)
+    return envs, batch.replace(**rows)
 
 
 def evaluate(
@@ -154,15 +176,22 @@ def _keys(size: int, key: Array) -> Keys:
     return policy_key, jax.random.split(env_key, size)
 
 
-def _step(env: Any, env_params: Any, policy: Policy, keys: Keys, envs: Envs) -> tuple[Envs, Batch]:
+def _step(
+    env: Any,
+    env_params: Any,
+    policy: Policy,
+    keys: Keys,
+    envs: Envs,
+    move: Callable = contracts.step,
+) -> tuple[Envs, Batch]:
     """Returns the environments one step on, and that step as a `Batch` without a time axis."""
     size, space = len(envs.first), env.action_space(env_params)
     policy_key, env_keys = keys
     carry, action, log_prob, value = policy(policy_key, envs.carry, envs.obs, envs.first)
     clipped = jax.vmap(partial(clip_action, space))(action)
-    obs, state, reward, terminated, truncated, info = jax.vmap(
-        partial(contracts.step, env, env_params)
-    )(env_keys, envs.state, clipped)
+    obs, state, reward, terminated, truncated, info = jax.vmap(partial(move, env, env_params))(
+        env_keys, envs.state, clipped
+    )
 
     reward = reward.reshape(size).astype(jnp.float32)
     step = Batch(

@@ -13,7 +13,6 @@ from jaxrl.distributions import Distribution
 from jaxrl.networks import Output
 from jaxrl.rollout import Batch, Policy
 from jaxrl.settings import setting
-from jaxrl.utils import masked_mean
 
 __all__: list[str] = []
 
@@ -34,10 +33,11 @@ class Context:
     progress: Array  # from 0 to 1 over the steps first asked for, as the rate decays
     action_space: Any
     inputs: Callable[[Array], Array]  # observations [T, B, ...] as the policy's network gets them
+    precomputed: Any = None  # in `loss`: what the stage's `precompute` made of this minibatch
 
 
 class Stage(struct.PyTreeNode):
-    """One part of an algorithm. Override any of the six hooks; fields are its settings.
+    """One part of an algorithm. Override any of the seven hooks; fields are its settings.
 
     A float field is a leaf, so it may be traced. Mark sizes and flags as static, with
     `setting(default, static=True)`. A field `learning_rate` replaces the agent's for `params`.
@@ -59,6 +59,13 @@ class Stage(struct.PyTreeNode):
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
         """Returns the new memory, and the rollout as later stages and the update will see it."""
         return ctx.memory, batch, {}
+
+    def precompute(self, ctx: Context, batch: Batch) -> Any:
+        """Returns what `loss` needs of a minibatch and no weight bears on, as `ctx.precomputed`.
+
+        It runs for all of an update's minibatches at once, so its sums cost one launch each.
+        """
+        return None
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
         """Returns a minibatch's loss. It trains `ctx.params`, and through `out` the policy."""
@@ -82,12 +89,13 @@ class A2C(Stage):
     # Once a task is mastered its advantages are only noise, which must not be scaled up to ±1.
     min_spread: float = setting(0.05, 0)  # they are divided by at least this
 
+    def precompute(self, ctx: Context, batch: Batch) -> Any:
+        # A subclass's own `loss` may change the advantages before they are standardized.
+        return self._advantages(batch) if type(self).loss is A2C.loss else None
+
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
-        if self.standardize:
-            scores = returns.standardize(batch.advantage, where=batch.valid)
-            spread = masked_mean(scores * batch.advantage, batch.valid)  # their deviation
-            share = jnp.where(spread < self.min_spread, spread / (self.min_spread + 1e-8), 1)
-            batch = batch.replace(advantage=share * scores)
+        ready = getattr(ctx, "precomputed", None) if type(self).loss is A2C.loss else None
+        batch = batch.replace(advantage=self._advantages(batch) if ready is None else ready)
         policy = self.policy_loss(out.dist.log_prob(batch.action), batch)
         value = losses.value(out.value, batch.target, where=batch.valid)
         entropy = losses.entropy(out.dist.entropy(), where=batch.valid)
@@ -97,6 +105,12 @@ class A2C(Stage):
     def policy_loss(self, log_prob: Array, batch: Batch) -> Array:
         """Returns the actor's term, given the present log-probabilities of the batch's actions."""
         return losses.policy_gradient(log_prob, batch.advantage, where=batch.valid)
+
+    def _advantages(self, batch: Batch) -> Array:
+        if not self.standardize:
+            return batch.advantage
+        centred, deviation = returns.centre(batch.advantage, batch.valid)
+        return centred / (jnp.maximum(deviation, self.min_spread) + 1e-8)
 
 
 class PPO(A2C):

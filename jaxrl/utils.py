@@ -51,6 +51,21 @@ def _any_over_lanes(size: int, batched: Any, flag: Array) -> tuple[Array, bool]:
     return any_lane(flag.any(0)), False
 
 
+def after(earlier: Any, tree: Tree) -> Tree:
+    """Returns `tree`, which several CPU devices then use only once `earlier` has been computed.
+
+    XLA's CPU runtime starts an exchange between devices while a loop that holds others is still
+    going. Two processes then meet in different orders, and crash. Only a flow of data orders them,
+    so `tree` is made to depend on a flag that is never set.
+    """
+    firsts = [jnp.ravel(x)[0] for x in jax.tree.leaves(earlier) if jnp.size(x) and not is_key(x)]
+    if jax.device_count() == 1 or jax.default_backend() != "cpu" or not firsts:
+        return tree
+    total = jnp.stack(firsts, dtype=jnp.float32).sum()
+    never = (total < 0) & (total > 1)
+    return select(never, jax.tree.map(jnp.zeros_like, tree), tree)
+
+
 def is_key(x: Any) -> bool:
     """Returns whether `x` is a typed random key, or the shape of one."""
     return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)

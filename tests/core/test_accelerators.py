@@ -64,18 +64,18 @@ def test_an_accelerator_heats_the_same_houses():
     np.testing.assert_array_equal(*both)
 
 
+@pytest.mark.parametrize("form", ["project", "_by_rows", "_by_columns"])
 @pytest.mark.parametrize("shape", [(3, 9), (9, 2)])
-def test_a_narrow_product_and_its_derivatives_are_the_plain_ones(shape):
+def test_each_form_of_a_product_and_its_derivatives_are_the_plain_ones(form, shape):
     generator = np.random.default_rng(0)
-    x, weights = (np.float32(generator.normal(size=s)) for s in ((5, shape[0]), shape))
+    weights, x = (np.float32(generator.normal(size=s)) for s in (shape, (shape[0], 5)))
 
     def derivatives(dot):
         gradient = jax.grad(lambda *given: jnp.sin(dot(*given)).sum(), (0, 1))
-        return jax.jit(lambda *given: jax.jvp(gradient, given, given))(x, weights)
+        return jax.jit(lambda *given: jax.jvp(gradient, given, given))(weights, x)
 
-    assert_trees_close(
-        derivatives(products.dot), derivatives(jnp.matmul), 1e-2 if _rough() else 1e-5
-    )
+    found, plain = derivatives(getattr(products, form)), derivatives(lambda w, x: w.T @ x)
+    assert_trees_close(found, plain, 1e-2 if _rough() else 1e-5)
 
 
 def _rough():
