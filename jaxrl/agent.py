@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl import checkpoint, parallel, rollout, settings, sweeps
+from jaxrl import capacity, checkpoint, parallel, rollout, settings, sweeps
 from jaxrl.errors import InputError, unknown
 from jaxrl.loop import Loop, State
 from jaxrl.rollout import Policy
@@ -61,19 +61,8 @@ class Agent(Loop):
         if updates >= total or stopped:
             return state
 
-        horizon = np.int32(horizon or total)
-        mesh = self._mesh(devices)
-        split, whole = parallel.split(mesh), parallel.whole(mesh)
-        placement = jax.tree.map(lambda _: whole, state).replace(
-            envs=split, reward_scale=state.reward_scale.replace(discounted=split, moments=whole)
-        )
-        state = parallel.place(state.replace(horizon=horizon), placement)
-        agent, until = jax.device_put((self, total), whole if whole.is_fully_addressable else None)
-        # Each chunk reuses the last one's memory. A callback may keep its state, so it gets a copy.
-        placed = jax.jit(
-            type(self).train, static_argnums=2, donate_argnums=1, out_shardings=(placement, whole)
-        )
-        train = placed.lower(agent, state, self._chunk_for(int(horizon)), until).compile()
+        state = state.replace(horizon=np.int32(horizon or total))
+        train, agent, state, until = self._compile(state, total, devices)
         if callback:
             callback(_copy(state), {})
         while updates < total and not stopped:
@@ -146,6 +135,23 @@ class Agent(Loop):
         if not 0 <= steps / size < 2**31 - 1:
             raise InputError(f"steps must be from 0 to {size * 2.0**31:.3g}, not {steps:g}")
         return math.ceil(steps / size)
+
+    def _compile(self, state: State, total: int, devices: Sequence[jax.Device] | None) -> Any:
+        """Returns a chunk of `train`, compiled, and its three arguments on the devices."""
+        chunk, mesh = self._chunk_for(int(jax.device_get(state.horizon))), self._mesh(devices)
+        split, whole = parallel.split(mesh), parallel.whole(mesh)
+        placement = jax.tree.map(lambda _: whole, state).replace(
+            envs=split, reward_scale=state.reward_scale.replace(discounted=split, moments=whole)
+        )
+        state = parallel.place(state, placement)
+        agent, until = jax.device_put((self, total), whole if whole.is_fully_addressable else None)
+        # Each chunk reuses the last one's memory. A callback may keep its state, so it gets a copy.
+        placed = jax.jit(
+            type(self).train, static_argnums=2, donate_argnums=1, out_shardings=(placement, whole)
+        )
+        train = placed.lower(agent, state, chunk, until).compile()
+        capacity.require(capacity.of_program(train), self._sizes())
+        return train, agent, state, until
 
     def _row(self, updates: int, metrics: Metrics) -> dict[str, float]:
         """Returns the episodes of the chunk that ends at `updates`, and each number's mean."""

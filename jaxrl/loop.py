@@ -14,18 +14,19 @@ from jax import Array
 
 from jaxrl import (
     bootstrap,
+    capacity,
     contracts,
     distributions,
     minibatches,
     packing,
-    parallel,
     returns,
     rollout,
+    update,
 )
 from jaxrl.errors import InputError
 from jaxrl.networks import Carry, Output
 from jaxrl.normalization import Moments, RewardScale
-from jaxrl.optimizers import Descent, Optimizer, adam, clip_norm
+from jaxrl.optimizers import Descent, Optimizer, adam
 from jaxrl.rollout import Batch, Envs, Policy
 from jaxrl.settings import setting
 from jaxrl.stages import PPO, Context, Memory, Metrics, Params, Stage
@@ -101,6 +102,7 @@ class Loop(struct.PyTreeNode):
         moments = new.obs_moments
         if self.normalize_obs:
             moments = moments.add(self._cast(batch.obs), batch.valid)
+        # Every sum over the devices comes either before the update's loop or after it.
         sums = metrics, stage_metrics, new.memory, new.reward_scale.moments, moments
         new = new.replace(params=after(sums, new.params))
         new, update_metrics = self._update(new, batch, all_valid, *update_keys)
@@ -159,9 +161,7 @@ class Loop(struct.PyTreeNode):
     def _value(self, state: State, batch: Batch) -> Batch:
         """Adds `advantage` and `target`.
 
-        A step's next value is the following step's, known from acting. The critic runs again
-        only where there is no such step: at a time limit, and at the rollout's end; and on the
-        columns that a stage has appended, which older weights played.
+        Columns that a stage has appended were played by older weights, so they are valued again.
         """
 
         def critic(carry: Carry, obs: Array) -> Array:
@@ -171,9 +171,9 @@ class Loop(struct.PyTreeNode):
         if batch.valid.shape[1] > self.num_envs:
             old = jax.tree.map(lambda x: x[:, self.num_envs :], batch)
             carry = jax.tree.map(lambda x: x[0], old.carry)
-            after, out = self._forward(state, carry, old.obs, old.first)
+            later, out = self._forward(state, carry, old.obs, old.first)
             batch = batch.replace(value=batch.value.at[:, self.num_envs :].set(out.value))
-            last = jax.tree.map(lambda x, more: jnp.concatenate([x, more[-1]]), last, after)
+            last = jax.tree.map(lambda x, more: jnp.concatenate([x, more[-1]]), last, later)
         next_values = bootstrap.next_values(critic, batch, last)
 
         rest = (next_values, batch.terminated, batch.truncated, self.gamma)
@@ -190,8 +190,11 @@ class Loop(struct.PyTreeNode):
     ) -> tuple[State, Metrics]:
         """Descends the stages' losses, `epochs` × `minibatches` times."""
         decay = 1 - (1 - self.rate_floor) * state.progress
+        rows = batch.valid.size // self.minibatches
         descents = {
-            name: Descent(self.optimizer, rate * decay, state.params[name], state.opt_states[name])
+            name: Descent(
+                self.optimizer, rate * decay, state.params[name], state.opt_states[name], rows
+            )
             for name, rate in self._rates().items()
         }
         grouped = minibatches.group(batch, self.minibatches, self._keeps_columns())
@@ -205,40 +208,25 @@ class Loop(struct.PyTreeNode):
             contexts = self._contexts(state, jax.random.fold_in(key, 2**32 - 1))
             return [contracts.precompute(s, ctx, restore(minibatch)) for s, ctx in contexts]
 
-        def gradient(packed: dict[str, Any], turn: Any) -> Any:
-            def loss(weights: dict[str, Any]) -> tuple[Array, Metrics]:
-                params = {name: descents[name].unpack(x) for name, x in weights.items()}
-                return self._loss(state.replace(params=params), restore(turn[0]), *turn[1:])
-
-            grads, metrics = jax.grad(loss, has_aux=True)({k: x[0] for k, x in packed.items()})
-            return grads | {"policy": clip_norm(grads["policy"], self.max_grad_norm)}, metrics
-
-        def descend(loop: Any, turn: Any) -> tuple[Any, Any]:
-            packed, too_far = loop
-            grads, metrics = turn if self.stale else gradient(packed, turn)
-            moved = {name: descents[name].step(x, grads[name]) for name, x in packed.items()}
-            if self.target_kl is not None:
-                too_far |= metrics["kl"] > self.target_kl
-                moved = select(too_far, packed, moved)
-            return (moved, too_far), (metrics, None)
-
-        def epoch(loop: Any, plan: Any) -> tuple[Any, Any]:
+        def deal(plan: Any) -> Any:
             dealt = minibatches.take(grouped, plan[0])
-            turns = dealt, jax.tree.map(lambda x: x[:, 0], dealt.carry), *plan[1:]
-            if self.stale:  # all workers see the same weights, so they can go at once
-                turns = jax.vmap(partial(gradient, loop[0]))(turns)
-            return packing.record(descend, loop, turns)
+            return dealt, jax.tree.map(lambda x: x[:, 0], dealt.carry), *plan[1:]
+
+        def loss(params: dict[str, Params], turn: Any) -> tuple[Array, Metrics]:
+            return self._loss(state.replace(params=params), restore(turn[0]), *turn[1:])
 
         places = minibatches.deal(shuffle_key, grouped, self.epochs)
         keys = jax.random.split(loss_key, places.shape[:2])
         every = jax.vmap(partial(minibatches.take, grouped))(places)
-        plans = places, keys, jax.vmap(jax.vmap(precompute))(keys, every)
-        start = {name: x.start for name, x in descents.items()}, jnp.array(False)
-        (packed, _), (metrics, _) = packing.record(epoch, start, plans)
-        params, opt_states = {}, {}
-        for name, descent in descents.items():
-            params[name], opt_states[name] = descent.finish(packed[name])
-        metrics = jax.tree.map(lambda x: x.mean((0, 1)), metrics)
+        params, opt_states, metrics = update.descend(
+            loss,
+            descents,
+            deal,
+            (places, keys, jax.vmap(jax.vmap(precompute))(keys, every)),
+            stale=self.stale,
+            max_grad_norm=self.max_grad_norm,
+            target_kl=self.target_kl,
+        )
         metrics["learning_rate"] = self.learning_rate * decay
         return state.replace(params=params, opt_states=opt_states), metrics
 
@@ -288,8 +276,7 @@ class Loop(struct.PyTreeNode):
             ctx = dataclasses.replace(ctx, params=params, memory=memory)
             shapes = jax.eval_shape(partial(contracts.process, stage, ctx), shapes)[1]
         self._check_minibatches(shapes.valid.shape[1])
-        sizes = f"num_envs={self.num_envs:,} and num_steps={self.num_steps:,}"
-        parallel.require_memory((state, shapes), 1 / jax.device_count(), sizes)
+        capacity.require(capacity.of_tree((state, shapes)) / jax.device_count(), self._sizes())
         for name, rate in self._rates().items():
             state.opt_states[name] = self.optimizer(rate * jnp.ones(())).init(state.params[name])
         return _strong(state)
@@ -326,6 +313,9 @@ class Loop(struct.PyTreeNode):
             )
 
     # Helpers
+
+    def _sizes(self) -> str:
+        return f"num_envs={self.num_envs:,} and num_steps={self.num_steps:,}"
 
     def _keeps_columns(self) -> bool:
         return self.stale or bool(jax.tree.leaves(jax.eval_shape(lambda: self.initial_carry(1))))
@@ -399,7 +389,9 @@ def _strong(tree: Any) -> Any:
 
 
 def _all_finite(tree: Any) -> Array:
-    return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(packing.pack(tree)[0])]).all()
+    return jnp.array(
+        [jnp.isfinite(x).all() for x in jax.tree.leaves(packing.pack(tree, 2**17)[0])]
+    ).all()
 
 
 def _prefixed(stage: Stage, metrics: Metrics) -> Metrics:

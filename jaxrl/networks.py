@@ -45,9 +45,22 @@ class Dense(nn.Module):
     def __call__(self, x: Array) -> Array:
         kernel = self.param("kernel", _scaled(self.gain), (len(x), self.width), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
-        # The bias is added in float32, so that its gradient is summed in float32.
-        y = project(kernel, x.astype(kernel.dtype)) + bias.astype(jnp.float32)[:, None]
-        return y.astype(kernel.dtype)
+        return _biased(project(kernel, x.astype(kernel.dtype)), bias)
+
+
+class Filters(nn.Module):
+    """A convolution on `[channels, height, width, N]`, padded as Flax's is."""
+
+    width: int
+    side: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (self.side, self.side, len(x), self.width)
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape, jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
+        return _biased(convolve(kernel, x.astype(kernel.dtype), self.stride), bias)
 
 
 def dense(width: int, gain: float = math.sqrt(2), name: str | None = None) -> Callable:
@@ -87,12 +100,12 @@ class Conv(nn.Module):
                 "a convolutional network needs observations shaped (height, width) or "
                 f"(height, width, channels), not {obs.shape[2:]}; use the MLP"
             )
-        # With B first, each device's environments stay with it.
-        x = jax.lax.collapse(_floats(obs).reshape(*obs.shape[:4], -1).swapaxes(0, 1), 0, 2)
-        for width in self.channels:
-            x = nn.Conv(width, (self.kernel,) * 2, self.stride, conv_general_dilated=convolve)(x)
+        pictures = _floats(obs).reshape(*obs.shape[:4], -1)
+        x = jax.lax.collapse(pictures.transpose(4, 2, 3, 1, 0), 3, 5)
+        for index, width in enumerate(self.channels):
+            x = Filters(width, self.kernel, self.stride, name=f"Conv_{index}")(x)
             x = getattr(nn, self.activation)(x)
-        x = x.reshape(obs.shape[1], len(obs), -1).swapaxes(0, 1)
+        x = _last(jax.lax.collapse(jnp.moveaxis(x, 0, 2), 0, 3), obs.shape[:2])
         return MLP(self.hidden, self.activation)(x, train)
 
 
@@ -178,8 +191,9 @@ class ActorCritic(nn.Module):
         """Returns `tower(call, carry)` for each, where `call(suffix, module, *inputs)` applies
         that tower's copy of a module. They run as one batch, which halves the launches."""
         names = self._towers()
+        scope: Any = self.scope
         carries = carry if self.gru else [()] * len(names)
-        if self.scope.mutable:  # variables are being made or changed, so each needs its own place
+        if scope.mutable:  # variables are being made or changed, so each needs its own place
 
             def own(name: str, suffix: str, module: nn.Module, *inputs: Any) -> Array:
                 return module.copy(name=name + suffix)(*inputs)
@@ -200,7 +214,7 @@ class ActorCritic(nn.Module):
         each = [
             (
                 {suffix: variables(name + suffix) for suffix in ("", f"_{self.cell}")},
-                {kind: self.make_rng(kind) for kind in self.scope.rngs},
+                {kind: self.make_rng(kind) for kind in scope.rngs},
                 x,
             )
             for name, x in zip(names, carries, strict=True)
@@ -256,6 +270,11 @@ class Dynamics(nn.Module):
 
 def _scaled(gain: float) -> nn.initializers.Initializer:
     return nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
+
+
+def _biased(y: Array, bias: Array) -> Array:
+    """It is added in float32, so that its gradient is summed in float32."""
+    return (y + bias.astype(jnp.float32).reshape(-1, *[1] * (y.ndim - 1))).astype(y.dtype)
 
 
 def _floats(obs: Array) -> Array:

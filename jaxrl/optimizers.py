@@ -30,41 +30,46 @@ _ELEMENTWISE = (adam, rmsprop, optax.adam, optax.adamw, optax.rmsprop, optax.sgd
 
 
 class Descent:
-    """Takes one tree of weights through an update. They and their optimiser's state are packed."""
+    """Takes one tree of weights through an update. They and their optimiser's state are packed.
 
-    def __init__(self, optimizer: Optimizer, rate: Array, params: Any, opt_state: Any):
+    `rows` are a minibatch's steps. The more there are, the less a copy of the weights matters.
+    """
+
+    def __init__(self, optimizer: Optimizer, rate: Array, params: Any, opt_state: Any, rows: int):
         self._optimizer = optimizer(rate)
         self._elementwise = any(optimizer is known for known in _ELEMENTWISE)
-        weights, self.unpack = packing.pack(params)
+        self._limit = max(packing.SMALL, 16 * rows)
+        weights, self.unpack = packing.pack(params, self._limit)
 
         # The parts of the state that mirror the weights, such as Adam's moments, are packed alike.
         def mirrors(x: Any) -> bool:
             return _shapes(x) == _shapes(params)
 
-        parts, self._structure = jax.tree.flatten(opt_state, mirrors)
-        self._mirrors = list(map(mirrors, parts))
-        self.start = weights, self._each(lambda x: packing.pack(x)[0], opt_state)
+        self._mirrors = jax.tree.map(mirrors, opt_state, is_leaf=mirrors)
+        self.start = weights, self._each(self._pack, opt_state)
 
     def step(self, packed: Any, grads: Any) -> Any:
         """Returns the packed weights and state, moved by a gradient that is packed too."""
         if not jax.tree.leaves(grads):
             return packed
         if self._elementwise:
-            return self._move(*packed, grads)
-        params, opt_state = self._move(*self.finish(packed), self.unpack(grads))
-        return packing.pack(params)[0], self._each(lambda x: packing.pack(x)[0], opt_state)
+            return self._move(grads, *packed)
+        params, opt_state = self._move(self.unpack(grads), *self.finish(packed))
+        return self._pack(params), self._each(self._pack, opt_state)
 
     def finish(self, packed: Any) -> tuple[Any, Any]:
         """Returns the weights and the state as trees."""
         return self.unpack(packed[0]), self._each(self.unpack, packed[1])
 
-    def _move(self, params: Any, opt_state: Any, grads: Any) -> tuple[Any, Any]:
+    def _move(self, grads: Any, params: Any, opt_state: Any) -> tuple[Any, Any]:
         changes, opt_state = self._optimizer.update(grads, opt_state, params)
         return optax.apply_updates(params, changes), opt_state
 
+    def _pack(self, tree: Any) -> Any:
+        return packing.pack(tree, self._limit)[0]
+
     def _each(self, function: Callable, opt_state: Any) -> Any:
-        parts = zip(self._structure.flatten_up_to(opt_state), self._mirrors, strict=True)
-        return self._structure.unflatten(function(x) if mirror else x for x, mirror in parts)
+        return jax.tree.map(lambda mine, x: function(x) if mine else x, self._mirrors, opt_state)
 
 
 def clip_norm(grads: Any, limit: float | None) -> Any:

@@ -18,6 +18,7 @@ __all__: list[str] = []
 
 SMALL = 2**13  # a larger array is better updated in place than joined
 NARROW = 16  # the same, in numbers for each environment
+UNROLL = 4
 _JOINED = (np.dtype(np.float32), np.dtype(bool))
 
 
@@ -39,7 +40,7 @@ def pack(tree: Any, limit: int = SMALL, shared: int = 0) -> tuple[Any, Callable[
             for i, part in zip(sizes, jnp.split(floats, ends[:-1], axis), strict=True):
                 shape = (*part.shape[:axis], *types[i].shape)
                 found[i] = jnp.moveaxis(part, axis, -1).reshape(shape).astype(types[i].dtype)
-        return structure.unflatten(found[i] for i in range(len(leaves)))
+        return jax.tree.unflatten(structure, [found[i] for i in range(len(leaves))])
 
     flat = (jnp.reshape(leaves[i], (*types[i].shape[:shared], size)) for i, size in sizes.items())
     rows = [jnp.moveaxis(x, -1, 0).astype(jnp.float32) for x in flat]
@@ -47,22 +48,18 @@ def pack(tree: Any, limit: int = SMALL, shared: int = 0) -> tuple[Any, Callable[
     return (jnp.concatenate(rows) if rows else None, rest), unpack
 
 
-def scan(step: Callable, carry: Any, xs: Any, *, unroll: int = 1, reverse: bool = False) -> Any:
-    """Returns `lax.scan`'s result. An accelerator takes `unroll` steps in each turn of the loop.
+def scan(step: Callable, carry: Any, xs: Any, *, reverse: bool = False) -> Any:
+    """Returns `lax.scan`'s result. An accelerator takes `UNROLL` steps in each turn of the loop.
 
     That spares it the counter, and the copies of a carry that is read while it is overwritten.
     A CPU gains nothing by it, and would only compile for longer.
     """
     rolled = partial(jax.lax.scan, step, reverse=reverse)
-    if unroll == 1:
-        return rolled(carry, xs)
-    return jax.lax.platform_dependent(carry, xs, cpu=rolled, default=partial(rolled, unroll=unroll))
+    return jax.lax.platform_dependent(carry, xs, cpu=rolled, default=partial(rolled, unroll=UNROLL))
 
 
-def record(
-    step: Callable, carry: Any, xs: Any, *, limit: int = SMALL, shared: int = 0, unroll: int = 1
-) -> Any:
-    """Returns `scan`'s result, for a step that gives `(carry, (joined, apart))`.
+def record(step: Callable, carry: Any, xs: Any) -> Any:
+    """Returns `scan`'s result, for a step that gives `(carry, (joined, apart))`, all `[B, ...]`.
 
     The outputs in `joined` are written as one row. Those in `apart` are not, so that XLA can drop
     any that no one reads.
@@ -71,9 +68,9 @@ def record(
 
     def packed_step(carry: Any, x: Any) -> Any:
         carry, (joined, apart) = step(carry, x)
-        row, unpack = pack(joined, limit, shared)
+        row, unpack = pack(joined, NARROW, shared=1)
         unpacks.append(unpack)
         return carry, (row, apart)
 
-    carry, (rows, apart) = scan(packed_step, carry, xs, unroll=unroll)
+    carry, (rows, apart) = scan(packed_step, carry, xs)
     return carry, (unpacks[-1](rows), apart)

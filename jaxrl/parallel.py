@@ -4,7 +4,6 @@ Only the arrays' placement is given. `jit` partitions the program from it, so no
 collective, and the numbers are those of one device, to rounding.
 """
 
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -81,19 +80,6 @@ def to_host(tree: Tree) -> Tree:
 def gather(tree: Tree) -> Tree:
     """Returns `tree` whole on this process's default device. Every process must call it."""
     return wrap_keys(jax.device_put(to_host(tree)), tree)
-
-
-def require_memory(tree: Any, copies: float, what: str) -> None:
-    """Refuses `copies` of a tree's arrays, or of their shapes, if one device plainly lacks room."""
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    if limit is None and hasattr(os, "sysconf"):
-        limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / jax.local_device_count()
-    size = copies * sum(x.size * x.dtype.itemsize for x in map(jax.typeof, jax.tree.leaves(tree)))
-    if limit and size > limit:
-        raise InputError(
-            f"{what} need at least {size / 1e9:,.1f} GB on a device, which has {limit / 1e9:.1f}; "
-            "make the run smaller"
-        )
 
 
 def alike(number: int) -> bool:

@@ -1,8 +1,6 @@
 """Layers' products, in the form that each kind of device does fastest."""
 
 import itertools
-from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,24 +51,27 @@ def _by_weights(tangent: Array, _: Array, weights: Array, x: Array) -> Array:
 _untransposed.defjvps(_by_weights, lambda tangent, _, weights, x: _plain(weights, tangent))
 
 
-def convolve(x: Array, kernel: Array, strides: Any, padding: str, **options: Any) -> Array:
-    """Returns XLA's convolution, but on a CPU as a product of patches.
+def convolve(kernel: Array, x: Array, stride: int) -> Array:
+    """Returns the convolution of `[channels, height, width, N]`; on a CPU as a product of patches.
 
-    There the convolution's own gradient is several times slower inside a `scan`.
+    There XLA's own has a gradient that is several times slower inside a `scan`.
     """
+    window, strides = kernel.shape[:2], (stride, stride)
 
-    def by_patches(x: Array, kernel: Array) -> Array:
-        window = kernel.shape[:2]
-        pads = jax.lax.padtype_to_pads(x.shape[1:3], window, strides, padding)
+    def by_patches(kernel: Array, x: Array) -> Array:
+        pads = jax.lax.padtype_to_pads(x.shape[1:3], window, strides, "SAME")
         x = jnp.pad(x, [(0, 0), *pads, (0, 0)])
         rows, columns = (x.shape[1 + axis] - window[axis] + 1 for axis in (0, 1))
         shifts = [
-            x[:, i : i + rows : strides[0], j : j + columns : strides[1]]
+            x[:, i : i + rows : stride, j : j + columns : stride]
             for i, j in itertools.product(*map(range, window))
         ]
-        patches = jnp.concatenate(shifts, axis=-1)
-        flat = jax.lax.collapse(patches, 0, 3) @ jax.lax.collapse(kernel, 0, 3)
-        return flat.reshape(*patches.shape[:3], -1)
+        patches = jnp.concatenate(shifts)
+        flat = _untransposed(jax.lax.collapse(kernel, 0, 3), patches.reshape(len(patches), -1))
+        return flat.reshape(-1, *patches.shape[1:])
 
-    xla = partial(jax.lax.conv_general_dilated, window_strides=strides, padding=padding, **options)
-    return jax.lax.platform_dependent(x, kernel, cpu=by_patches, default=xla)
+    def by_xla(kernel: Array, x: Array) -> Array:
+        layouts = ("CHWN", "HWIO", "CHWN")
+        return jax.lax.conv_general_dilated(x, kernel, strides, "SAME", dimension_numbers=layouts)
+
+    return jax.lax.platform_dependent(kernel, x, cpu=by_patches, default=by_xla)

@@ -11,8 +11,6 @@ from jaxrl import packing
 
 __all__: list[str] = []
 
-UNROLL = 4
-
 
 @jax.custom_vjp
 def recur(weights: Array, bias: Array | None, carry: Array, driven: Array, first: Array) -> Array:
@@ -39,7 +37,7 @@ def _forward(weights: Array, bias: Any, carry: Array, driven: Array, first: Arra
         after = _cell(before, recalled, driven)
         return after, (after, before, recalled)
 
-    states, before, recalled = packing.scan(advance, carry, (driven, first), unroll=UNROLL)[1]
+    states, before, recalled = packing.scan(advance, carry, (driven, first))[1]
     return states, (weights, bias, before, recalled, driven, first)
 
 
@@ -55,7 +53,7 @@ def _backward(kept: Any, cotangent: Array) -> Any:
 
     steps = cotangent, first, before, recalled, driven
     by_carry, (by_recalled, by_driven) = packing.scan(
-        retreat, jnp.zeros_like(cotangent[0]), steps, unroll=UNROLL, reverse=True
+        retreat, jnp.zeros_like(cotangent[0]), steps, reverse=True
     )
     by_weights = jnp.einsum("tbi,tbo->io", before, by_recalled)
     by_bias = None if bias is None else by_recalled.sum((0, 1))

@@ -118,7 +118,8 @@ def collect(
     space = env.action_space(env_params)
     # On a CPU each hash is a loop of its own, so all steps' keys are made at once.
     policy_key, env_key = jax.random.split(key)
-    env_keys, move = jax.random.split(env_key, (num_steps, len(envs.first))), contracts.step
+    env_keys = jax.random.split(env_key, (num_steps, len(envs.first)))
+    move: Callable = contracts.step
     if resets.suit(env, env_params, envs.state, envs.obs):
         env_keys = jax.vmap(jax.vmap(partial(resets.draw, env, env_params)))(env_keys)
         move = resets.step
@@ -141,9 +142,7 @@ def collect(
         return (moved, live), (row, step)
 
     loop = (envs, jnp.ones_like(envs.first))
-    (envs, _), (rows, batch) = packing.record(
-        advance, loop, keys, limit=packing.NARROW, shared=1, unroll=4
-    )
+    (envs, _), (rows, batch) = packing.record(advance, loop, keys)
     rows["action"] = rows["action"].astype(batch.action.dtype)
     if not pause:  # as a constant, which XLA folds into every mask
         rows["valid"] = jnp.ones_like(batch.valid)

@@ -19,7 +19,7 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 from jax.tree_util import Partial
 
-from jaxrl import parallel, rollout
+from jaxrl import capacity, parallel, rollout
 from jaxrl.errors import InputError
 from jaxrl.stages import Metrics
 from jaxrl.utils import select, wrap_keys
@@ -102,6 +102,7 @@ class Slots:
     def __init__(self, plan: Plan, group: list[int], width: int | None, mesh: Mesh, chunk: int = 0):
         self._plan, self._group, self._mesh, self._chunk = plan, group, mesh, chunk
         self._first = plan.agent(group[0])
+        self._may_narrow = width is None
         if width is None:  # as few rounds as fit, and all as full
             most = mesh.size * max(1, ENVS_PER_DEVICE // self._first.num_envs)
             width = math.ceil(len(group) / math.ceil(len(group) / most))
@@ -109,9 +110,7 @@ class Slots:
             raise InputError(f"slots must be at least 1, not {width}")
         self.width = math.ceil(min(width, len(group)) / mesh.size) * mesh.size
         state = jax.eval_shape(self._first._init, plan.key, 0)
-        parallel.require_memory(state, self.width / mesh.size, f"{self.width:,} slots")
-        self._runs = np.full(self.width, group[0])
-        self._live = np.zeros(self.width, bool)  # an idle slot's work is thrown away
+        capacity.require(capacity.of_tree(state) * self.width / mesh.size, f"{self.width:,} slots")
 
         # Only the leaves that differ get a copy for each slot: a data series stays one array.
         rows = {row: jax.tree.leaves(plan.agents[row]) for row in set(map(plan.row, group))}
@@ -142,8 +141,8 @@ class Slots:
         total, horizon = map(self._first.updates_for, (steps, horizon_steps))
         init = Partial(_init, self._plan.key, horizon)
         advance = Partial(_advance(self._chunk or self._first._chunk_for(horizon)), total)
+        self._compile(init, advance)
         self._refill(queue, init, stored)
-        self._each.lower(*self._arguments(advance, self._states)).compile()
         yield {}
         while self._live.any():
             before = parallel.to_host(self._states.updates)
@@ -171,6 +170,24 @@ class Slots:
         slots = np.array(list(map(self._occupied().get, runs)))
         return jax.tree.map(lambda x: x[slots], parallel.to_host(found))
 
+    def _compile(self, init: Partial, advance: Partial) -> None:
+        """Compiles `advance`. If its temporaries do not fit, a default width is narrowed."""
+        self._runs = np.full(self.width, self._group[0])
+        self._live = np.zeros(self.width, bool)  # an idle slot's work is thrown away
+        self._place_own()
+        program = self._each.lower(*self._arguments(advance, self._map(init, None))).compile()
+        size, each = capacity.of_program(program), self.width // self._mesh.size
+        (fewer,) = parallel.agree(each - capacity.fitting(each, size))
+        if not (fewer and self._may_narrow):
+            return capacity.require(size, f"{self.width:,} slots")
+        self.width -= fewer * self._mesh.size
+        self._compile(init, advance)
+
+    def _place_own(self) -> None:
+        rows, seeds = (list(map(f, self._runs)) for f in (self._plan.row, self._plan.seed))
+        swept = {i: np.array([by_row[row] for row in rows]) for i, by_row in self._swept.items()}
+        self._own = parallel.place((swept, np.array(seeds, np.uint32)), parallel.split(self._mesh))
+
     def _occupied(self) -> dict[int, int]:
         """Returns the slot of each live run, in the runs' order."""
         return dict(sorted((int(self._runs[s]), int(s)) for s in np.flatnonzero(self._live)))
@@ -180,9 +197,7 @@ class Slots:
         if not entering and self._states is not None:
             return
         self._runs[list(entering)] = list(entering.values())
-        rows, seeds = (list(map(f, self._runs)) for f in (self._plan.row, self._plan.seed))
-        swept = {i: np.array([by_row[row] for row in rows]) for i, by_row in self._swept.items()}
-        self._own = parallel.place((swept, np.array(seeds, np.uint32)), parallel.split(self._mesh))
+        self._place_own()
         states = self._map(init, None)
         if old := {slot: x for slot, run in entering.items() if (x := stored(run)) is not None}:
             host = jax.tree.map(np.array, parallel.to_host(states))

@@ -36,7 +36,7 @@ def refine(
     amplitude = np.clip(2 * np.abs(starts) / problem.peak_uT - 1, -0.999, 0.999)
     x = np.stack([np.arctanh(amplitude), np.angle(starts) / math.pi], 1).astype(np.float32)
     going = Lane(x, jax.device_get(jax.vmap(_OPTIMIZER.init)(x)), x, np.full(len(x), np.inf, "f"))
-    size = lanes.width(len(x), device)
+    size = lanes.width(_round, problem, going, device, ROUND)
     for done in range(0, steps, ROUND):
         going = lanes.each(partial(_round, problem), going, device, size, min(ROUND, steps - done))
         best = going.best_x[np.argmin(going.best_loss)]

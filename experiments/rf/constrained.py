@@ -37,21 +37,27 @@ class Lane(NamedTuple):
     violation: Any  # the largest, in rad
 
 
-def refine(
-    problem: Problem, starts: np.ndarray, seed: int, device: jax.Device
-) -> Iterator[tuple[np.ndarray, float]]:
-    """Yields after each round the best pulse so far, and the share of the work that is done."""
+def begin(problem: Problem, starts: np.ndarray) -> tuple[Lane, np.ndarray]:
+    """Returns a lane for each start, and each limit's margin."""
     x = (np.c_[starts.real, starts.imag] * _unit(problem)).astype(np.float32)
     margins = np.zeros(len(problem.limits), np.float32)
     shapes = jax.eval_shape(partial(_constraints, problem), x[0], margins)
     multipliers = [np.zeros((len(x), *shape.shape), np.float32) for shape in shapes]
-    going = Lane(x, multipliers, *np.zeros((2, len(x)), np.float32))
-    size, generator = lanes.width(len(x), device), np.random.default_rng(seed)
+    return Lane(x, multipliers, *np.zeros((2, len(x)), np.float32)), margins
+
+
+def refine(
+    problem: Problem, starts: np.ndarray, seed: int, device: jax.Device
+) -> Iterator[tuple[np.ndarray, float]]:
+    """Yields after each round the best pulse so far, and the share of the work that is done."""
+    going, margins = begin(problem, starts)
+    x, generator = going.x, np.random.default_rng(seed)
+    size = lanes.width(advance, problem, going, device, margins, 1.0, 1)
     work = [max(len(x), size) * n for _, n in SEARCH] + [size * n for _, n in POLISH]
 
     def descend(going: Lane, penalty: float, steps: int) -> Lane:
         shared = margins, float(penalty), steps
-        going = lanes.each(partial(_round, problem), going, device, size, *shared)
+        going = lanes.each(partial(advance, problem), going, device, size, *shared)
         return lanes.take(going, np.argsort(going.merit, kind="stable"))
 
     for number, (penalty, steps) in enumerate(SEARCH + POLISH):
@@ -83,7 +89,7 @@ def refine(
 
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, 0, None, None, None))
-def _round(problem: Problem, lane: Lane, margins: Array, penalty: Array, steps: Array) -> Lane:
+def advance(problem: Problem, lane: Lane, margins: Array, penalty: Array, steps: Array) -> Lane:
     """Minimizes the Lagrangian, and then moves the multipliers."""
 
     def raised(constraints: list[Array]) -> list[Array]:

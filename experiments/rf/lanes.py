@@ -7,14 +7,26 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl import capacity
 from jaxrl.utils import Tree, cores
 
 __all__: list[str] = []
 
 
-def width(count: int, device: jax.Device) -> int:
-    """Returns the lanes in a block. On a CPU a few fit in the cache, and cores share blocks."""
-    return 4 if device.platform == "cpu" else min(max(count, 4), 256)
+def width(function: Any, problem: Any, lanes: Tree, device: jax.Device, *shared: Any) -> int:
+    """Returns the lanes in a block of the jitted `function(problem, block, *shared)`.
+
+    On a CPU a few fit in the cache, and cores share blocks. An accelerator takes what it can hold.
+    """
+    count = len(jax.tree.leaves(lanes)[0])
+    size = 4 if device.platform == "cpu" else min(max(count, 4), 256)
+    while True:
+        block = jax.device_put(take(lanes, np.zeros(size, int)), device)
+        needed = capacity.of_program(function.lower(problem, block, *shared).compile())
+        if size == (fewer := capacity.fitting(size, needed)):
+            capacity.require(needed, "the problem's grids")
+            return size
+        size = fewer
 
 
 def each(
