@@ -52,6 +52,7 @@ COMMANDS = {kind.command(): kind for kind in _FUNCTIONS}
 _OWN_FLAGS = [  # those that a call from Python has no use for
     ("quiet", Annotated[bool, arg(aliases=["-q"], help="Show no progress bar.")], False),
     ("debug", Annotated[bool, arg(aliases=["-d"], help="Show an error's traceback.")], False),
+    ("deterministic", Annotated[bool, arg(help="Make a GPU repeat a run bit for bit.")], False),
     ("config", Annotated[File, arg(help="A config.json to repeat; other flags win.")], None),
 ]
 
@@ -118,6 +119,8 @@ def _dispatch(arguments: list[str], whole_process: bool) -> int:
     if name is None:
         return _list_commands(arguments)
     config = parse(COMMANDS[name], arguments[len(name.split()) :])
+    if "--deterministic" in arguments:
+        startup.make_deterministic()
     if whole_process:
         startup.prepare(config)
     return _run(config)

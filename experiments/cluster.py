@@ -1,6 +1,9 @@
 """Joins the processes of one command, by `jax.distributed`."""
 
+import os
+import re
 import traceback
+from pathlib import Path
 
 import jax
 
@@ -23,6 +26,9 @@ def join(config: Training) -> None:
             config.coordinator,
             config.num_processes,
             config.process_id,
+            local_device_ids=_own_gpus(config),
+            # JAX's own choice is every interface, even for a coordinator on the loopback.
+            coordinator_bind_address=os.getenv("JAX_COORDINATOR_BIND_ADDRESS", config.coordinator),
             initialization_timeout=JOIN_SECONDS,
             heartbeat_timeout_seconds=SILENCE_SECONDS,
         )
@@ -31,6 +37,34 @@ def join(config: Training) -> None:
             f"--distributed: JAX found no cluster ({error}) "
             "Give --coordinator, --num-processes and --process-id"
         ) from error
+
+
+def _own_gpus(config: Training) -> list[int] | None:
+    """Returns this process's share of its host's GPUs, or `None` to leave the choice to JAX."""
+    visible = os.getenv("CUDA_VISIBLE_DEVICES")
+    nodes = Path("/dev").glob("nvidia[0-9]*")
+    gpus = list(range(len(list(nodes) if visible is None else re.findall(r"[^, ]+", visible))))
+    if not gpus or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None
+    place, count = _neighbours(config)
+    if count is None or count > len(gpus):  # they may share a GPU, so none takes most of its memory
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        return None if count is None else [place % len(gpus)]
+    share = len(gpus) // count
+    return gpus[place * share : (place + 1) * share]
+
+
+def _neighbours(config: Training) -> tuple[int, int | None]:
+    """Returns this process's place among those that see the same GPUs, and any known count."""
+    if (config.coordinator or "").startswith(("127.", "localhost:", "[::1]:")):
+        return config.process_id or 0, config.num_processes
+    if "SLURM_STEP_TASKS_PER_NODE" not in os.environ:
+        return 0, None
+    if "SLURM_GPUS_PER_TASK" in os.environ:  # Slurm shows each task only its own
+        return 0, 1
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])  # 4(x2),1
+    by_node = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
+    return int(os.environ["SLURM_LOCALID"]), by_node[int(os.environ["SLURM_NODEID"])]
 
 
 def explain(error: Exception) -> str:

@@ -34,6 +34,12 @@ def prepare(config: configs.shared.Command) -> None:
         jax.config.update("jax_num_cpu_devices", min(cores(), config.seeds))
 
 
+def make_deterministic() -> None:
+    """Bars a GPU's racing sums, and the choice of kernels by timing them, which varies by run."""
+    flags = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
+    os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} {flags}".strip()
+
+
 class _Deferred(types.ModuleType):
     """Stands in for a module until one of its names is used."""
 

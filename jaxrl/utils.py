@@ -1,6 +1,8 @@
 """Small helpers that the core and the environments share."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import chex
@@ -16,6 +18,15 @@ Tree = TypeVar("Tree")
 def cores() -> int:
     """Returns how many CPU cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def in_float64() -> Iterator[None]:
+    """Computes in 64 bits, and so on the CPU, unless JAX was denied it: a TPU has no complex128."""
+    allowed = "cpu" in (jax.config.jax_platforms or "cpu")
+    device = jax.local_devices(backend="cpu" if allowed else None)[0]
+    with jax.enable_x64(True), jax.default_device(device):
+        yield
 
 
 def select(flag: Array, if_true: Tree, if_false: Tree) -> Tree:

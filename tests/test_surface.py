@@ -49,7 +49,9 @@ def surface():
             for member, function in methods(value).items() if is_class else ():
                 yield f"{full}.{member}{signature(function)}"
     for command, kind in cli.COMMANDS.items():
-        names = {field.name for field in dataclasses.fields(kind)} - {"log"} | {"config", "debug"}
+        names = {field.name for field in dataclasses.fields(kind)} - {"log"} | {
+            x[0] for x in cli._OWN_FLAGS
+        }
         yield f"jaxrl {command}: {' '.join(sorted(x.replace('_', '-') for x in names))}"
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.envs import bloch
+from jaxrl.utils import in_float64
 
 __all__: list[str] = []
 
@@ -119,7 +120,7 @@ class Problem:
 
     def check(self, b1_uT: np.ndarray) -> np.ndarray:
         """Returns one pulse's `figures` on the dense grids, by the plain simulator in float64."""
-        with jax.enable_x64(True):
+        with in_float64():
             figures = jax.jit(Problem.figures, static_argnums=(0, 2))
             return np.asarray(figures(self, np.asarray(b1_uT, complex), True))
 

@@ -1,6 +1,5 @@
 """`jaxrl rf simulate` and `export`: the commands that take one pulse and no problem."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -9,6 +8,7 @@ from jaxrl.envs import bloch
 from jaxrl.experiments import configs
 from jaxrl.experiments.rf import figures, files
 from jaxrl.experiments.runs import Folder, Result
+from jaxrl.utils import in_float64
 
 __all__: list[str] = []
 
@@ -21,7 +21,7 @@ def simulate(config: configs.RfSimulate) -> Result:
     low, high, count = config.offsets_hz
     offsets, scales = np.linspace(low, high, int(count)), np.array(config.scales(), float)
     t1_s, t2_s = (None if ms is None else ms / 1000 for ms in (config.t1_ms, config.t2_ms))
-    with jax.enable_x64(True):
+    with in_float64():
         m = bloch.magnetization(b1_uT, duration_s, jnp.asarray(offsets), scales, t1_s, t2_s)
         m = bloch.rephase(m, duration_s, offsets) if config.rephase else m
     profile = pd.DataFrame(np.reshape(np.asarray(m), (-1, 3)), columns=["mx", "my", "mz"])

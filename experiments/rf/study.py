@@ -3,6 +3,8 @@
 import dataclasses
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -37,23 +39,21 @@ class Job:
 
 def generate(config: configs.RfGenerate) -> Result:
     """Returns the runs' `metrics`, and as the result's `state` the arrays of `candidates.npz`."""
-    job = _begin(config, generation.FILES)
-    with job.folder.locked():
+    with _begin(config, generation.FILES) as job, job.folder.locked():
         return job.folder.finish(_generate(job, config))
 
 
 def refine(config: configs.RfRefine) -> Result:
     """Returns the best `pulse` that the given ones lead to, and the rounds of its `refinement`."""
     given = files.read_starts(config.start)[: config.starts]
-    job = _begin(config, _REFINED)
-    starts = np.array([files.resample(pulse, job.problem.samples) for pulse in given])
-    return job.folder.finish(_refine(job, config, starts))
+    with _begin(config, _REFINED) as job:
+        starts = np.array([files.resample(pulse, job.problem.samples) for pulse in given])
+        return job.folder.finish(_refine(job, config, starts))
 
 
 def design(config: configs.RfDesign) -> Result:
     """Returns what `refine` does, and if a policy made the starts, what `generate` does too."""
-    job = _begin(config, (*generation.FILES, *_REFINED))
-    with job.folder.locked():
+    with _begin(config, (*generation.FILES, *_REFINED)) as job, job.folder.locked():
         if config.start == "random":
             starts = random_starts(job.problem, config.starts or 16, config.seed)
             return job.folder.finish(_refine(job, config, starts))
@@ -78,7 +78,9 @@ def random_starts(problem: Problem, count: int, seed: int) -> np.ndarray:
     return noise / size * generator.uniform(1, 8, (count, 1)) / (bloch.GAMMA * problem.duration_s)
 
 
-def _begin(config: Solving, written: tuple[str, ...]) -> Job:
+@contextmanager
+def _begin(config: Solving, written: tuple[str, ...]) -> Iterator[Job]:
+    """Yields the job. Within it, any --gpu is the device on which arrays are made."""
     problem = load_problem(config.problem, config.du, config.sampling_rate)
     reference = None if config.reference is None else files.read_pulse(config.reference)
     gpus = [device for device in jax.devices() if device.platform == "gpu"]
@@ -89,7 +91,9 @@ def _begin(config: Solving, written: tuple[str, ...]) -> Job:
         record |= config.chosen() | {"steps": None}  # `max` says the same
     folder = Folder(config, written, record)
     folder.begin()
-    return Job(problem, reference, None if config.gpu is None else gpus[config.gpu], folder)
+    device = None if config.gpu is None else gpus[config.gpu]
+    with nullcontext() if device is None else jax.default_device(device):
+        yield Job(problem, reference, device, folder)
 
 
 def _generate(job: Job, config: configs.RfGenerate) -> Result:
