@@ -21,6 +21,7 @@ from matplotlib.figure import Figure
 from jaxrl import parallel
 from jaxrl.envs.tables import read_json
 from jaxrl.errors import InputError
+from jaxrl.experiments.configs import glossary
 from jaxrl.experiments.configs.shared import Command
 
 __all__ = ["Result"]
@@ -52,7 +53,6 @@ class Folder:
 
     def __init__(self, config: Command, files: Iterable[str], record: Mapping[str, Any] = {}):
         self.path = None if config.out is None else Path(config.out)
-        resume = getattr(config, "resume", None)
         record = {"command": config.command(), **config.flags(), **record}
         if "settings" in record:  # they hold what these flags asked for
             record = {k: x for k, x in record.items() if k not in ("set", "num_envs", "grid")}
@@ -65,7 +65,7 @@ class Folder:
         refusal = None
         try:
             if self.path is not None and self.writable:
-                self._claim(self.path, files, resume)
+                self._claim(self.path, files, config)
         except InputError as error:
             refusal = error
         except OSError as error:
@@ -73,10 +73,11 @@ class Folder:
         if parallel.agree(refusal is not None) == [1]:
             raise refusal or InputError(f"--out {self.path} was refused; process 0 says why")
 
-    def _claim(self, path: Path, files: Iterable[str], resume: bool | None) -> None:
+    def _claim(self, path: Path, files: Iterable[str], config: Command) -> None:
+        resume = getattr(config, "resume", None)
         if resume and (path / "config.json").exists():
             old = read_record(path)
-            _check_same(path, old, self._record)
+            _check_same(path, old, self._record, _at_defaults(config, self._record))
             self._steps_before, self._was_finished = (
                 old.get("steps") or 0,
                 (path / "summary.json").exists(),
@@ -226,17 +227,38 @@ def _check_free(path: Path, patterns: list[str], resumable: bool) -> None:
             raise InputError(f"--out {path} already holds {name}; choose another folder{advice}")
 
 
-def _check_same(path: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
-    """Refuses to resume with anything changed but the steps."""
+def _at_defaults(config: Command, record: dict[str, Any]) -> dict[str, Any]:
+    """Returns those of a record's flags and settings that the command leaves at their defaults."""
+    fields = [x for x in dataclasses.fields(config) if x.name in record]
+    flags = {x.name: record[x.name] for x in fields if getattr(config, x.name) == x.default}
+    asked = config.settings() if hasattr(config, "settings") else {}
+    defaults = glossary.defaults(config.command())
+    return flags | {
+        name: value
+        for name, value in record.get("settings", {}).items()
+        if name not in asked or (name, value) in defaults.items()
+    }
+
+
+def _check_same(
+    path: Path, old: dict[str, Any], new: dict[str, Any], usual: dict[str, Any]
+) -> None:
+    """Refuses to resume with anything changed but the steps.
+
+    A flag or setting that the stored run lacks is newer than it, and counts as at its default.
+    `usual` are those that are so now.
+    """
     if old["command"] != new["command"]:
         raise InputError(f"--resume: {path} holds a run of `jaxrl {old['command']}`")
     was, now = ({**record, **record.get("settings", {})} for record in (old, new))
+    was = was | {name: value for name, value in usual.items() if name not in was}
     ignored = {"format_version", "settings", "steps", "data", "mazes", *_platform()}
     for name in {**now, **was}:
         if name not in ignored and was.get(name) != now.get(name):
             advice = ", as only --steps may change" * bool(new.get("steps"))
+            before = repr(was[name]) if name in was else "not set"
             raise InputError(
-                f"--resume: {name} was {was.get(name)!r} in {path}, and is {now.get(name)!r} here; "
+                f"--resume: {name} was {before} in {path}, and is {now.get(name)!r} here; "
                 f"repeat the run's flags{advice}"
             )
 
