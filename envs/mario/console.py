@@ -13,8 +13,12 @@ ACTIONS = {"simple": "SIMPLE_MOVEMENT", "complex": "COMPLEX_MOVEMENT", "right": 
 BUTTONS = {"NOOP": 0, "A": 1, "B": 2, "up": 16, "down": 32, "left": 64, "right": 128}
 
 
+def installed() -> bool:
+    return all(map(find_spec, ("nes_py", "gym_super_mario_bros")))
+
+
 def require_extra() -> None:
-    if not all(map(find_spec, ("nes_py", "gym_super_mario_bros"))):
+    if not installed():
         python = " on Python 3.13 or later" * (sys.version_info < (3, 13))
         raise InputError(f'Mario needs the extra: pip install "PATH/jaxrl[mario]"{python}')
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import subprocess
 import sys
@@ -20,7 +21,15 @@ from jaxrl.utils import cores
 
 __all__: list[str] = []
 
-_VARIABLES = {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+VARIABLES = {
+    "JAX_ENABLE_COMPILATION_CACHE": "false",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "JAX_TRACEBACK_FILTERING": "off",
+}
+
+
+class OutOfTime(ChildProcessError):
+    """A contender was still going at the deadline."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +38,12 @@ class Contender:
     arguments: Mapping[str, Any]
     python: Path | None = None  # a peer's
     cpu_devices: int = 1
+    cpu_only: bool = False
     one_core: bool = False  # idle threads spin, which would count as CPU time
+
+
+def deadline(minutes: float | None) -> float:
+    return time.monotonic() + 60 * (minutes or math.inf)
 
 
 def race(
@@ -37,13 +51,14 @@ def race(
     seeds: range,
     deadline: float,
     advance: Callable[[str], None],
+    at_once: bool = True,
 ) -> pd.DataFrame:
-    """Returns a row for each round and contender. Round 0 compiles.
+    """Returns a row for each round and contender. Round 0 compiles, and may be played `at_once`.
 
     A contender that fails, or is still going at the `deadline`, raises `ChildProcessError`.
     """
     with ExitStack() as exits:
-        pool = exits.enter_context(ThreadPoolExecutor(max(1, cores() // 4)))
+        pool = exits.enter_context(ThreadPoolExecutor(max(1, cores() // 4) if at_once else 1))
         started = {name: _start(exits, x, deadline) for name, x in contenders.items()}
 
         def play(number: int, name: str) -> dict[str, Any]:
@@ -61,7 +76,9 @@ def _start(exits: ExitStack, contender: Contender, deadline: float) -> Callable[
     script = Path(__file__).with_name("worker.py")
     python = [contender.python] if contender.python else [sys.executable, "-P"]
     command = [*python, script, name, json.dumps(contender.arguments)]
-    variables = os.environ | _VARIABLES | {"JAX_NUM_CPU_DEVICES": str(contender.cpu_devices)}
+    variables = os.environ | VARIABLES | {"JAX_NUM_CPU_DEVICES": str(contender.cpu_devices)}
+    if contender.cpu_only:
+        variables["JAX_PLATFORMS"] = "cpu"
     errors, pipe = exits.enter_context(tempfile.TemporaryFile("w+")), subprocess.PIPE  # noqa: SIM115
     process: Any = None
 
@@ -83,9 +100,10 @@ def _start(exits: ExitStack, contender: Contender, deadline: float) -> Callable[
         finally:
             alarm.cancel()
         if not answer:
+            if time.monotonic() >= deadline:
+                raise OutOfTime(f"{contender.workload} ran out of time")
             errors.seek(0)
-            late = time.monotonic() >= deadline
-            cause = "out of time" if late else errors.read().strip().rpartition("\n")[2]
+            cause = errors.read().strip().rpartition("\n")[2]
             raise ChildProcessError(f"{contender.workload} failed: {cause or 'it was killed'}")
         return json.loads(answer)
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
+import os
 import subprocess
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,20 +12,18 @@ import jax
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxrl.envs.mario.console import require_extra
+from jaxrl.envs.mario.console import installed, require_extra
 from jaxrl.errors import InputError
 from jaxrl.experiments import configs, plots
-from jaxrl.experiments.bench.race import Contender, race
+from jaxrl.experiments.bench import launches, solve
+from jaxrl.experiments.bench.race import VARIABLES, Contender, OutOfTime, deadline, race
+from jaxrl.experiments.bench.sizes import PPO, SMALL, SMALL_STEPS, STANDARD, STANDARD_STEPS
 from jaxrl.experiments.progress import progress
 from jaxrl.experiments.runs import Folder, Result
 from jaxrl.utils import cores
 
 __all__: list[str] = []
 
-_PPO = {"num_steps": 32, "epochs": 4, "minibatches": 8, "network.encoder.hidden": (64, 64)}
-STANDARD, STANDARD_STEPS = _PPO | {"num_envs": 2048}, 2**21
-SMALL = _PPO | {"num_envs": 8, "minibatches": 4, "network.encoder.hidden": (32, 32)}
-SMALL_STEPS = 25_600
 SOLVING_STEPS = 100_000
 
 Agree = Callable[[float, float], bool]
@@ -43,20 +41,28 @@ def run(config: configs.Bench) -> Result:
     """Returns the `rounds`, and from them the `contenders`' speeds and their `ratios`."""
     if config.peer_python is not None:
         _check_peer(config.peer_python)
+    if config.name in ("launches", "solve"):
+        return {"launches": launches, "solve": solve}[config.name].run(config)
     if config.name == "mario":
         require_extra()
     folder = Folder(config, ["rounds.csv", "contenders.csv", "ratios.csv", "scaling.png"])
-    deadline = time.monotonic() + 60 * (config.minutes or math.inf)
+    end = deadline(config.minutes)
     seeds = range(config.seed, config.seed + config.rounds + 1)
     found: dict[str, list[pd.DataFrame]] = {"rounds": [], "contenders": [], "ratios": []}
-    failures = []
+    failures, skipped = [], {}
     for name in _BENCHMARKS if config.name == "all" else [config.name]:
+        if name == "mario" and not installed():
+            skipped[name] = "its extra is not installed"
+            continue
         benchmark = _BENCHMARKS[name](config)
         try:
             with progress(config.quiet, len(seeds) * len(benchmark.contenders)) as advance:
-                rounds = race(benchmark.contenders, seeds, deadline, lambda x: advance(1, x))
+                rounds = race(benchmark.contenders, seeds, end, lambda x: advance(1, x))
         except ChildProcessError as error:
-            failures.append(f"{name}: {error}")
+            if isinstance(error, OutOfTime) and found["rounds"]:  # as --minutes asked
+                skipped[name] = "out of time"
+            else:
+                failures.append(f"{name}: {error}")
             continue
         speeds, ratios = summarize(benchmark, rounds)
         failures += [f"{name}: {x} differ in their results" for x in ratios["pair"][~ratios.agree]]
@@ -70,6 +76,7 @@ def run(config: configs.Bench) -> Result:
         folder.write_table(f"{name}.csv", table)
     summary: dict[str, Any] = {"device": jax.devices()[0].device_kind, "cores": cores()}
     summary |= {name: x.to_dict("records") for name, x in whole.items() if name != "rounds"}
+    summary |= {"skipped": skipped} if skipped else {}
     return folder.finish(Result(summary, whole, failure="; ".join(failures) or None))
 
 
@@ -110,12 +117,14 @@ def _train(config: configs.Bench) -> Benchmark:
 def _sweep(config: configs.Bench) -> Benchmark:
     work = {"settings": SMALL, "steps": SMALL_STEPS, "seeds": config.seeds}
     contenders = {
-        "jaxrl": Contender("workloads:sweep", work, cpu_devices=min(cores(), config.seeds)),
-        "one device": Contender("workloads:sweep", work),
-        "in turn": Contender("workloads:sweep", work | {"in_turn": True}),
+        "jaxrl": Contender("workloads:sweep", work),
         **_rejax(config, work, config.seeds),
+        "in turn": Contender("workloads:sweep", work | {"in_turn": True}),
     }
-    pairs = [("jaxrl", "rejax"), ("one device", "rejax"), ("jaxrl", "in turn")]
+    if jax.default_backend() == "cpu":
+        devices = min(cores(), config.seeds)
+        contenders["a device a core"] = Contender("workloads:sweep", work, cpu_devices=devices)
+    pairs = [("jaxrl", "rejax"), ("jaxrl", "in turn"), ("jaxrl", "a device a core")]
     return Benchmark("steps", contenders, pairs, _learns_as_well)
 
 
@@ -167,7 +176,7 @@ def _scaling(config: configs.Bench) -> Benchmark:
     on_cpu = jax.default_backend() == "cpu"
 
     def agent(size: int, updates: int = 4) -> Contender:
-        work = {"settings": _PPO | {"num_envs": size}, "steps": 32 * size * updates}
+        work = {"settings": PPO | {"num_envs": size}, "steps": 32 * size * updates}
         return Contender("workloads:train", work)
 
     def runs(seeds: int) -> Contender:
@@ -210,12 +219,20 @@ def _rejax(config: configs.Bench, work: dict[str, Any], seeds: int) -> dict[str,
 
 def _check_peer(python: Path) -> None:
     try:
-        tried = subprocess.run([python, "-c", "import rejax"], capture_output=True, text=True)
+        script = "import jax, rejax; print(jax.__version__, jax.devices())"
+        options: Any = {"capture_output": True, "text": True, "env": os.environ | VARIABLES}
+        tried = subprocess.run([python, "-c", script], **options)
     except OSError as error:
         raise InputError(f"--peer-python {python}: {error.strerror}") from error
     if tried.returncode:
         cause = tried.stderr.strip().rpartition("\n")[2]
         raise InputError(f"--peer-python {python} cannot import rejax: {cause}")
+    theirs, ours = tried.stdout.strip().rpartition("\n")[2], f"{jax.__version__} {jax.devices()}"
+    if theirs != ours:
+        raise InputError(
+            f"--peer-python {python} has JAX {theirs}, and this one {ours}; "
+            "a comparison needs the same version and devices"
+        )
 
 
 def _curves(speeds: pd.DataFrame) -> Figure:

@@ -21,8 +21,9 @@ from jaxrl import envs, make_agent
 from jaxrl.envs.bloch import magnetization
 from jaxrl.envs.series import HOURS
 from jaxrl.experiments import configs, generic, training
-from jaxrl.experiments.bench.worker import Round, Timer
+from jaxrl.experiments.bench.worker import Round, Timer, to_score
 from jaxrl.experiments.maze import trial
+from jaxrl.utils import in_float64
 
 __all__: list[str] = []
 
@@ -60,6 +61,20 @@ def sweep(settings: dict[str, Any], steps: int, seeds: int, in_turn: bool = Fals
     return play
 
 
+def solve(env: str, score: float, every: int, steps: int) -> Round:
+    """The default agent. The result is the mean of 128 episodes with the likeliest actions."""
+    agent = make_agent(*envs.make(env))
+    updates = agent.updates_for(every)
+    return to_score(
+        lambda key: agent.init(key, steps),
+        lambda state: agent.train(state, updates)[0],
+        lambda state, key: agent.evaluate(state, key).mean(),
+        updates * agent.num_envs * agent.num_steps,
+        score,
+        steps,
+    )
+
+
 def bloch(gradient: bool, fast: bool, pulses: int) -> Round:
     """Simulates 256 samples on 4,000 offsets. The result is the error against float64."""
     generator, offsets = np.random.default_rng(0), np.linspace(-32_000, 32_000, 4000)
@@ -71,7 +86,7 @@ def bloch(gradient: bool, fast: bool, pulses: int) -> Round:
         both = jax.value_and_grad(lambda b1_uT: (value(b1_uT) * weights).sum())
         return jax.jit(both if gradient else lambda b1_uT: (None, value(b1_uT)))
 
-    with jax.enable_x64(True):
+    with in_float64():
         exact = np.asarray(program(jnp.asarray(offsets))(b1_uT[:1])[1])
     function = program(offsets if fast else jnp.asarray(offsets))
     # The plain scan gets whichever batch suits it best.

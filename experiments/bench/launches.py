@@ -1,0 +1,60 @@
+"""`jaxrl bench launches`: what each program costs a GPU, counted from XLA's compiled code."""
+
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from typing import Any
+
+import pandas as pd
+
+from jaxrl.envs.mario.console import installed
+from jaxrl.errors import InputError, unknown
+from jaxrl.experiments import configs
+from jaxrl.experiments.bench.race import Contender, deadline, race
+from jaxrl.experiments.bench.sizes import SMALL, STANDARD
+from jaxrl.experiments.progress import progress
+from jaxrl.experiments.runs import Folder, Result
+from jaxrl.utils import cores
+
+__all__: list[str] = []
+
+_COLUMNS = ["launches", "branches", "all_reduces", "temporary_mb", "compile_seconds", "card"]
+_REJAX = {"standard": (STANDARD, 1), "sweep": (SMALL, 1024)}  # it has no convolution or memory
+
+
+def run(config: configs.Bench) -> Result:
+    """Returns the `launches` table: a row for each program and library."""
+    from jaxrl.experiments.bench.programs import PROGRAMS
+
+    for name in config.only:
+        if name not in PROGRAMS:
+            raise unknown("program", name, PROGRAMS)
+    names = list(config.only or PROGRAMS)
+    if names != ["two-devices"] and not any(find_spec(f"jax_cuda{n}_plugin") for n in (12, 13)):
+        raise InputError(
+            "bench launches needs XLA's GPU compiler, though no GPU: "
+            'pip install "PATH/jaxrl[cuda]"'
+        )
+    skipped = ["mario"] if "mario" in names and not installed() else []
+    jobs = {}
+    for name in (x for x in names if x not in skipped):
+        devices: Any = {"cpu_devices": 2, "cpu_only": True} if name == "two-devices" else {}
+        jobs[name, "jaxrl"] = Contender("programs:count", {"name": name}, **devices)
+        if config.peer_python and name in _REJAX:
+            work = dict(zip(("settings", "seeds"), _REJAX[name], strict=True))
+            jobs[name, "rejax"] = Contender("peer:count", work, config.peer_python)
+    folder, end, failures = Folder(config, ["launches.csv"]), deadline(config.minutes), []
+
+    def count(job: tuple[str, str]) -> dict[str, Any]:
+        try:
+            found = race({job[0]: jobs[job]}, range(1), end, lambda x: advance(1, x)).iloc[0]
+        except ChildProcessError as error:
+            failures.append(f"{job[0]}: {error}")
+            return {}
+        return {"compile_seconds": found["seconds"], **found}
+
+    with progress(config.quiet, len(jobs)) as advance, ThreadPoolExecutor(min(cores(), 4)) as pool:
+        table = pd.DataFrame(list(pool.map(count, jobs)), columns=_COLUMNS)
+    table = pd.DataFrame(list(jobs), columns=["program", "library"]).join(table)
+    folder.write_table("launches.csv", table)
+    summary = {"launches": table.to_dict("records")} | ({"skipped": skipped} if skipped else {})
+    return folder.finish(Result(summary, {"launches": table}, failure="; ".join(failures) or None))

@@ -1,0 +1,101 @@
+"""Our side of `jaxrl bench launches`: one update of each workload, and each study's programs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxrl import Agent, envs, make_agent, sweeps
+from jaxrl.envs.maze import Maze
+from jaxrl.envs.pulse import load_problem
+from jaxrl.experiments import configs
+from jaxrl.experiments.bench import kernels
+from jaxrl.experiments.bench.sizes import SMALL
+from jaxrl.experiments.bench.worker import Round, Timer
+from jaxrl.experiments.mario import players
+from jaxrl.experiments.maze import runner, trial
+from jaxrl.experiments.microgrid import operators
+from jaxrl.experiments.rf import constrained, policy
+from jaxrl.networks import Conv
+
+__all__: list[str] = []
+
+KEY = jax.random.key(0)
+
+
+def count(name: str) -> Round:
+    def play(timer: Timer, seed: int) -> tuple[float, float]:
+        with timer:
+            timer.notes = PROGRAMS[name]()
+        return 1, 0
+
+    return play
+
+
+def _update(agent: Agent) -> dict[str, Any]:
+    return kernels.measure(partial(Agent.train, updates=1), agent, jax.eval_shape(agent.init, KEY))
+
+
+def _sweep(agent: Agent, runs: int) -> dict[str, Any]:
+    leaves, structure = jax.tree.flatten(agent)
+    states = jax.eval_shape(lambda: jax.vmap(agent.init)(jax.random.split(KEY, runs)))
+    each = partial(sweeps._each, kernels.mesh(), structure)
+    shared = Partial(sweeps._advance(1), 1), leaves
+    return kernels.measure(each, shared, ({}, jnp.zeros(runs, jnp.uint32), states))
+
+
+def _two_devices() -> dict[str, Any]:
+    agent = make_agent(*envs.make("CartPole-v1"))
+    train = agent._compile(agent.init(KEY, 1), 1, jax.devices("cpu"))[0]
+    return {"all_reduces": kernels.costs(train)["all_reduces"], "card": "2 CPU devices"}
+
+
+def _wide(env: str, *flags: Any, settings: Any = (), **options: Any) -> dict[str, Any]:
+    agent = make_agent(*envs.make(env), *flags, **options)
+    return _update(agent.set({"num_envs": 2048, **dict(settings)}))
+
+
+def _operator(algo: str, num_envs: int) -> dict[str, Any]:
+    agent = operators.make(*envs.make("Microgrid"), {"algo": algo})
+    return _update(agent.set({"num_envs": num_envs}))
+
+
+def _mario() -> dict[str, Any]:
+    record = configs.MarioTrain().flags() | {"algo": "ppo", "observation": "pixels"}
+    env, params = envs.make("Mario", observation="pixels")
+    with env:
+        return _update(players.make(env, params, record))
+
+
+def _designer() -> dict[str, Any]:
+    config = configs.RfGenerate("excitation")
+    return _sweep(policy.make(load_problem("excitation"), config), config.chosen()["runs"])
+
+
+def _refinement() -> dict[str, Any]:
+    problem = load_problem("excitation")
+    going, margins = constrained.begin(problem, np.ones((16, problem.samples), complex))
+    return kernels.measure(partial(constrained.advance, problem), going, margins, 1.0, 1)
+
+
+_CURIOUS = "CartPole-v1", "ppo", True, True
+PROGRAMS: dict[str, Callable[[], dict[str, Any]]] = {
+    "standard": lambda: _wide("CartPole-v1"),
+    "bfloat16": lambda: _wide("CartPole-v1", settings={"network.dtype": "bfloat16"}),
+    "breakout": lambda: _wide("Breakout-MinAtar", encoder=Conv()),
+    "microgrid": lambda: _wide("Microgrid"),
+    "gru": lambda: _wide(*_CURIOUS),
+    "mingru": lambda: _wide(*_CURIOUS, settings={"network.cell": "mingru"}),
+    "two-devices": _two_devices,
+    "sweep": lambda: _sweep(make_agent(*envs.make("CartPole-v1")).set(SMALL), 1024),
+    "microgrid-ppo": lambda: _operator("ppo", 4096),
+    "microgrid-a3c++": lambda: _operator("a3c++", 16),
+    "maze": lambda: _sweep(trial.make(Maze(), True, {}), runner.ACCELERATOR_SLOTS),
+    "rf-generate": _designer,
+    "rf-refine": _refinement,
+    "mario": _mario,
+}
