@@ -149,7 +149,7 @@ class Agent(Loop):
         placed = jax.jit(
             type(self).train, static_argnums=2, donate_argnums=1, out_shardings=(placement, whole)
         )
-        train = placed.lower(agent, state, chunk, until).compile()
+        train = parallel.compile_for(mesh, placed.lower(agent, state, chunk, until))
         capacity.require(capacity.of_program(train), self._sizes())
         return train, agent, state, until
 
@@ -190,7 +190,8 @@ class Agent(Loop):
         """
         if rollout.on_host(self.env):  # it is slow, and its steps cannot be undone
             return 1
-        return max(1, min(horizon // 100, 2**18 // (self.num_envs * self.num_steps), 256))
+        steps = 2**18 if jax.default_backend() == "cpu" else 2**23
+        return max(1, min(horizon // 100, steps // (self.num_envs * self.num_steps), 256))
 
     def save(self, path: str | os.PathLike, state: State, note: dict | None = None) -> None:
         """Writes `state`, and a `note` for JSON, to the folder `path`. It keeps the last two."""

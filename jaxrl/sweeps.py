@@ -10,6 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -22,7 +23,7 @@ from jax.tree_util import Partial
 from jaxrl import capacity, parallel, rollout
 from jaxrl.errors import InputError
 from jaxrl.stages import Metrics
-from jaxrl.utils import select, wrap_keys
+from jaxrl.utils import cores, select, wrap_keys
 
 if TYPE_CHECKING:
     from jaxrl.agent import Agent
@@ -96,10 +97,19 @@ class Plan:
 class Slots:
     """Trains a group of `Plan.programs`, `width` runs at a time, `chunk` updates at a time.
 
-    Both have defaults. A short chunk suits runs that stop themselves.
+    Both have defaults. A short chunk suits runs that stop themselves. With `teams`, this is one of
+    that many, which share the width and each train in a thread.
     """
 
-    def __init__(self, plan: Plan, group: list[int], width: int | None, mesh: Mesh, chunk: int = 0):
+    def __init__(
+        self,
+        plan: Plan,
+        group: list[int],
+        width: int | None,
+        mesh: Mesh,
+        chunk: int = 0,
+        teams: int = 1,
+    ):
         self._plan, self._group, self._mesh, self._chunk = plan, group, mesh, chunk
         self._first = plan.agent(group[0])
         self._may_narrow = width is None
@@ -108,9 +118,11 @@ class Slots:
             width = math.ceil(len(group) / math.ceil(len(group) / most))
         if width < 1:
             raise InputError(f"slots must be at least 1, not {width}")
-        self.width = math.ceil(min(width, len(group)) / mesh.size) * mesh.size
+        self.teams = min(teams, width, len(group))
+        width = math.ceil(len(group) / self.teams) if width >= len(group) else width // self.teams
+        self.width = math.ceil(width / mesh.size) * mesh.size
         state = jax.eval_shape(self._first._init, plan.key, 0)
-        capacity.require(capacity.of_tree(state) * self.width / mesh.size, f"{self.width:,} slots")
+        self._require(capacity.of_tree(state) * self.width / mesh.size)
 
         # Only the leaves that differ get a copy for each slot: a data series stays one array.
         rows = {row: jax.tree.leaves(plan.agents[row]) for row in set(map(plan.row, group))}
@@ -135,18 +147,25 @@ class Slots:
     ) -> Iterator[dict[int, Metrics]]:
         """Yields each chunk's metrics by run, `[updates]`; first, once compiled, none.
 
+        One of several teams also yields none while its chunk runs, so that the others can start.
+
         A run of `todo` starts from its `stored` state, in NumPy, or else afresh.
         """
         queue = iter(self._group if todo is None else todo)
         total, horizon = map(self._first.updates_for, (steps, horizon_steps))
         init = Partial(_init, self._plan.key, horizon)
         advance = Partial(_advance(self._chunk or self._first._chunk_for(horizon)), total)
-        self._compile(init, advance)
+        program = self._compile(init, advance)
         self._refill(queue, init, stored)
         yield {}
         while self._live.any():
             before = parallel.to_host(self._states.updates)
-            self._states, metrics = self._map(advance, self._states)
+            work = functools.partial(program, *self._arguments(advance, self._states)[2:])
+            if self.teams > 1:
+                with ThreadPoolExecutor(1) as thread:
+                    work, self.finished = thread.submit(_finish, work).result, []
+                    yield {}
+            self._states, metrics = work()
             after, stopped, metrics = parallel.to_host(
                 (self._states.updates, self._states.stopped, metrics)
             )
@@ -170,18 +189,23 @@ class Slots:
         slots = np.array(list(map(self._occupied().get, runs)))
         return jax.tree.map(lambda x: x[slots], parallel.to_host(found))
 
-    def _compile(self, init: Partial, advance: Partial) -> None:
-        """Compiles `advance`. If its temporaries do not fit, a default width is narrowed."""
+    def _compile(self, init: Partial, advance: Partial) -> jax.stages.Compiled:
+        """Returns `advance`, compiled. If its temporaries do not fit, a default width narrows."""
         self._runs = np.full(self.width, self._group[0])
         self._live = np.zeros(self.width, bool)  # an idle slot's work is thrown away
         self._place_own()
-        program = self._each.lower(*self._arguments(advance, self._map(init, None))).compile()
+        arguments = self._arguments(advance, self._map(init, None))
+        program = parallel.compile_for(self._mesh, self._each.lower(*arguments))
         size, each = capacity.of_program(program), self.width // self._mesh.size
-        (fewer,) = parallel.agree(each - capacity.fitting(each, size))
-        if not (fewer and self._may_narrow):
-            return capacity.require(size, f"{self.width:,} slots")
-        self.width -= fewer * self._mesh.size
-        self._compile(init, advance)
+        (fewer,) = parallel.agree(each - capacity.fitting(each, size * self.teams))
+        if fewer and self._may_narrow:
+            self.width -= fewer * self._mesh.size
+            return self._compile(init, advance)
+        self._require(size)
+        return program
+
+    def _require(self, size: float) -> None:
+        capacity.require(size * self.teams, f"{self.width * self.teams:,} slots")
 
     def _place_own(self) -> None:
         rows, seeds = (list(map(f, self._runs)) for f in (self._plan.row, self._plan.seed))
@@ -219,6 +243,10 @@ class Slots:
 
     def _arguments(self, function: Partial, states: Any) -> tuple[Any, ...]:
         return self._mesh, self._structure, (function, self._shared), (*self._own, states)
+
+
+def _finish(work: Callable[[], Any]) -> Any:
+    return jax.block_until_ready(work())
 
 
 def _each(mesh: Mesh, structure: Any, shared: Any, own: Any) -> Any:
@@ -291,10 +319,10 @@ def sweep(
     for group in plan.programs():
         # With no one to tell, the host need look only for finished runs.
         tenth = math.ceil(plan.agent(group[0]).updates_for(steps) / 10)
-        slots = Slots(plan, group, width, mesh, 0 if callback else min(tenth, 256))
+        chunk = 0 if callback else min(tenth, 256)
         like = jax.eval_shape(lambda a: keep(a, a._init(plan.key, 0)), plan.agent(group[0]))
         shapes |= dict.fromkeys(group, like)
-        for reports in slots.train(steps, steps):
+        for slots, reports in _in_teams(plan, group, width, mesh, chunk, steps):
             for run, metrics in reports.items():
                 if callback:
                     callback(run, metrics)
@@ -310,6 +338,19 @@ def sweep(
     runs = range(len(plan))
     diverged = [bool(kept[run][0][1][kept[run][1]]) for run in runs]
     return Runs([rows[plan.row(run)] for run in runs], list(map(plan.seed, runs)), diverged, read)
+
+
+def _in_teams(
+    plan: Plan, group: list[int], width: int | None, mesh: Mesh, chunk: int, steps: float
+) -> Iterator[tuple[Slots, dict[int, Metrics]]]:
+    """Yields what `Slots.train` does, and from which slots. A lone CPU gets a team for each core,
+    as XLA cannot keep two cores busy with one program of small arrays."""
+    alone = mesh.size == 1 and mesh.devices.flat[0].platform == "cpu"
+    make = functools.partial(Slots, plan, group, width, mesh, chunk, cores() if alone else 1)
+    first, queue = make(), iter(group)
+    teams = [first, *(make() for _ in range(first.teams - 1))]
+    for turns in itertools.zip_longest(*(x.train(steps, steps, queue) for x in teams)):
+        yield from ((x, turn) for x, turn in zip(teams, turns, strict=True) if turn is not None)
 
 
 def _plain(value: Any) -> Any:
