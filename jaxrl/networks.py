@@ -1,7 +1,6 @@
 """Flax networks. All take time-major batches, `[T, B, ...]`."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
@@ -14,14 +13,14 @@ from jax import Array
 
 from jaxrl.distributions import Categorical, Distribution, Normal
 from jaxrl.errors import InputError
-from jaxrl.products import convolve, project
-from jaxrl.recurrence import accumulate, recur
+from jaxrl.layers import GRU, Dense, Filters, MinGRU, dense, features_first, features_last
 from jaxrl.settings import setting
 
 __all__ = ["MLP", "ActorCritic", "Conv", "Output"]
 
 Activation = Literal["tanh", "relu", "elu", "silu"]
 Carry = Any
+CELLS = {"gru": GRU, "mingru": MinGRU}
 
 
 class Output(struct.PyTreeNode):
@@ -30,42 +29,6 @@ class Output(struct.PyTreeNode):
     dist: Distribution
     value: Array  # [T, B]
     features: Array  # [T, B, F], the actor's last hidden layer
-
-
-class Dense(nn.Module):
-    """A layer on features that come first, `[inputs, N]`, as `products.project` explains.
-
-    Its initial outputs are `gain` times as large as its inputs.
-    """
-
-    width: int
-    gain: float = math.sqrt(2)
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        kernel = self.param("kernel", _scaled(self.gain), (len(x), self.width), jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
-        return _biased(project(kernel, x.astype(kernel.dtype)), bias)
-
-
-class Filters(nn.Module):
-    """A convolution on `[channels, height, width, N]`, padded as Flax's is."""
-
-    width: int
-    side: int
-    stride: int
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        shape = (self.side, self.side, len(x), self.width)
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape, jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
-        return _biased(convolve(kernel, x.astype(kernel.dtype), self.stride), bias)
-
-
-def dense(width: int, gain: float = math.sqrt(2), name: str | None = None) -> Callable:
-    """Returns a `Dense` for features that come last. XLA cancels the turns between two layers."""
-    return lambda x: _last(Dense(width, gain, name=name)(_first(x)), x.shape[:-1])
 
 
 class MLP(nn.Module):
@@ -77,11 +40,11 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
-        x = _first(_floats(obs).reshape(*obs.shape[:2], -1))
+        x = features_first(_floats(obs).reshape(*obs.shape[:2], -1))
         for width in self.hidden:
             x = getattr(nn, self.activation)(Dense(width)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
-        return _last(x, obs.shape[:2])
+        return features_last(x, obs.shape[:2])
 
 
 class Conv(nn.Module):
@@ -105,44 +68,8 @@ class Conv(nn.Module):
         for index, width in enumerate(self.channels):
             x = Filters(width, self.kernel, self.stride, name=f"Conv_{index}")(x)
             x = getattr(nn, self.activation)(x)
-        x = _last(jax.lax.collapse(jnp.moveaxis(x, 0, 2), 0, 3), obs.shape[:2])
+        x = features_last(jax.lax.collapse(jnp.moveaxis(x, 0, 2), 0, 3), obs.shape[:2])
         return MLP(self.hidden, self.activation)(x, train)
-
-
-class GRU(nn.Module):
-    """A gated recurrent layer (Cho et al. 2014) that forgets everything where `first` is set."""
-
-    width: int
-
-    @nn.compact
-    def __call__(self, carry: Array, x: Array, first: Array) -> Array:
-        """Returns the state after each step, `[T, B, width]`."""
-        weights = self.param(
-            "recurrent", nn.initializers.orthogonal(), (self.width, 3 * self.width)
-        )
-        # The inputs' share needs no state, so it is one product for all steps.
-        driven = nn.Dense(3 * self.width, kernel_init=_scaled(1.0))(x).astype(jnp.float32)
-        return recur(weights.astype(jnp.float32), None, carry, driven, first)
-
-
-class MinGRU(nn.Module):
-    """h = (1 − z)·h + z·h̃, where z and h̃ follow from the input alone (Feng et al. 2024).
-
-    So all steps are computed at once. It forgets everything where `first` is set.
-    """
-
-    width: int
-
-    @nn.compact
-    def __call__(self, carry: Array, x: Array, first: Array) -> Array:
-        """Returns the state after each step, `[T, B, width]`."""
-        both = Dense(2 * self.width, 1.0)(_first(x)).astype(jnp.float32)
-        gate, new = jnp.split(both.reshape(-1, *first.T.shape), 2)
-        gate = jax.nn.sigmoid(gate)
-        return accumulate(jnp.where(first.T, 0, 1 - gate), gate * new, carry.T, axis=2).T
-
-
-CELLS = {"gru": GRU, "mingru": MinGRU}
 
 
 class ActorCritic(nn.Module):
@@ -150,8 +77,8 @@ class ActorCritic(nn.Module):
 
     The policy is `Categorical` over `num_actions`, or if `continuous` a `Normal` of that size
     whose deviations are learned and the same in every state. `gru` is the memory's width, 0 for
-    none, and `cell` its kind. The encoder computes in `dtype`; the weights are kept in float32, as
-    are the memory and the heads.
+    none, and `cell` its kind. The encoder computes in `dtype`; the memory, the heads and the
+    stored weights stay in float32.
     """
 
     num_actions: int = struct.field(metadata={"setting": False})
@@ -176,20 +103,24 @@ class ActorCritic(nn.Module):
             raise InputError(f"network.cell={self.cell} needs --recurrent, or a network.gru width")
 
         def tower(call: Callable, carry: Carry) -> Array:
-            x = call("", self.encoder, obs, train)
-            if self.gru:
-                x = call(f"_{self.cell}", CELLS[self.cell](self.gru, parent=None), carry, x, first)
-            return _first(x).astype(jnp.float32)
+            x = features_first(call("", self.encoder, obs, train)).astype(jnp.float32)
+            if not self.gru:
+                return x
+            cell = CELLS[self.cell](self.gru, parent=None)
+            x = features_last(x, first.shape)
+            return features_first(call(f"_{self.cell}", cell, carry, x, first))
 
-        features = [_last(x, first.shape) for x in self._each_tower(tower, carry)]
+        features = [features_last(x, first.shape) for x in self._each_tower(tower, carry)]
         value = dense(1, 1.0, "value")(features[-1])[..., 0]
         carries = tuple(features) if self.gru else ()
         return carries, Output(self.distribution(features[0]), value, features[0])
 
     @nn.nowrap
     def _each_tower(self, tower: Callable[[Callable, Carry], Array], carry: Carry) -> Any:
-        """Returns `tower(call, carry)` for each, where `call(suffix, module, *inputs)` applies
-        that tower's copy of a module. They run as one batch, which halves the launches."""
+        """Returns `tower(call, carry)` for each tower. They run as one batch, in half the launches.
+
+        `call(suffix, module, *inputs)` applies the tower's copy of a module.
+        """
         names = self._towers()
         scope: Any = self.scope
         carries = carry if self.gru else [()] * len(names)
@@ -201,15 +132,19 @@ class ActorCritic(nn.Module):
             return [tower(partial(own, name), x) for name, x in zip(names, carries, strict=True)]
 
         def variables(name: str) -> dict[str, Any]:
-            found = {kind: x[name] for kind, x in self.variables.items() if name in x}
-            return found | {"params": self._narrowed(found.get("params", {}))}
+            return {kind: x[name] for kind, x in self.variables.items() if name in x}
 
         def one(stored: Any, keys: Any, carry: Carry) -> Array:
             def call(suffix: str, module: nn.Module, *inputs: Any) -> Any:
-                inputs = inputs if suffix else self._narrowed(inputs)
-                return module.copy(parent=None).apply(stored[suffix], *inputs, rngs=keys)
+                own = stored[suffix]
+                if module is self.encoder:
+                    own, inputs = jax.tree.map(narrow, (own, inputs))
+                return module.copy(parent=None).apply(own, *inputs, rngs=keys)
 
             return tower(call, carry)
+
+        def narrow(x: Any) -> Any:
+            return x.astype(self.dtype) if getattr(x, "dtype", None) == jnp.float32 else x
 
         each = [
             (
@@ -222,12 +157,6 @@ class ActorCritic(nn.Module):
         if len(each) == 1:
             return [one(*each[0])]
         return jnp.unstack(jax.vmap(one)(*jax.tree.map(lambda *x: jnp.stack(x), *each)))
-
-    @nn.nowrap
-    def _narrowed(self, tree: Any) -> Any:
-        return jax.tree.map(
-            lambda x: x.astype(self.dtype) if getattr(x, "dtype", None) == jnp.float32 else x, tree
-        )
 
     def distribution(self, features: Array) -> Distribution:
         """Returns the policy for the actor's features. A subclass may shape it otherwise."""
@@ -254,38 +183,19 @@ class Dynamics(nn.Module):
         """Returns the predicted φ(next_obs), the true one, and the guess at `action`, a vector."""
         # Each environment's observations before and after, as neighbours in one batch.
         pairs = jax.lax.collapse(jnp.stack([obs, next_obs], axis=2), 1, 3)
-        both = _first(self.encoder.copy(name="features")(pairs, False))
+        both = features_first(self.encoder.copy(name="features")(pairs, False))
         both, steps = both.reshape(len(both), -1, 2, len(obs)), obs.shape[:2]
         features, next_features = (x.reshape(len(x), -1) for x in jnp.unstack(both, axis=2))
 
         def model(name: str, inputs: list[Array], size: int) -> Array:
             hidden = Dense(self.width, name=f"{name}_hidden")(jnp.concatenate(inputs))
-            return _last(Dense(size, 1.0, name=name)(nn.relu(hidden)), steps)
+            return features_last(Dense(size, 1.0, name=name)(nn.relu(hidden)), steps)
 
-        predicted = model("forward", [features, _first(action)], len(features))
+        predicted = model("forward", [features, features_first(action)], len(features))
         guess = model("inverse", [features, next_features], action.shape[-1])
         target = jax.lax.stop_gradient(next_features) if self.detach_target else next_features
-        return predicted, _last(target, steps), guess
-
-
-def _scaled(gain: float) -> nn.initializers.Initializer:
-    return nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
-
-
-def _biased(y: Array, bias: Array) -> Array:
-    """It is added in float32, so that its gradient is summed in float32."""
-    return (y + bias.astype(jnp.float32).reshape(-1, *[1] * (y.ndim - 1))).astype(y.dtype)
+        return predicted, features_last(target, steps), guess
 
 
 def _floats(obs: Array) -> Array:
     return obs if obs.dtype == jnp.bfloat16 else obs.astype(jnp.float32)
-
-
-def _first(x: Array) -> Array:
-    """Returns `[F, B · T]`. With B before T, each device's environments stay with it."""
-    return x.T.reshape(x.shape[-1], -1)
-
-
-def _last(x: Array, steps: tuple[int, ...]) -> Array:
-    """Returns `[T, B, F]`, given `steps` as `(T, B)`."""
-    return x.reshape(len(x), *steps[::-1]).T

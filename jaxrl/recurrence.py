@@ -77,38 +77,39 @@ def accumulate(
     return x if x.shape[axis] == 1 else _accumulate(axis, reverse, decay, x)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _accumulate(axis: int, reverse: bool, decay: Array, x: Array) -> Array:
-    def in_turn(decay: Array, x: Array) -> Array:
-        def advance(y: Array, step: list[Array]) -> tuple[Array, Array]:
-            return (_fade(step[0], y) + step[1],) * 2
+    return _sums(axis, reverse, decay, x)
 
-        steps = [jnp.moveaxis(each, axis, 0) for each in (decay, x)]
-        ys = jax.lax.scan(advance, jnp.zeros_like(steps[1][0]), steps, reverse=reverse)[1]
-        return jnp.moveaxis(ys, 0, axis)
 
-    def by_doubling(decay: Array, x: Array) -> Array:
-        """Each pass doubles how far back a step has summed (Hillis and Steele 1986)."""
-        for power in range((x.shape[axis] - 1).bit_length()):
-            x = x + _fade(decay, _earlier(x, 2**power, axis, reverse))
-            decay = decay * _earlier(decay, 2**power, axis, reverse)
-        return x
+@_accumulate.defjvp
+def _accumulate_jvp(axis: int, reverse: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The derivative is the same recurrence, so no pass's intermediate values need be kept."""
+    (decay, x), (by_decay, by_x) = primals, tangents
+    y = _accumulate(axis, reverse, decay, x)
+    return y, _sums(axis, reverse, decay, by_x + by_decay * _earlier(y, 1, axis, reverse))
 
+
+def _sums(axis: int, reverse: bool, decay: Array, x: Array) -> Array:
+    in_turn, by_doubling = (partial(form, axis, reverse) for form in (_in_turn, _by_doubling))
     return jax.lax.platform_dependent(decay, x, cpu=in_turn, default=by_doubling)
 
 
-def _accumulate_forward(axis: int, reverse: bool, decay: Array, x: Array) -> Any:
-    y = _accumulate(axis, reverse, decay, x)
-    return y, (decay, y)
+def _in_turn(axis: int, reverse: bool, decay: Array, x: Array) -> Array:
+    def advance(y: Array, step: list[Array]) -> tuple[Array, Array]:
+        return (_fade(step[0], y) + step[1],) * 2
+
+    steps = [jnp.moveaxis(each, axis, 0) for each in (decay, x)]
+    start = jnp.zeros(steps[1].shape[1:], x.dtype)
+    return jnp.moveaxis(jax.lax.scan(advance, start, steps, reverse=reverse)[1], 0, axis)
 
 
-def _accumulate_backward(axis: int, reverse: bool, kept: Any, cotangent: Array) -> Any:
-    decay, y = kept
-    by_x = _accumulate(axis, not reverse, _earlier(decay, 1, axis, not reverse), cotangent)
-    return by_x * _earlier(y, 1, axis, reverse), by_x
-
-
-_accumulate.defvjp(_accumulate_forward, _accumulate_backward)
+def _by_doubling(axis: int, reverse: bool, decay: Array, x: Array) -> Array:
+    """Each pass doubles how far back a step has summed (Hillis and Steele 1986)."""
+    for power in range((x.shape[axis] - 1).bit_length()):
+        x = x + _fade(decay, _earlier(x, 2**power, axis, reverse))
+        decay = decay * _earlier(decay, 2**power, axis, reverse)
+    return x
 
 
 def _fade(decay: Array, y: Array) -> Array:

@@ -5,6 +5,7 @@ ended. A reset depends on nothing but its key, so those of all steps can be one 
 are the same.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -25,12 +26,14 @@ def suit(env: Any, params: Any, states: Any, obs: Array) -> bool:
     return own and params is not None and size <= obs.size + SPARE * len(obs)
 
 
+@partial(jax.jit, static_argnums=0)
 def draw(env: Any, params: Any, key: Array) -> Any:
     """Returns what `step` takes in place of a key."""
     step_key, reset_key = jax.random.split(key)
     return step_key, env.reset_env(reset_key, params)
 
 
+@partial(jax.jit, static_argnums=0)  # as gymnax's is, so that `params` arrive as JAX arrays
 def step(env: Any, params: Any, drawn: Any, state: Any, action: Array) -> Any:
     """Returns what `env.step` does."""
     key, fresh = drawn

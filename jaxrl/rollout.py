@@ -107,12 +107,12 @@ def collect(
     num_steps: int,
     *,
     pause: bool = False,
-    draw: Callable[[Array], Any] = lambda key: key,
+    draw: Callable[[Array], Any] | None = None,
 ) -> tuple[Envs, Batch]:
     """Returns the environments after `num_steps` steps, and those steps.
 
-    With `pause`, an environment whose episode ends waits for the next call. The policy gets
-    `draw(key)` for its key; that is worked out for all steps at once, so noise is cheapest there.
+    With `pause`, an environment whose episode ends waits for the next call. With `draw`, the
+    policy gets `draw(key)` for its key. That is worked out for all steps at once, as suits noise.
     """
 
     space = env.action_space(env_params)
@@ -123,7 +123,7 @@ def collect(
     if resets.suit(env, env_params, envs.state, envs.obs):
         env_keys = jax.vmap(jax.vmap(partial(resets.draw, env, env_params)))(env_keys)
         move = resets.step
-    keys = jax.vmap(draw)(jax.random.split(policy_key, num_steps)), env_keys
+    keys = jax.vmap(draw or (lambda key: key))(jax.random.split(policy_key, num_steps)), env_keys
 
     def advance(loop: tuple[Envs, Array], keys: Keys) -> Any:
         envs, live = loop

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxrl import Agent, envs, make_agent, sweeps
+from jaxrl import Agent, envs, make_agent, slots
 from jaxrl.envs.maze import Maze
 from jaxrl.envs.pulse import load_problem
 from jaxrl.experiments import configs
@@ -43,8 +43,8 @@ def _update(agent: Agent) -> dict[str, Any]:
 def _sweep(agent: Agent, runs: int) -> dict[str, Any]:
     leaves, structure = jax.tree.flatten(agent)
     states = jax.eval_shape(lambda: jax.vmap(agent.init)(jax.random.split(KEY, runs)))
-    each = partial(sweeps._each, kernels.mesh(), structure)
-    shared = Partial(sweeps._advance(1), 1), leaves
+    each = partial(slots._each, kernels.mesh(), structure)
+    shared = Partial(slots._advance(1), 1), leaves
     return kernels.measure(each, shared, ({}, jnp.zeros(runs, jnp.uint32), states))
 
 

@@ -12,7 +12,8 @@ import pandas as pd
 from jaxrl import parallel
 from jaxrl.experiments.maze import trial
 from jaxrl.experiments.runs import CHECKPOINT, Folder, Log
-from jaxrl.sweeps import Plan, Slots
+from jaxrl.slots import Slots
+from jaxrl.sweeps import Plan
 from jaxrl.utils import cores
 
 __all__: list[str] = []

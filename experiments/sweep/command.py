@@ -13,6 +13,7 @@ from jaxrl.experiments import agents, cluster, configs, generic, training
 from jaxrl.experiments.runs import Folder, Result
 from jaxrl.experiments.sweep import driver, report
 from jaxrl.experiments.sweep.archive import Archive
+from jaxrl.slots import Slots
 from jaxrl.sweeps import Plan, Row
 from jaxrl.utils import wrap_keys
 
@@ -34,7 +35,7 @@ def sweep(config: configs.Sweep) -> Result:
     for agent in made:
         agent.updates_for(config.steps)
     for group in plan.programs():  # slots that cannot fit are refused before the folder is made
-        sweeps.Slots(plan, group, config.slots, parallel.mesh())
+        Slots(plan, group, config.slots, parallel.mesh())
     record = agents.complete(asked, *made) | {"rows": rows}
     folder = Folder(config, _FILES, record)
     agents.keep_data(folder, record, made[0])

@@ -14,8 +14,9 @@ from jaxrl.experiments.outlets import outlets
 from jaxrl.experiments.progress import Watch
 from jaxrl.experiments.runs import Folder, Log
 from jaxrl.experiments.sweep.archive import Archive
+from jaxrl.slots import Slots
 from jaxrl.stages import Metrics
-from jaxrl.sweeps import Plan, Slots
+from jaxrl.sweeps import Plan
 
 __all__: list[str] = []
 

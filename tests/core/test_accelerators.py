@@ -11,12 +11,16 @@ from jaxrl.envs import bloch, microgrid
 from jaxrl.envs.maze import Maze
 from jaxrl.experiments.maze import trial
 from jaxrl.networks import Conv
+from jaxrl.utils import in_float64
 from toys import KEY, Screen, assert_trees_close, tiny
 
 AGENTS = {
     "pictures": lambda: tiny(Screen(), "ppo", True, True, encoder=Conv((2,))),
     "microgrid": lambda: tiny("Microgrid", "a3c++"),
     "maze": lambda: trial.make(Maze(), True, {}),
+    "mingru": lambda: tiny(None, "ppo", False, True).set(
+        {"network.cell": "mingru", "network.dtype": "bfloat16"}
+    ),
     "pulse": lambda: tiny("Pulse"),
 }
 
@@ -35,6 +39,53 @@ def test_training_lowers_for_cuda_and_tpu(name):
     assert "callback" not in text
     assert ("stablehlo.convolution" in text) == (name == "pictures")
     assert ("stablehlo.sort" in text) == (name == "microgrid")
+
+
+@pytest.fixture
+def as_accelerator(monkeypatch):
+    """Returns a function after which the CPU runs the forms that are meant for accelerators."""
+
+    def switch():
+        monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, default, **_: default(*x))
+        jax.clear_caches()
+
+    yield switch
+    jax.clear_caches()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["pictures", "microgrid", "mingru"])
+def test_an_accelerators_program_trains_as_the_cpus_does(name, as_accelerator):
+    sizes = {"num_steps": 26} if name == "microgrid" else {"num_steps": 6}  # past an episode's end
+    agent = AGENTS[name]().set(sizes | ({"network.dtype": "float32"} if name == "mingru" else {}))
+    state = agent.init(KEY)
+
+    def trained():  # less the environment's state, parts of which nothing reads
+        new, metrics = agent.train(state, 1)
+        return new.replace(envs=new.envs.obs), metrics
+
+    on_cpu = trained()
+    as_accelerator()
+    assert_trees_close(trained(), on_cpu, 1e-3)
+
+
+def test_a_step_of_the_microgrid_has_no_loop_or_branch_on_an_accelerator(as_accelerator):
+    env, params = jaxrl.envs.make("Microgrid")
+    state = jax.eval_shape(env.reset, KEY, params)[1]
+
+    def control_flow():
+        text = str(jax.make_jaxpr(env.step)(KEY, state, 0, params))
+        return ["while[" in text, "cond[" in text]
+
+    assert control_flow() == [True, True]
+    as_accelerator()
+    assert control_flow() == [False, False]
+
+
+def test_float64_is_computed_on_a_cpu_whatever_the_default_device():
+    with in_float64():
+        assert jax.config.jax_default_device.platform == "cpu"
+        assert jnp.ones(1, complex).dtype == np.complex128
 
 
 def test_the_bloch_products_keep_full_precision_and_take_no_blocks():

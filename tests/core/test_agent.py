@@ -68,9 +68,9 @@ def test_the_targets_follow_value_lam_or_n_step():
         np.testing.assert_allclose(metrics["spy.target"][0, :3, 0], [1.75, 1.5, 1], atol=1e-5)
 
 
-@pytest.mark.parametrize("normalize", [False, True])
-def test_the_update_replays_the_memory_that_acted(normalize):
-    settings = {"learning_rate": 0.0, "normalize_obs": normalize}
+@pytest.mark.parametrize(("normalize", "cell"), [(False, "gru"), (True, "gru"), (False, "mingru")])
+def test_the_update_replays_the_memory_that_acted(normalize, cell):
+    settings = {"learning_rate": 0.0, "normalize_obs": normalize, "network.cell": cell}
     agent = plus(tiny(Counter(), "ppo", False, True, **settings), Spy())
     state, metrics = agent.train(shaken(agent.init(KEY)), 2)
     assert max(metrics["spy.drift"].max(), metrics["spy.value_drift"].max()) < 1e-5
@@ -136,6 +136,48 @@ def test_advantages_are_standardized_unless_they_are_only_noise(size, expected):
     dist = Categorical(jnp.array([[[1.0, 0.0], [-1.0, 0.0]]]))  # action 0's log-chances differ by 1
     _, metrics = A2C(standardize=True).loss(None, batch, Output(dist, 0 * signs, signs))
     assert 2 * metrics["policy_loss"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_subclass_changes_the_advantages_before_they_are_standardized():
+    class Contrary(PPO):
+        def loss(self, ctx, batch, out):
+            return super().loss(ctx, batch.replace(advantage=-5 * batch.advantage), out)
+
+    def change(stage):
+        agent = tiny(Target(), minibatches=1, max_grad_norm=None, learning_rate=1.0)
+        agent = agent.replace(optimizer=optax.sgd, stages=(stage(0.0, 0.0),))
+        before = agent.init(KEY)
+        return optax.tree.sub(agent.train(before, 1)[0].params["policy"], before.params["policy"])
+
+    plain = change(PPO)
+    assert optax.tree.norm(plain) > 0.01
+    assert_trees_close(change(Contrary), optax.tree.scale(-1, plain), 1e-5)
+
+
+def test_what_a_stage_precomputes_belongs_to_the_minibatch_of_its_loss():
+    class Early(Stage):
+        def precompute(self, ctx, batch):
+            return batch.log_prob
+
+        def loss(self, ctx, batch, out):
+            gaps = (jnp.abs(x - batch.log_prob).max() for x in (ctx.precomputed, out.value))
+            return 0.0, dict(zip(("own", "other"), gaps, strict=True))
+
+    agent = plus(tiny("CartPole-v1", epochs=3), Early())
+    _, metrics = agent.train(shaken(agent.init(KEY)), 1)
+    assert metrics["early.own"] == 0 < metrics["early.other"]
+
+
+def test_steps_that_a_stage_marks_invalid_stay_so_in_the_update():
+    class Halve(Stage):
+        def process(self, ctx, batch):
+            return (), batch.replace(valid=batch.valid.at[:2].set(False)), {}
+
+        def loss(self, ctx, batch, out):
+            return 0.0, {"share": batch.valid.mean()}
+
+    agent = plus(tiny(), Halve())
+    assert agent.train(agent.init(KEY), 1)[1]["halve.share"] == 0.5
 
 
 def test_target_kl_ends_an_update():

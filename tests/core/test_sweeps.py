@@ -3,7 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl import InputError, Stage
+from jaxrl import InputError, Stage, capacity, parallel
+from jaxrl.slots import Slots
+from jaxrl.sweeps import Plan
 from toys import KEY, assert_trees_close, tiny
 
 RATES = [1e-3, 1e-2]
@@ -99,3 +101,18 @@ def test_static_settings_get_a_program_each_and_keep_picks_what_stays():
 def test_a_bad_sweep_is_refused(agent, options, message):
     with pytest.raises(InputError, match=message):
         agent.sweep(KEY, 16, **options)
+
+
+def test_default_slots_narrow_until_their_temporaries_fit_and_given_ones_are_refused(monkeypatch):
+    agent, mesh = tiny(num_steps=512), parallel.mesh(jax.devices()[:1])
+    plan = Plan([agent], KEY, 8)
+    states = 8 * capacity.of_tree(jax.eval_shape(agent.init, KEY))
+    monkeypatch.setattr(capacity, "limit", lambda: 5e5)
+    assert states < 5e4  # so the shapes alone would let it pass
+
+    slots = Slots(plan, list(range(8)), None, mesh)
+    done = [run for _ in slots.train(2048, 2048) for run in slots.finished]
+    assert 1 <= slots.width < 8
+    assert done == list(range(8))
+    with pytest.raises(InputError, match="8 slots need at least"):
+        next(Slots(plan, list(range(8)), 8, mesh).train(2048, 2048))

@@ -1,8 +1,13 @@
+import math
+import sys
+
+import jax
+import jax.numpy as jnp
 import pandas as pd
 import pytest
 
 from folders import read
-from jaxrl.experiments.bench import suite, worker, workloads
+from jaxrl.experiments.bench import kernels, solve, suite, worker, workloads
 
 
 def test_a_ratio_is_taken_within_each_round():
@@ -39,3 +44,88 @@ def test_the_bloch_gradient_in_blocks_is_that_of_float64(optimized):
     pulses, error = workloads.bloch(gradient=True, fast=True, pulses=35)(worker.Timer(), 0)
     assert pulses == 20 * 35
     assert 0 < error < 1e-4
+
+
+PROGRAM = """HloModule example
+
+%fused (x: f32[2]) -> f32[2] {
+  ROOT %inner = f32[2]{0} negate(%x)
+}
+
+%dear (x: f32[2]) -> f32[2] {
+  %one = f32[2]{0} copy(%x)
+  ROOT %two = f32[2]{0} copy(%one)
+}
+
+%body.1 (x: (s32[], f32[2])) -> (s32[], f32[2]) {
+  %x = (s32[], /*index=1*/f32[2]{0}) parameter(0)
+  %begun = f32[2]{0} all-reduce-start(%x), to_apply=%dear
+  %ended = f32[2]{0} all-reduce-done(%begun)
+  ROOT %side = f32[2]{0} conditional(%x), branch_computations={%dear, %fused}
+}
+
+ENTRY %main (x: f32[2]) -> f32[2] {
+  %first = f32[2]{0} fusion(%x), kind=kLoop, calls=%dear
+  %known = (s32[], f32[2]{0}) while(%x), body=%body.1, backend_config={"known_trip_count":{"n":"5"}}
+  %open = f32[2]{0} while(%x), condition=%fused, body=%dear
+  ROOT %last = f32[2]{0} call(%x), to_apply=%dear
+}
+"""
+
+
+def test_launches_are_counted_through_loops_and_branches():
+    assert kernels.count(PROGRAM) == {
+        "launches": 1 + 5 * 2 + 2 + 2,
+        "branches": 6,
+        "all_reduces": 5,
+    }
+
+
+def test_a_compiled_loop_counts_once_for_each_turn():
+    def launches(turns):
+        loop = jax.jit(lambda x: jax.lax.fori_loop(0, turns, lambda _, x: jnp.sin(x @ x), x))
+        return kernels.costs(loop.lower(jnp.ones((64, 64))).compile())["launches"]
+
+    assert launches(30) - launches(20) == launches(20) - launches(10) >= 20
+
+
+def test_solving_stops_at_the_score_or_the_last_step():
+    def rounds(score):
+        play = worker.to_score(
+            lambda _: jnp.zeros(()), lambda x: x + 1, lambda x, _: x, 10, score, 50
+        )
+        return play(worker.Timer(), 0)
+
+    assert [rounds(3), rounds(99)] == [(30, 3), (50, 5)]
+
+
+def test_a_seed_that_never_solves_counts_as_for_ever():
+    runs = {"jaxrl": [(1, 500), (2, 500), (1, 9)], "rejax": [(4, 475), (8, 480), (6, 500)]}
+    rounds = pd.DataFrame(
+        {"task": "CartPole-v1", "contender": name, "seconds": seconds, "result": result}
+        | {"work": 1, "compile_seconds": 2}
+        for name, own in runs.items()
+        for seconds, result in own
+    )
+    columns = ["solved", "seconds", "slowest", "with_compiling", "over_ours", "over_ours_compiling"]
+    found = solve.summarize(rounds)[columns].to_numpy().tolist()
+    assert found == [[2, 2, math.inf, 4, 1, 1], [3, 6, 8, 8, 3, 2]]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("launches --only standerd", "nearest is 'standard'"),
+        ("solve --only Pong", "Pong"),
+        ("train --only standard", "--only is for solve and launches"),
+    ],
+)
+def test_a_wrong_name_is_refused(cli, words, message):
+    assert message in cli("bench", words, code=2).err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the peer is a shell script")
+def test_a_peer_with_another_jax_is_refused(cli, tmp_path):
+    (peer := tmp_path / "python").write_text("#!/bin/sh\necho '0.4.1 [CpuDevice(id=0)]'")
+    peer.chmod(0o700)
+    assert "has JAX 0.4.1" in cli("bench train --peer-python", peer, code=2).err

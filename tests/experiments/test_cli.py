@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,12 @@ print(*{"jax", "numpy", "pandas"} & set(sys.modules), sep="", end="!")
     out, _ = finish(python("-c", script))
     assert "gamma=0.99" in out
     assert out.endswith("\n!")
+
+
+def test_deterministic_adds_to_xlas_flags(cli, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--own")
+    cli("maze generate --deterministic")
+    assert os.environ["XLA_FLAGS"].startswith("--own --xla_gpu_exclude_nondeterministic_ops=true")
 
 
 def test_envs_lists_what_train_takes(cli):

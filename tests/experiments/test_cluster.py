@@ -1,13 +1,17 @@
 """Several CPU devices, and several real processes on the loopback interface."""
 
+import os
+import re
 import socket
 from pathlib import Path
 
+import jax
 import pandas as pd
 import pytest
 
 from folders import SWEEP, TRAIN, read, untimed, wait_for_rows
-from jaxrl.experiments import saved
+from jaxrl.experiments import cluster, configs, saved
+from jaxrl.experiments.bench import kernels
 from jaxrl.experiments.cli import main
 from toys import assert_trees_close, finish, python
 
@@ -23,12 +27,12 @@ def launch(command, processes=1, devices=1):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    cluster = f"--coordinator 127.0.0.1:{port} --num-processes {processes} --process-id"
+    joined = f"--coordinator 127.0.0.1:{port} --num-processes {processes} --process-id"
     return [
         python(
             "-m",
             "jaxrl",
-            *f"{command} {f'{cluster} {i}' * (processes > 1)}".split(),
+            *f"{command} {f'{joined} {i}' * (processes > 1)}".split(),
             devices=devices,
         )
         for i in range(processes)
@@ -78,6 +82,80 @@ agent.fit(toys.KEY, 32, look)
     out, errors = finish(python("-c", script, devices=3))
     assert out.split("\n")[:2] == ["(4, 4)", "True False"]
     assert "using 2 of 3 devices" in errors
+
+
+def unordered(text):
+    """Returns the pairs of exchanges between devices that no flow of data orders, where one is a
+    loop or a branch: XLA's CPU runtime may then run them in either order."""
+    bodies = kernels.computations(text)
+
+    def exchanging(operation, rest):
+        inner = kernels.called(operation, rest)
+        if operation == "while":
+            inner += re.findall(r"condition=%([\w.-]+)", rest)
+        own = operation.startswith(("all-", "collective-", "reduce-scatter"))
+        return own or any(exchanging(*x[1:]) for name in inner for x in bodies[name])
+
+    for body in bodies.values():
+        before, found = {}, []
+        for name, operation, rest in body:
+            operands = before.keys() & re.findall(r"%([\w.-]+)", rest)
+            before[name] = operands.union(*(before[x] for x in operands))
+            if exchanging(operation, rest):
+                nested = bool(kernels.called(operation, rest))
+                yield from (
+                    (x, name) for x, own in found if (own or nested) and x not in before[name]
+                )
+                found.append((name, nested))
+
+
+def test_no_order_of_exchanges_is_left_to_chance_and_they_are_few(tmp_path):
+    script = """
+import jax, jaxrl, toys
+from jaxrl import loop
+
+def write(name, agent):
+    train = agent._compile(agent.init(toys.KEY, 1), 1, None)[0]
+    open(name, "w").write(train.as_text())
+
+write("default", jaxrl.make_agent(*jaxrl.envs.make("CartPole-v1")))
+write("microgrid", toys.tiny("Microgrid", "ppo", True, minibatches=1, epochs=2))
+loop.after = lambda earlier, tree: tree
+write("unordered", toys.tiny(epochs=2))
+"""
+    finish(python("-c", script, devices=2, cwd=tmp_path))
+    texts = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    found = {name: list(unordered(text)) for name, text in texts.items()}
+    assert found.pop("unordered")
+    assert found == {"default": [], "microgrid": []}
+    assert 32 < kernels.count(texts["default"])["all_reduces"] <= 40
+
+
+SLURM = {"SLURM_STEP_TASKS_PER_NODE": "1(x2),2", "SLURM_LOCALID": "0", "SLURM_NODEID": "1"}
+SECOND = SLURM | {"SLURM_LOCALID": "1", "SLURM_NODEID": "2"}
+LOOPBACK = {"coordinator": "127.0.0.1:7777", "num_processes": 2, "process_id": 1}
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "gpus", "shared"),
+    [
+        ({"distributed": True}, SLURM, [0, 1, 2, 3], False),
+        ({"distributed": True}, SECOND, [2, 3], False),
+        ({"distributed": True}, SECOND | {"SLURM_GPUS_PER_TASK": "4"}, [0, 1, 2, 3], False),
+        (LOOPBACK, {}, [2, 3], False),
+        (LOOPBACK, {"CUDA_VISIBLE_DEVICES": "5"}, [0], True),
+        (LOOPBACK, {"JAX_LOCAL_DEVICE_IDS": "1"}, None, False),
+        (LOOPBACK | {"coordinator": "head:7777"}, {}, None, True),
+    ],
+)
+def test_processes_share_out_a_hosts_gpus(flags, variables, gpus, shared, monkeypatch):
+    given = {}
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": "4,5,6,7"} | variables)
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: given.update(named))
+    cluster.join(configs.Train("CartPole-v1", **flags))
+    assert given["local_device_ids"] == gpus
+    assert given["coordinator_bind_address"] == flags.get("coordinator")
+    assert ("XLA_PYTHON_CLIENT_PREALLOCATE" in os.environ) == shared
 
 
 def test_when_a_process_dies_the_other_says_so_and_one_can_resume(cli):

@@ -1,5 +1,6 @@
 """Runs that are stopped, killed, starved of disk or harmed, and then go on."""
 
+import json
 import os
 import shutil
 import signal
@@ -177,3 +178,16 @@ def test_format_1_resumes(name, flags, cli):
     )
     assert untimed("run")["update"].max() == 11
     assert len(untimed("run")) == len(untimed(STORED / name)) * 11 // 10
+
+
+@pytest.mark.slow
+def test_a_run_from_before_a_setting_or_a_flag_resumes_at_its_default_alone(short, cli):
+    shutil.copytree(short, "run")
+    record = read("run/config.json")
+    del record["recurrent"], record["settings"]["lam"], record["settings"]["network.dtype"]
+    Path("run/config.json").write_text(json.dumps(record))
+    resume = f"{TRAIN} --steps 320 --out run --resume"
+    for flags in ("--recurrent", "--set lam=0.5", "--set network.dtype=bfloat16"):
+        assert "was not set in run" in cli(resume, flags, code=2).err
+    cli(resume, "--set network.dtype=float32")
+    assert read("run/config.json") == read(short / "config.json") | {"steps": 320}
