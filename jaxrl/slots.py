@@ -99,7 +99,7 @@ class Slots:
         yield {}
         while self._live.any():
             before = parallel.to_host(self._states.updates)
-            work = functools.partial(program, *self._arguments(advance, self._states)[2:])
+            work: Callable = functools.partial(program, *self._arguments(advance, self._states)[2:])
             if self.teams > 1:
                 with ThreadPoolExecutor(1) as thread:
                     work, self.finished = thread.submit(_finish, work).result, []

@@ -1,9 +1,11 @@
 """`jaxrl bench launches`: what each program costs a GPU, counted from XLA's compiled code."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+import jax
 import pandas as pd
 
 from jaxrl.envs.mario.console import installed
@@ -35,13 +37,15 @@ def run(config: configs.Bench) -> Result:
             'pip install "PATH/jaxrl[cuda]"'
         )
     skipped = ["mario"] if "mario" in names and not installed() else []
+    # Without a GPU, the plugin offers its compiler only if JAX is told to use the CPU alone.
+    contender = partial(Contender, cpu_only=jax.default_backend() != "gpu")
     jobs = {}
     for name in (x for x in names if x not in skipped):
         devices: Any = {"cpu_devices": 2, "cpu_only": True} if name == "two-devices" else {}
-        jobs[name, "jaxrl"] = Contender("programs:count", {"name": name}, **devices)
+        jobs[name, "jaxrl"] = contender("programs:count", {"name": name}, **devices)
         if config.peer_python and name in _REJAX:
             work = dict(zip(("settings", "seeds"), _REJAX[name], strict=True))
-            jobs[name, "rejax"] = Contender("peer:count", work, config.peer_python)
+            jobs[name, "rejax"] = contender("peer:count", work, config.peer_python)
     folder, end, failures = Folder(config, ["launches.csv"]), deadline(config.minutes), []
 
     def count(job: tuple[str, str]) -> dict[str, Any]:
