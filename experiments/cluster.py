@@ -41,17 +41,22 @@ def join(config: Training) -> None:
 
 def _own_gpus(config: Training) -> list[int] | None:
     """Returns this process's share of its host's GPUs, or `None` to leave the choice to JAX."""
-    visible = os.getenv("CUDA_VISIBLE_DEVICES")
-    nodes = Path("/dev").glob("nvidia[0-9]*")
-    gpus = list(range(len(list(nodes) if visible is None else re.findall(r"[^, ]+", visible))))
+    visible, present = os.getenv("CUDA_VISIBLE_DEVICES"), _gpus_present()
+    gpus = list(range(present if visible is None else len(re.findall(r"[^, ]+", visible))))
     if not gpus or "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return None
     place, count = _neighbours(config)
+    if "SLURM_LOCALID" not in os.environ and count and count * len(gpus) <= present:
+        return gpus  # each process was shown its own
     if count is None or count > len(gpus):  # they may share a GPU, so none takes most of its memory
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         return None if count is None else [place % len(gpus)]
     share = len(gpus) // count
     return gpus[place * share : (place + 1) * share]
+
+
+def _gpus_present() -> int:
+    return len(list(Path("/dev").glob("nvidia[0-9]*")))
 
 
 def _neighbours(config: Training) -> tuple[int, int | None]:
@@ -60,7 +65,7 @@ def _neighbours(config: Training) -> tuple[int, int | None]:
         return config.process_id or 0, config.num_processes
     if "SLURM_STEP_TASKS_PER_NODE" not in os.environ:
         return 0, None
-    if "SLURM_GPUS_PER_TASK" in os.environ:  # Slurm shows each task only its own
+    if {"SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND"} & set(os.environ):  # each is shown only its own
         return 0, 1
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])  # 4(x2),1
     by_node = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]

@@ -19,7 +19,7 @@ _SHAPING = {
 _RIVALS = {"steps": "max", "test_days": "train_days"}  # typing the first outdates the second
 _DESCRIPTIVE = {
     *("format_version", "command", "versions", "devices", "settings", "env", "data"),
-    *("data_sha256", "layouts", "definition"),
+    *("data_sha256", "layouts", "definition", "deterministic"),
 }
 
 
@@ -44,7 +44,7 @@ def words(kind: type[Command], record: dict[str, Any], file: Path, typed: list[s
     if "data" in record and "data" not in fields:
         settings["env.data"] = values.pop("data", record["data"])
 
-    leading, flags = [], []
+    leading, flags = [], ["--deterministic"] if record.get("deterministic") else []
     for name, value in values.items():
         flag = f"--{name.replace('_', '-')}"
         items = list(map(str, value if isinstance(value, list) else [value]))

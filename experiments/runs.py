@@ -269,6 +269,7 @@ def _platform() -> dict[str, Any]:
     return {
         "versions": {name: metadata.version(name) for name in packages},
         "devices": [f"{device.device_kind} {device.id}" for device in jax.devices()],
+        "deterministic": "nondeterministic_ops=true" in os.getenv("XLA_FLAGS", ""),
     }
 
 

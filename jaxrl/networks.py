@@ -99,7 +99,7 @@ class ActorCritic(nn.Module):
         self, carry: Carry, obs: Array, first: Array, train: bool = False
     ) -> tuple[Carry, Output]:
         """Returns the carry after each step, `[T, B, ...]`, and the output."""
-        if self.cell != "gru" and not self.gru:
+        if self.cell == "mingru" and not self.gru:
             raise InputError(f"network.cell={self.cell} needs --recurrent, or a network.gru width")
 
         def tower(call: Callable, carry: Carry) -> Array:

@@ -102,7 +102,8 @@ class Slots:
             work: Callable = functools.partial(program, *self._arguments(advance, self._states)[2:])
             if self.teams > 1:
                 with ThreadPoolExecutor(1) as thread:
-                    work, self.finished = thread.submit(_finish, work).result, []
+                    work = thread.submit(_finish, work, jax.config.jax_enable_x64).result
+                    self.finished = []
                     yield {}
             self._states, metrics = work()
             after, stopped, metrics = parallel.to_host(
@@ -184,8 +185,9 @@ class Slots:
         return self._mesh, self._structure, (function, self._shared), (*self._own, states)
 
 
-def _finish(work: Callable[[], Any]) -> Any:
-    return jax.block_until_ready(work())
+def _finish(work: Callable[[], Any], x64: bool) -> Any:
+    with jax.enable_x64(x64):  # a thread does not inherit it
+        return jax.block_until_ready(work())
 
 
 def _each(mesh: Mesh, structure: Any, shared: Any, own: Any) -> Any:

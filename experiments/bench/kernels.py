@@ -3,6 +3,7 @@
 A peer's Python uses this file too, so it needs nothing but JAX.
 """
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -38,6 +39,7 @@ _NO_KERNEL = re.compile(
 )
 
 
+@functools.cache
 def card() -> Any:
     """Returns this machine's GPU, or else an H100 that can only be compiled for."""
     if jax.default_backend() == "gpu":

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import pandas as pd
 
-from jaxrl.envs.mario.console import installed
 from jaxrl.errors import InputError, unknown
 from jaxrl.experiments import configs
 from jaxrl.experiments.bench.race import Contender, deadline, race
@@ -36,11 +35,10 @@ def run(config: configs.Bench) -> Result:
             "bench launches needs XLA's GPU compiler, though no GPU: "
             'pip install "PATH/jaxrl[cuda]"'
         )
-    skipped = ["mario"] if "mario" in names and not installed() else []
     # Without a GPU, the plugin offers its compiler only if JAX is told to use the CPU alone.
     contender = partial(Contender, cpu_only=jax.default_backend() != "gpu")
     jobs = {}
-    for name in (x for x in names if x not in skipped):
+    for name in names:
         devices: Any = {"cpu_devices": 2, "cpu_only": True} if name == "two-devices" else {}
         jobs[name, "jaxrl"] = contender("programs:count", {"name": name}, **devices)
         if config.peer_python and name in _REJAX:
@@ -60,5 +58,5 @@ def run(config: configs.Bench) -> Result:
         table = pd.DataFrame(list(pool.map(count, jobs)), columns=_COLUMNS)
     table = pd.DataFrame(list(jobs), columns=["program", "library"]).join(table)
     folder.write_table("launches.csv", table)
-    summary = {"launches": table.to_dict("records")} | ({"skipped": skipped} if skipped else {})
+    summary = {"launches": table.to_dict("records")}
     return folder.finish(Result(summary, {"launches": table}, failure="; ".join(failures) or None))

@@ -7,9 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnax.environments import environment, spaces
+from jax import Array
 from jax.tree_util import Partial
 
 from jaxrl import Agent, envs, make_agent, slots
+from jaxrl.envs.mario import sight
 from jaxrl.envs.maze import Maze
 from jaxrl.envs.pulse import load_problem
 from jaxrl.experiments import configs
@@ -64,11 +67,24 @@ def _operator(algo: str, num_envs: int) -> dict[str, Any]:
     return _update(agent.set({"num_envs": num_envs}))
 
 
+class _NoEmulator(environment.Environment):
+    """Has the shapes of Mario's pixels. A call to the host compiles only where the GPU is real."""
+
+    def action_space(self, params: Any) -> spaces.Discrete:
+        return spaces.Discrete(7)
+
+    def reset_env(self, key: Array, params: Any) -> Any:
+        picture = jax.random.bits(key, (sight.SIDE, sight.SIDE, 4), jnp.uint8)
+        return picture, environment.EnvState(jnp.int32(0))
+
+    def step_env(self, key: Array, state: Any, action: Array, params: Any) -> Any:
+        moved = action.astype(float)
+        return *self.reset_env(key, params), moved, action == 0, {"best_x": moved, "flag": moved}
+
+
 def _mario() -> dict[str, Any]:
     record = configs.MarioTrain().flags() | {"algo": "ppo", "observation": "pixels"}
-    env, params = envs.make("Mario", observation="pixels")
-    with env:
-        return _update(players.make(env, params, record))
+    return _update(players.make(_NoEmulator(), environment.EnvParams(), record))
 
 
 def _designer() -> dict[str, Any]:

@@ -34,9 +34,11 @@ print(*{"jax", "numpy", "pandas"} & set(sys.modules), sep="", end="!")
     assert out.endswith("\n!")
 
 
-def test_deterministic_adds_to_xlas_flags(cli, monkeypatch):
+def test_deterministic_adds_to_xlas_flags_and_is_repeated(cli, monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "--own")
-    cli("maze generate --deterministic")
+    cli("maze generate --deterministic --out first")
+    monkeypatch.setenv("XLA_FLAGS", "--own")
+    cli("--config first --out second")
     assert os.environ["XLA_FLAGS"].startswith("--own --xla_gpu_exclude_nondeterministic_ops=true")
 
 

@@ -143,14 +143,16 @@ LOOPBACK = {"coordinator": "127.0.0.1:7777", "num_processes": 2, "process_id": 1
         ({"distributed": True}, SECOND, [2, 3], False),
         ({"distributed": True}, SECOND | {"SLURM_GPUS_PER_TASK": "4"}, [0, 1, 2, 3], False),
         (LOOPBACK, {}, [2, 3], False),
-        (LOOPBACK, {"CUDA_VISIBLE_DEVICES": "5"}, [0], True),
+        (LOOPBACK, {"CUDA_VISIBLE_DEVICES": "2,3"}, [0, 1], False),
+        (LOOPBACK | {"num_processes": 5}, {}, [1], True),
         (LOOPBACK, {"JAX_LOCAL_DEVICE_IDS": "1"}, None, False),
         (LOOPBACK | {"coordinator": "head:7777"}, {}, None, True),
     ],
 )
 def test_processes_share_out_a_hosts_gpus(flags, variables, gpus, shared, monkeypatch):
     given = {}
-    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": "4,5,6,7"} | variables)
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": "0,1,2,3"} | variables)
+    monkeypatch.setattr(cluster, "_gpus_present", lambda: 4)
     monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: given.update(named))
     cluster.join(configs.Train("CartPole-v1", **flags))
     assert given["local_device_ids"] == gpus
