@@ -20,8 +20,8 @@ class Novelty(jaxrl.Stage):
         return centre, batch.replace(reward=batch.reward + bonus), {"bonus": bonus.mean()}
 
 
-agent = jaxrl.make_agent(*jaxrl.envs.make("CartPole-v1"), "a2c").set({"num_envs": 16})
+agent = jaxrl.make_agent(*jaxrl.envs.make("CartPole-v1")).set({"num_envs": 16})
 agent = agent.replace(stages=(*agent.stages, Novelty()))
-runs = agent.sweep(jax.random.key(0), steps=20_000, seeds=2, grid={"novelty.scale": [0.0, 1.0]})
+runs = agent.sweep(jax.random.key(0), steps=20_000, seeds=2, grid={"novelty.scale": [0.0, 0.1]})
 for row, seed, (one, state) in zip(runs.rows, runs.seeds, runs, strict=True):
     print(row, "seed", seed, "mean return", one.evaluate(state, jax.random.key(1)).mean())
