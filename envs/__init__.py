@@ -9,8 +9,8 @@ import pkgutil
 from functools import partial
 from typing import Any
 
-from jaxrl import settings
 from jaxrl.errors import InputError, unknown
+from jaxrl.runtime import settings
 
 __all__ = ["make", "names"]
 
@@ -71,7 +71,9 @@ def arguments(name: str) -> dict[str, inspect.Parameter]:
 
 def _factory(name: str) -> Any:
     if name.lower().startswith(_GYMNASIUM):
-        return partial(pkgutil.resolve_name("jaxrl.envs.host:registered"), name[len(_GYMNASIUM) :])
+        return partial(
+            pkgutil.resolve_name("jaxrl.envs.host.bridge:registered"), name[len(_GYMNASIUM) :]
+        )
     from gymnax import registration
 
     if name not in names():

@@ -1,30 +1,5 @@
-"""`jaxrl train`: any agent on any environment."""
+"""`jaxrl train` as a function."""
 
-import dataclasses
-
-from jaxrl.experiments import agents, cluster, configs, training
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.train.command import train
 
 __all__ = ["train"]
-
-
-def train(config: configs.Train) -> Result:
-    """Returns the trained agent and its state, its `metrics`, and its score on fresh episodes."""
-    cluster.join(config)
-    asked = record_of(config)
-    agent = agents.build(asked)
-    record = agents.complete(asked, agent)
-    devices = training.devices_for(agent, config)
-    folder = Folder(config, training.FILES, record)
-    agents.keep_data(folder, record, agent)
-
-    with agents.closing(agent):
-        result = training.train(agent, config, folder, devices)
-        returns = agent.evaluate(result.state, training.evaluation_key(config.seed))
-    summary = {"eval_return": float(returns.mean()), **result.summary}
-    return folder.finish(dataclasses.replace(result, summary=summary))
-
-
-def record_of(config: configs.Train) -> agents.Record:
-    """Returns what the flags ask for, as `config.json` has it."""
-    return config.flags() | {"settings": config.settings()}

@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxrl import distributions, envs, losses, networks, returns, rollout
     from jaxrl.agent import Agent
-    from jaxrl.boredom import Boredom
-    from jaxrl.curiosity import ICM, RND
     from jaxrl.errors import InputError
-    from jaxrl.greedy import EpsilonArgmax, KeepBest, Replay
     from jaxrl.loop import State
     from jaxrl.presets import make_agent
     from jaxrl.rollout import Batch
-    from jaxrl.settings import setting
-    from jaxrl.stages import A2C, PPO, Context, Stage
-    from jaxrl.sweeps import Runs
+    from jaxrl.runtime.settings import setting
+    from jaxrl.runtime.sweeps import Runs
+    from jaxrl.stages.actor_critic import A2C, PPO
+    from jaxrl.stages.boredom import Boredom
+    from jaxrl.stages.curiosity import ICM, RND
+    from jaxrl.stages.exploration import EpsilonArgmax
+    from jaxrl.stages.keep_best import KeepBest
+    from jaxrl.stages.protocol import Context, Stage
+    from jaxrl.stages.replay import Replay
 
 __all__ = [
     "A2C",
@@ -48,16 +51,19 @@ __all__ = [
 
 _HOMES = {
     "agent": ("Agent",),
-    "boredom": ("Boredom",),
-    "curiosity": ("ICM", "RND"),
     "errors": ("InputError",),
-    "greedy": ("EpsilonArgmax", "KeepBest", "Replay"),
     "loop": ("State",),
     "presets": ("make_agent",),
     "rollout": ("Batch",),
-    "settings": ("setting",),
-    "stages": ("A2C", "PPO", "Context", "Stage"),
-    "sweeps": ("Runs",),
+    "runtime.settings": ("setting",),
+    "runtime.sweeps": ("Runs",),
+    "stages.actor_critic": ("A2C", "PPO"),
+    "stages.boredom": ("Boredom",),
+    "stages.curiosity": ("ICM", "RND"),
+    "stages.exploration": ("EpsilonArgmax",),
+    "stages.keep_best": ("KeepBest",),
+    "stages.protocol": ("Context", "Stage"),
+    "stages.replay": ("Replay",),
 }
 
 

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl import capacity, checkpoint, parallel, rollout, settings, sweeps
+from jaxrl import rollout
 from jaxrl.errors import InputError, unknown
 from jaxrl.loop import Loop, State
 from jaxrl.rollout import Policy
-from jaxrl.stages import Metrics, Params, Stage
+from jaxrl.runtime import capacity, checkpoint, parallel, settings, sweeps
+from jaxrl.stages.protocol import Metrics, Params, Stage
 
 __all__: list[str] = []
 

@@ -12,24 +12,19 @@ from flax import linen as nn
 from flax import struct
 from jax import Array
 
-from jaxrl import (
-    bootstrap,
-    capacity,
-    contracts,
-    distributions,
-    minibatches,
-    packing,
-    returns,
-    rollout,
-    update,
-)
+from jaxrl import distributions, returns, rollout
 from jaxrl.errors import InputError
-from jaxrl.networks import Carry, Output
-from jaxrl.normalization import Moments, RewardScale
-from jaxrl.optimizers import Descent, Optimizer, adam
+from jaxrl.fast import packing
+from jaxrl.learning import bootstrap, minibatches, update
+from jaxrl.learning.normalization import Moments, RewardScale
+from jaxrl.learning.optimizers import Descent, Optimizer, adam
+from jaxrl.networks import Output
+from jaxrl.networks.actor_critic import Carry
 from jaxrl.rollout import Batch, Envs, Policy
-from jaxrl.settings import setting
-from jaxrl.stages import PPO, Context, Memory, Metrics, Params, Stage
+from jaxrl.runtime import capacity, contracts
+from jaxrl.runtime.settings import setting
+from jaxrl.stages.actor_critic import PPO
+from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
 from jaxrl.utils import after, is_key, masked_mean, select
 
 __all__: list[str] = []

@@ -5,13 +5,14 @@ from typing import Any
 from flax import linen as nn
 
 from jaxrl.agent import Agent
-from jaxrl.curiosity import ICM, RND
 from jaxrl.errors import unknown
-from jaxrl.greedy import EpsilonArgmax, KeepBest
+from jaxrl.learning.optimizers import rmsprop
 from jaxrl.networks import MLP, ActorCritic, Conv
-from jaxrl.optimizers import rmsprop
 from jaxrl.rollout import action_size, is_discrete
-from jaxrl.stages import A2C, PPO
+from jaxrl.stages.actor_critic import A2C, PPO
+from jaxrl.stages.curiosity import ICM, RND
+from jaxrl.stages.exploration import EpsilonArgmax
+from jaxrl.stages.keep_best import KeepBest
 
 __all__: list[str] = []
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.recurrence import accumulate
+from jaxrl.fast.recurrence import accumulate
 from jaxrl.utils import masked_mean
 
 __all__ = ["gae", "n_step", "standardize"]

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl import contracts, packing, resets
 from jaxrl.errors import InputError
+from jaxrl.fast import packing, resets
+from jaxrl.runtime import contracts
 from jaxrl.utils import select
 
 __all__ = ["Batch", "Envs", "Policy", "collect", "evaluate", "start"]

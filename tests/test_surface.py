@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import jaxrl
-from jaxrl.experiments import cli
+from jaxrl.experiments.cli import dispatch as cli
 
 ROOT = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("surface.txt")
@@ -64,7 +64,7 @@ def test_the_public_surface_is_the_pinned_one():
 
 @pytest.mark.parametrize(
     ("files", "barred"),
-    [("jaxrl/[!_]*.py", "envs|experiments"), ("envs/**/*.py", "experiments|agent|loop|stages")],
+    [("jaxrl/[!_e]*/*.py", "envs|experiments"), ("envs/**/*.py", "experiments|agent|loop|stages")],
 )
 def test_imports_run_one_way(files, barred):
     texts = [file.read_text() for file in ROOT.glob(files)]

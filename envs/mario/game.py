@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl.envs.host import Host
-from jaxrl.envs.mario import console, sight
+from jaxrl.envs.mario import console, observations
 from jaxrl.errors import InputError
 
 __all__: list[str] = []
@@ -71,9 +71,9 @@ class Game(gymnasium.Env):
         self._draw = draw or self._pixels
         self.action_space = spaces.Discrete(len(self._buttons))
         self.observation_space = (
-            spaces.Box(0, 255, (sight.SIDE, sight.SIDE, STACK), np.uint8)
+            spaces.Box(0, 255, (observations.SIDE, observations.SIDE, STACK), np.uint8)
             if self._pixels
-            else spaces.Box(-np.inf, np.inf, (sight.TILES,), np.float32)
+            else spaces.Box(-np.inf, np.inf, (observations.TILES,), np.float32)
         )
         self._nes = console.emulator(level)
         self._opening = np.dstack([self._picture()] * STACK)
@@ -110,15 +110,15 @@ class Game(gymnasium.Env):
 
     def _read(self, best_x: int) -> Status:
         nes = self._nes
-        x, flag = sight.position(nes.ram), nes._flag_get
+        x, flag = observations.position(nes.ram), nes._flag_get
         dead = (nes._is_dying or nes._is_dead) and not flag
         return Status(x, max(x, best_x), nes._time, nes._score, nes._status_value > 0, flag, dead)
 
     def _picture(self) -> np.ndarray:
-        return sight.shrink(self._nes.observation("grayscale"))
+        return observations.shrink(self._nes.observation("grayscale"))
 
     def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
-        obs = self._pictures.copy() if self._pixels else sight.tiles(self._nes.ram)
+        obs = self._pictures.copy() if self._pixels else observations.tiles(self._nes.ram)
         x, flag = self._status.x, self._status.flag
         self._furthest = max(self._furthest, x)  # at the ends of steps, as a replay shows it
         return obs, {"x_pos": x, "best_x": self._furthest, "flag": flag}

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxrl.envs.maze.layout import ACTIONS, WALL, Layout, generate_maze
 from jaxrl.errors import InputError
-from jaxrl.settings import setting
+from jaxrl.runtime.settings import setting
 
 __all__: list[str] = []
 

@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-from jaxrl.envs.tables import read_grid
+from jaxrl.envs.files.tables import read_grid
 from jaxrl.errors import InputError
 
 __all__: list[str] = []

@@ -15,7 +15,7 @@ from jaxrl.envs import bloch
 from jaxrl.envs.pulse.problem import Problem
 from jaxrl.envs.pulse.reader import load_problem
 from jaxrl.errors import InputError
-from jaxrl.settings import setting
+from jaxrl.runtime.settings import setting
 from jaxrl.utils import any_lane
 
 __all__: list[str] = []

@@ -8,8 +8,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, get_args
 
+from jaxrl.envs.files.tables import read_text
 from jaxrl.envs.pulse.problem import SCALE_DENSITY, Limit, Problem, Quantity, Span
-from jaxrl.envs.tables import read_text
 from jaxrl.errors import InputError, nearest, unknown
 
 __all__: list[str] = []

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import wrappers
 from jax import Array
 
-from jaxrl.envs.mario import Mario, console, sight
+from jaxrl.envs.mario import Mario, console, observations
 from jaxrl.experiments.bench.worker import Round, Timer
 
 __all__: list[str] = []
@@ -83,9 +83,9 @@ def _stack() -> gymnasium.Env:
 
     env = JoypadSpace(gymnasium.make("SuperMarioBros-1-1-v0"), SIMPLE_MOVEMENT)
     env = wrappers.GrayscaleObservation(wrappers.MaxAndSkipObservation(env, SKIP))
-    small = gymnasium.spaces.Box(0, 255, (sight.SIDE, sight.SIDE), np.uint8)
+    small = gymnasium.spaces.Box(0, 255, (observations.SIDE, observations.SIDE), np.uint8)
     return wrappers.FrameStackObservation(
-        wrappers.TransformObservation(env, sight.shrink, small), 4
+        wrappers.TransformObservation(env, observations.shrink, small), 4
     )
 
 

@@ -12,8 +12,9 @@ from jaxrl.errors import InputError, unknown
 from jaxrl.experiments import configs
 from jaxrl.experiments.bench.race import Contender, deadline, race
 from jaxrl.experiments.bench.sizes import SMALL, STANDARD
-from jaxrl.experiments.progress import progress
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.runs import Result
+from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.progress import progress
 from jaxrl.utils import cores
 
 __all__: list[str] = []

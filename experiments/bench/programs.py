@@ -11,8 +11,8 @@ from gymnax.environments import environment, spaces
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxrl import Agent, envs, make_agent, slots
-from jaxrl.envs.mario import sight
+from jaxrl import Agent, envs, make_agent
+from jaxrl.envs.mario import observations
 from jaxrl.envs.maze import Maze
 from jaxrl.envs.pulse import load_problem
 from jaxrl.experiments import configs
@@ -24,6 +24,7 @@ from jaxrl.experiments.maze import runner, trial
 from jaxrl.experiments.microgrid import operators
 from jaxrl.experiments.rf import constrained, policy
 from jaxrl.networks import Conv
+from jaxrl.runtime import slots
 
 __all__: list[str] = []
 
@@ -74,7 +75,7 @@ class _NoEmulator(environment.Environment):
         return spaces.Discrete(7)
 
     def reset_env(self, key: Array, params: Any) -> Any:
-        picture = jax.random.bits(key, (sight.SIDE, sight.SIDE, 4), jnp.uint8)
+        picture = jax.random.bits(key, (observations.SIDE, observations.SIDE, 4), jnp.uint8)
         return picture, environment.EnvState(jnp.int32(0))
 
     def step_env(self, key: Array, state: Any, action: Array, params: Any) -> Any:

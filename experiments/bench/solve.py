@@ -7,8 +7,9 @@ import pandas as pd
 from jaxrl.errors import unknown
 from jaxrl.experiments import configs
 from jaxrl.experiments.bench.race import Contender, deadline, race
-from jaxrl.experiments.progress import progress
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.runs import Result
+from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.progress import progress
 
 __all__: list[str] = []
 

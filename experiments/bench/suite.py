@@ -14,12 +14,13 @@ from matplotlib.figure import Figure
 
 from jaxrl.envs.mario.console import installed, require_extra
 from jaxrl.errors import InputError
-from jaxrl.experiments import configs, plots
+from jaxrl.experiments import configs
 from jaxrl.experiments.bench import launches, solve
 from jaxrl.experiments.bench.race import VARIABLES, Contender, OutOfTime, deadline, race
 from jaxrl.experiments.bench.sizes import PPO, SMALL, SMALL_STEPS, STANDARD, STANDARD_STEPS
-from jaxrl.experiments.progress import progress
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.runs import Result, plots
+from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.progress import progress
 from jaxrl.utils import cores
 
 __all__: list[str] = []

@@ -19,10 +19,11 @@ from jax import Array
 
 from jaxrl import envs, make_agent
 from jaxrl.envs.bloch import magnetization
-from jaxrl.envs.series import HOURS
-from jaxrl.experiments import configs, generic, training
+from jaxrl.envs.files.series import HOURS
+from jaxrl.experiments import configs, generic
 from jaxrl.experiments.bench.worker import Round, Timer, to_score
 from jaxrl.experiments.maze import trial
+from jaxrl.experiments.runs import training
 from jaxrl.utils import in_float64
 
 __all__: list[str] = []

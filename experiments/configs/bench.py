@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from tyro.conf import Positional, arg
 
 from jaxrl.errors import InputError
-from jaxrl.experiments.configs.shared import Command, Count, File, require
+from jaxrl.experiments.commands import Command, Count, File, require
 
 __all__: list[str] = []
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from tyro.conf import Positional, arg
 
 from jaxrl.errors import InputError
-from jaxrl.experiments.configs.shared import Command, Count, Training, require
+from jaxrl.experiments.commands import Command, Count, Training, require
 
 __all__: list[str] = []
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from tyro.conf import Positional, arg
 
 from jaxrl.errors import InputError
-from jaxrl.experiments.configs.shared import (
+from jaxrl.experiments.commands import (
     Assignments,
     Command,
     Count,

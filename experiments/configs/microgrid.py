@@ -8,14 +8,7 @@ from typing import Annotated, Any, Literal
 from tyro.conf import Positional, arg
 
 from jaxrl.errors import InputError
-from jaxrl.experiments.configs.shared import (
-    Assignments,
-    Command,
-    File,
-    Training,
-    assignments,
-    require,
-)
+from jaxrl.experiments.commands import Assignments, Command, File, Training, assignments, require
 
 __all__: list[str] = []
 

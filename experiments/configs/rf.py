@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from tyro.conf import Positional, arg
 
 from jaxrl.errors import InputError
-from jaxrl.experiments.configs.shared import Command, Count, File, parse_list, require
+from jaxrl.experiments.commands import Command, Count, File, parse_list, require
 
 __all__: list[str] = []
 

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from jaxrl.envs.files.tables import read_list
 from jaxrl.envs.mario import console
-from jaxrl.envs.tables import read_list
 from jaxrl.errors import InputError
 from jaxrl.experiments import configs
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.runs import Result
+from jaxrl.experiments.runs.folder import Folder
 
 __all__: list[str] = []
 

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxrl import A2C, ICM, PPO, Agent, Batch, Context, Stage, setting
 from jaxrl.networks import MLP, ActorCritic, Conv, Output
-from jaxrl.stages import Memory, Metrics
+from jaxrl.stages.protocol import Memory, Metrics
 
 __all__: list[str] = []
 

@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from jaxrl import Agent, State, rollout
 from jaxrl.envs.mario import console
 from jaxrl.errors import InputError
-from jaxrl.experiments import agents, configs, plots, training
+from jaxrl.experiments import configs
 from jaxrl.experiments.mario import film, players
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.runs import Result, agents, plots, training
+from jaxrl.experiments.runs.folder import Folder
 
 __all__: list[str] = []
 

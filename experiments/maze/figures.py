@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxrl.envs.maze.layout import WALL, Layout
-from jaxrl.experiments import plots, statistics
+from jaxrl.experiments.runs import plots, statistics
 
 __all__: list[str] = []
 

@@ -8,7 +8,8 @@ from jaxrl.envs.maze import Layout, generate_maze, read_maze
 from jaxrl.envs.maze.environment import Walk
 from jaxrl.experiments import configs
 from jaxrl.experiments.maze import figures
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.runs import Result
+from jaxrl.experiments.runs.folder import Folder
 
 __all__: list[str] = []
 

@@ -17,8 +17,8 @@ from jaxrl import setting
 from jaxrl.distributions import Categorical
 from jaxrl.envs.maze.environment import MIN_WIDTH
 from jaxrl.envs.maze.layout import ACTIONS
+from jaxrl.fast.recurrence import recur
 from jaxrl.networks import Output
-from jaxrl.recurrence import recur
 
 __all__: list[str] = []
 

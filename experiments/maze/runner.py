@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 import jax
 import pandas as pd
 
-from jaxrl import parallel
 from jaxrl.experiments.maze import trial
-from jaxrl.experiments.runs import CHECKPOINT, Folder, Log
-from jaxrl.slots import Slots
-from jaxrl.sweeps import Plan
+from jaxrl.experiments.runs.folder import CHECKPOINT, Folder, Log
+from jaxrl.runtime import parallel
+from jaxrl.runtime.slots import Slots
+from jaxrl.runtime.sweeps import Plan
 from jaxrl.utils import cores
 
 __all__: list[str] = []

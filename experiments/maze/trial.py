@@ -15,7 +15,7 @@ from jaxrl import ICM, Agent, Batch, Boredom, Context, Stage, State, losses, set
 from jaxrl.envs.maze.environment import Walk
 from jaxrl.experiments.maze.networks import Features, LinearDynamics, Walker
 from jaxrl.networks import Output
-from jaxrl.stages import Memory, Metrics, Params
+from jaxrl.stages.protocol import Memory, Metrics, Params
 
 __all__: list[str] = []
 

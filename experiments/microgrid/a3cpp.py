@@ -12,13 +12,13 @@ from jax import Array
 
 from jaxrl import A2C, Agent, Batch, Context, EpsilonArgmax, KeepBest, setting
 from jaxrl.distributions import Categorical
-from jaxrl.envs.microgrid import ACTION_SHAPE, NUM_ACTIONS
-from jaxrl.envs.series import HOURS
+from jaxrl.envs.files.series import HOURS
+from jaxrl.envs.microgrid.model import ACTION_SHAPE, NUM_ACTIONS
 from jaxrl.experiments.microgrid.days import Days
 from jaxrl.networks import Output
 from jaxrl.presets import A3C_PLUS
 from jaxrl.rollout import Policy
-from jaxrl.stages import Params
+from jaxrl.stages.protocol import Params
 
 __all__: list[str] = []
 

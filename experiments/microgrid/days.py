@@ -5,8 +5,8 @@ from flax import struct
 from jax import Array
 
 from jaxrl import Batch, Context, Stage, setting
-from jaxrl.envs.series import HOURS
-from jaxrl.stages import Memory, Metrics, Params
+from jaxrl.envs.files.series import HOURS
+from jaxrl.stages.protocol import Memory, Metrics, Params
 
 __all__: list[str] = []
 

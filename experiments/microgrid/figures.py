@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxrl.envs.microgrid import MARKET_TIER, Params
-from jaxrl.envs.series import HOURS
-from jaxrl.experiments import plots
+from jaxrl.envs.files.series import HOURS
+from jaxrl.envs.microgrid import Params
+from jaxrl.envs.microgrid.model import MARKET_TIER
+from jaxrl.experiments.runs import plots
 
 __all__: list[str] = []
 

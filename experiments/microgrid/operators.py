@@ -8,8 +8,8 @@ from flax import struct
 from jax import Array
 
 from jaxrl import PPO, Agent
-from jaxrl.envs.microgrid import NUM_ACTIONS
-from jaxrl.envs.series import HOURS
+from jaxrl.envs.files.series import HOURS
+from jaxrl.envs.microgrid.model import NUM_ACTIONS
 from jaxrl.experiments.microgrid import a3cpp
 from jaxrl.experiments.microgrid.days import Days
 from jaxrl.networks import MLP, ActorCritic

@@ -16,13 +16,15 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxrl import envs, settings
-from jaxrl.envs.microgrid import ACTION_SHAPE
-from jaxrl.envs.series import HOURS, format_days, load_series
-from jaxrl.experiments import configs, training
+from jaxrl import envs
+from jaxrl.envs.files.series import HOURS, format_days, load_series
+from jaxrl.envs.microgrid.model import ACTION_SHAPE
+from jaxrl.experiments import configs
 from jaxrl.experiments.microgrid import report, scores
-from jaxrl.experiments.progress import progress
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.runs import Result, training
+from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.progress import progress
+from jaxrl.runtime import settings
 
 __all__: list[str] = []
 

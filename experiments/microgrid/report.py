@@ -1,9 +1,9 @@
 """What `microgrid train`, `evaluate` and `plan` all leave: the test days beside the baselines."""
 
-from jaxrl.envs.series import Series, parse_days
-from jaxrl.experiments import training
+from jaxrl.envs.files.series import Series, parse_days
 from jaxrl.experiments.microgrid import figures, scores
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.runs import Result, training
+from jaxrl.experiments.runs.folder import Folder
 
 __all__: list[str] = []
 

@@ -11,13 +11,15 @@ import pandas as pd
 from jax import Array
 
 from jaxrl.envs import microgrid
-from jaxrl.envs.microgrid import GRID_OBSERVATIONS, NUM_ACTIONS, PRESETS, Devices, Params
-from jaxrl.envs.series import HOURS, Series, load_series
-from jaxrl.envs.tables import read_json
+from jaxrl.envs.files.series import HOURS, Series, load_series
+from jaxrl.envs.files.tables import read_json
+from jaxrl.envs.microgrid import Params, model
+from jaxrl.envs.microgrid.model import GRID_OBSERVATIONS, NUM_ACTIONS, PRESETS, Devices
 from jaxrl.errors import InputError, nearest, unknown
 from jaxrl.experiments import configs
 from jaxrl.experiments.microgrid import figures
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.runs import Result
+from jaxrl.experiments.runs.folder import Folder
 
 __all__: list[str] = []
 
@@ -66,13 +68,13 @@ def replay(config: configs.MicrogridReplay) -> Result:
 def _play(
     params: Params, day: Array, battery_kwh: Array, devices: Devices, actions: Array, draws: Array
 ) -> dict[str, Array]:
-    def hour(state: microgrid.State, given: tuple[Array, Array]) -> tuple[microgrid.State, Any]:
-        houses, grid = jnp.split(microgrid.observe(state, params), [len(devices.power)])
+    def hour(state: model.State, given: tuple[Array, Array]) -> tuple[model.State, Any]:
+        houses, grid = jnp.split(model.observe(state, params), [len(devices.power)])
         seen = {f"obs_{name}": x for name, x in zip(GRID_OBSERVATIONS, grid, strict=True)}
-        state, info = microgrid.advance(state, *given, params)
+        state, info = model.advance(state, *given, params)
         return state, {**info, **seen, "obs_tcl_mean": houses.mean(), "action": given[0]}
 
-    start = microgrid.midnight(day, devices).replace(battery_kwh=battery_kwh)
+    start = model.midnight(day, devices).replace(battery_kwh=battery_kwh)
     return jax.lax.scan(hour, start, (actions, draws))[1]
 
 

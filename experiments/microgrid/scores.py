@@ -12,8 +12,8 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxrl import Agent, State, rollout
-from jaxrl.envs.microgrid import NUM_ACTIONS
-from jaxrl.envs.series import HOURS
+from jaxrl.envs.files.series import HOURS
+from jaxrl.envs.microgrid.model import NUM_ACTIONS
 
 __all__: list[str] = []
 

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from jaxrl import Agent, State
-from jaxrl.envs.series import format_days, load_series, parse_days
+from jaxrl.envs.files.series import format_days, load_series, parse_days
 from jaxrl.errors import InputError
-from jaxrl.experiments import agents, cluster, configs, training
+from jaxrl.experiments import configs
 from jaxrl.experiments.microgrid import figures, operators, report, scores
-from jaxrl.experiments.runs import CHECKPOINT, Folder, Result, read_record
-from jaxrl.stages import Metrics
+from jaxrl.experiments.runs import Result, agents, cluster, training
+from jaxrl.experiments.runs.folder import CHECKPOINT, Folder, read_record
+from jaxrl.stages.protocol import Metrics
 
 __all__: list[str] = []
 

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from jaxrl.envs import bloch
 from jaxrl.envs.pulse.problem import Limit, Problem
-from jaxrl.experiments import plots
 from jaxrl.experiments.rf.verdict import Verdict
+from jaxrl.experiments.runs import plots
 
 __all__: list[str] = []
 

@@ -13,8 +13,8 @@ import pandas as pd
 import scipy.io
 
 from jaxrl.envs.bloch import GAMMA
+from jaxrl.envs.files.tables import MAX_BYTES, read_bytes, read_table
 from jaxrl.envs.pulse.reader import MAX_SAMPLES
-from jaxrl.envs.tables import MAX_BYTES, read_bytes, read_table
 from jaxrl.errors import InputError
 
 __all__: list[str] = []

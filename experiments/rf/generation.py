@@ -15,11 +15,12 @@ import scipy.io
 from jaxrl import Agent
 from jaxrl.envs import bloch
 from jaxrl.envs.pulse import Problem
-from jaxrl.experiments import configs, training
-from jaxrl.experiments.progress import progress
+from jaxrl.experiments import configs
 from jaxrl.experiments.rf import figures, files, policy
-from jaxrl.experiments.runs import Folder, Log
-from jaxrl.stages import Metrics
+from jaxrl.experiments.runs import training
+from jaxrl.experiments.runs.folder import Folder, Log
+from jaxrl.experiments.runs.progress import progress
+from jaxrl.stages.protocol import Metrics
 
 __all__: list[str] = []
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl import capacity
+from jaxrl.runtime import capacity
 from jaxrl.utils import Tree, cores
 
 __all__: list[str] = []

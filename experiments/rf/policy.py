@@ -10,8 +10,9 @@ from jaxrl import PPO, Agent, Batch, Context, Stage
 from jaxrl.distributions import Normal
 from jaxrl.envs.pulse import Problem, Pulse
 from jaxrl.experiments import configs
-from jaxrl.networks import GRU, MLP, Output, dense
-from jaxrl.stages import Memory, Metrics
+from jaxrl.networks import MLP, Output
+from jaxrl.networks.layers import GRU, dense
+from jaxrl.stages.protocol import Memory, Metrics
 
 __all__: list[str] = []
 

@@ -7,7 +7,8 @@ import pandas as pd
 from jaxrl.envs import bloch
 from jaxrl.experiments import configs
 from jaxrl.experiments.rf import figures, files
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.runs import Result
+from jaxrl.experiments.runs.folder import Folder
 from jaxrl.utils import in_float64
 
 __all__: list[str] = []

@@ -16,10 +16,11 @@ from jaxrl.envs.pulse import Problem, load_problem
 from jaxrl.errors import InputError
 from jaxrl.experiments import configs
 from jaxrl.experiments.configs.rf import Refining, Solving
-from jaxrl.experiments.progress import progress
 from jaxrl.experiments.rf import ascent, constrained, figures, files, generation
 from jaxrl.experiments.rf.verdict import Verdict, judge
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments.runs import Result
+from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.progress import progress
 
 __all__: list[str] = []
 

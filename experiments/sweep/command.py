@@ -6,15 +6,18 @@ from typing import Any
 
 import jax
 
-from jaxrl import Agent, State, parallel, sweeps
-from jaxrl.envs.tables import read_json
+from jaxrl import Agent, State
+from jaxrl.envs.files.tables import read_json
 from jaxrl.errors import InputError
-from jaxrl.experiments import agents, cluster, configs, generic, training
-from jaxrl.experiments.runs import Folder, Result
+from jaxrl.experiments import configs
+from jaxrl.experiments.runs import Result, agents, cluster, training
+from jaxrl.experiments.runs.archive import Archive
+from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.sweep import driver, report
-from jaxrl.experiments.sweep.archive import Archive
-from jaxrl.slots import Slots
-from jaxrl.sweeps import Plan, Row
+from jaxrl.experiments.train.command import record_of
+from jaxrl.runtime import parallel, sweeps
+from jaxrl.runtime.slots import Slots
+from jaxrl.runtime.sweeps import Plan, Row
 from jaxrl.utils import wrap_keys
 
 __all__: list[str] = []
@@ -28,7 +31,7 @@ def sweep(config: configs.Sweep) -> Result:
     With an `out` the metrics stay in their file, which may be large.
     """
     cluster.join(config)
-    asked, rows = generic.record_of(config), _rows(config)
+    asked, rows = record_of(config), _rows(config)
     made = agents.build_rows(asked, rows)
     seeds = range(config.seed, config.seed + config.seeds)
     plan = Plan(made, jax.random.key(training.TRAINING), seeds)

@@ -7,16 +7,18 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxrl import Agent, State, parallel
+from jaxrl import Agent, State
 from jaxrl.errors import InputError
-from jaxrl.experiments import configs, training
-from jaxrl.experiments.outlets import outlets
-from jaxrl.experiments.progress import Watch
-from jaxrl.experiments.runs import Folder, Log
-from jaxrl.experiments.sweep.archive import Archive
-from jaxrl.slots import Slots
-from jaxrl.stages import Metrics
-from jaxrl.sweeps import Plan
+from jaxrl.experiments import configs
+from jaxrl.experiments.runs import training
+from jaxrl.experiments.runs.archive import Archive
+from jaxrl.experiments.runs.folder import Folder, Log
+from jaxrl.experiments.runs.loggers import outlets
+from jaxrl.experiments.runs.progress import Watch
+from jaxrl.runtime import parallel
+from jaxrl.runtime.slots import Slots
+from jaxrl.runtime.sweeps import Plan
+from jaxrl.stages.protocol import Metrics
 
 __all__: list[str] = []
 

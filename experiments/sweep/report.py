@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from jaxrl.experiments import plots, statistics
-from jaxrl.experiments.runs import Folder, Log
-from jaxrl.experiments.sweep.archive import Entry
-from jaxrl.sweeps import Plan, Row
+from jaxrl.experiments.runs import plots, statistics
+from jaxrl.experiments.runs.archive import Entry
+from jaxrl.experiments.runs.folder import Folder, Log
+from jaxrl.runtime.sweeps import Plan, Row
 
 __all__: list[str] = []
 

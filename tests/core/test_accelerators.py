@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl import products
 from jaxrl.envs import bloch, microgrid
 from jaxrl.envs.maze import Maze
+from jaxrl.envs.microgrid import model
 from jaxrl.experiments.maze import trial
+from jaxrl.fast import matmul
 from jaxrl.networks import Conv
 from jaxrl.utils import in_float64
 from toys import KEY, Screen, assert_trees_close, tiny
@@ -105,12 +106,12 @@ def test_an_accelerator_heats_the_same_houses():
     budgets = np.float32(generator.uniform(-5, 60, 200).clip(0))
 
     def heated(find, indoor, power, budget):
-        houses = microgrid.Devices(*[power] * 4, indoor, indoor, power, power)
+        houses = model.Devices(*[power] * 4, indoor, indoor, power, power)
         return indoor < jnp.clip(find(houses, budget, params), params.min_c, params.max_c)
 
     both = [
         jax.vmap(lambda *x, find=find: heated(find, *x), (1, 1, 0))(indoor, power, budgets)
-        for find in (microgrid._by_halving, microgrid._by_sorting)
+        for find in (model._by_halving, model._by_sorting)
     ]
     np.testing.assert_array_equal(*both)
 
@@ -125,7 +126,7 @@ def test_each_form_of_a_product_and_its_derivatives_are_the_plain_ones(form, sha
         gradient = jax.grad(lambda *given: jnp.sin(dot(*given)).sum(), (0, 1))
         return jax.jit(lambda *given: jax.jvp(gradient, given, given))(weights, x)
 
-    found, plain = derivatives(getattr(products, form)), derivatives(lambda w, x: w.T @ x)
+    found, plain = derivatives(getattr(matmul, form)), derivatives(lambda w, x: w.T @ x)
     assert_trees_close(found, plain, 1e-2 if _rough() else 1e-5)
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from jaxrl import InputError, checkpoint
+from jaxrl import InputError
+from jaxrl.runtime import checkpoint
 from toys import KEY, assert_trees_close, tiny
 
 

@@ -5,9 +5,9 @@ import pytest
 from flax import linen as nn
 
 from jaxrl import InputError
-from jaxrl.layers import MinGRU
+from jaxrl.fast.recurrence import recur
 from jaxrl.networks import MLP, ActorCritic, Conv
-from jaxrl.recurrence import recur
+from jaxrl.networks.layers import MinGRU
 from toys import KEY, assert_trees_close, tiny
 
 

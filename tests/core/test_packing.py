@@ -7,8 +7,10 @@ import optax
 import pytest
 
 import jaxrl
-from jaxrl import bootstrap, distributions, optimizers, packing, recurrence, resets, rollout
+from jaxrl import distributions, rollout
 from jaxrl.distributions import Categorical, Normal
+from jaxrl.fast import packing, recurrence, resets
+from jaxrl.learning import bootstrap, optimizers
 from toys import KEY, Counter, Params, always, assert_trees_close
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from jaxrl import rollout
 from jaxrl.distributions import Normal
-from jaxrl.normalization import Moments, RewardScale
+from jaxrl.learning.normalization import Moments, RewardScale
 from jaxrl.utils import any_lane
 from toys import KEY, Counter, Params, always
 

@@ -3,9 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl import InputError, Stage, capacity, parallel
-from jaxrl.slots import Slots
-from jaxrl.sweeps import Plan
+from jaxrl import InputError, Stage
+from jaxrl.runtime import capacity, parallel
+from jaxrl.runtime.slots import Slots
+from jaxrl.runtime.sweeps import Plan
 from toys import KEY, assert_trees_close, tiny
 
 RATES = [1e-3, 1e-2]

@@ -164,7 +164,7 @@ def evaluation(host):
 
 
 def test_an_endless_evaluation_is_cut_off(monkeypatch):
-    monkeypatch.setattr("jaxrl.envs.host.EVALUATION_STEPS", 7)
+    monkeypatch.setattr("jaxrl.envs.host.player.EVALUATION_STEPS", 7)
     with Host(Endless) as host:
         assert evaluation(host).tolist() == [7, 7]
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from jaxrl import InputError, envs, make_agent, rollout
-from jaxrl.envs import microgrid
-from jaxrl.envs.series import Series
+from jaxrl.envs.files.series import Series
+from jaxrl.envs.microgrid import model
 from toys import KEY, always
 
 
@@ -74,7 +74,7 @@ def test_a_day_equals_the_plain_loop(preset, seed):
     state = state.replace(slots=jnp.array(rng.random((24, 20)), "float32"))  # yesterday's
     actions, draws = rng.integers(80, size=24), rng.random((24, 20), np.float32)
     for t, expected in enumerate(plain_day(params, 0, state.devices, actions, draws)):
-        state, info = jax.jit(microgrid.advance)(state, actions[t], draws[t], params)
+        state, info = jax.jit(model.advance)(state, actions[t], draws[t], params)
         for name, value in expected.items():
             assert info[name] == pytest.approx(value, abs=1e-5 if name == "reward" else 1e-3), name
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from jaxrl import InputError
-from jaxrl.envs import tables
-from jaxrl.envs.series import Series, format_days, parse_days, read_series, synthetic_series
+from jaxrl.envs.files import tables
+from jaxrl.envs.files.series import Series, format_days, parse_days, read_series, synthetic_series
 
 HEADER = "wind_kwh,outdoor_c,buy_cents_kwh,sell_cents_kwh"
 VALUES = np.random.default_rng(0).uniform([0, -9, -1, -1], [300, 9, 9, 9], (48, 4)).round(2)

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from jaxrl import InputError
+from jaxrl.envs.files.series import COLUMNS, read_series
+from jaxrl.envs.files.tables import read_list
 from jaxrl.envs.maze import generate_maze, read_maze
-from jaxrl.envs.series import COLUMNS, read_series
-from jaxrl.envs.tables import read_list
 from jaxrl.experiments.rf.files import read_pulse
 
 HOURS = pd.date_range("2024-01-01", periods=72, freq="h")

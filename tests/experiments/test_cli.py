@@ -6,12 +6,15 @@ import pytest
 
 from folders import SWEEP, TRAIN, read, untimed
 from jaxrl import InputError, envs
-from jaxrl.experiments import agents, cli, configs, generic, runs
+from jaxrl.experiments import configs, generic
+from jaxrl.experiments.cli import dispatch
 from jaxrl.experiments.configs import glossary
 from jaxrl.experiments.mario import players
 from jaxrl.experiments.mario import study as mario
 from jaxrl.experiments.maze import trial
 from jaxrl.experiments.microgrid import operators
+from jaxrl.experiments.runs import agents
+from jaxrl.experiments.runs.folder import Folder
 from toys import finish, python
 
 PULSE = "amplitude_uT,phase_rad\n1,0\n2,1\n"
@@ -82,13 +85,13 @@ class Claimed(Exception):
     ],
 )
 def test_a_config_repeats_its_command(command, cli, monkeypatch):
-    begin = runs.Folder.begin
+    begin = Folder.begin
 
     def stop(folder):
         begin(folder)
         raise Claimed
 
-    monkeypatch.setattr(runs.Folder, "begin", stop)
+    monkeypatch.setattr(Folder, "begin", stop)
     monkeypatch.setattr(agents, "_try_out", lambda *_: None)
     Path("p.csv").write_text(PULSE)
     Path("m.csv").write_text(MAZE)
@@ -103,21 +106,21 @@ def test_typed_flags_win_over_a_config(tmp_path):
     record["settings"] = {"gamma": 0.5, "lam": 0.5, "num_envs": 4}
     (tmp_path / "config.json").write_text(json.dumps(record))
     typed = ["train", "Acrobot-v1", "--config", str(tmp_path), "--seed", "7", "--set", "lam=1"]
-    config = cli.parse(configs.Train, cli._with_config([*typed, "--num-envs", "8"])[1:])
+    config = dispatch.parse(configs.Train, dispatch._with_config([*typed, "--num-envs", "8"])[1:])
     assert (config.env, config.seed, config.steps) == ("Acrobot-v1", 7, 9)
     assert config.settings() == {"gamma": 0.5, "lam": 1, "num_envs": 8}
     with pytest.raises(InputError, match="--recurrent would change the settings"):
-        cli._with_config([*typed, "--recurrent"])
+        dispatch._with_config([*typed, "--recurrent"])
     (tmp_path / "config.json").write_text(json.dumps(record | {"stesp": 5}))
     with pytest.raises(InputError, match="stesp is no flag"):
-        cli._with_config(typed)
+        dispatch._with_config(typed)
 
 
 @pytest.mark.slow
 def test_tensorboard_and_a_function_get_the_rows_of_metrics_csv(tmp_path):
     from tensorboardX.proto.event_pb2 import Event
 
-    config = cli.parse(configs.Train, [*TRAIN.split()[1:], "--steps", "640", "--tensorboard"])
+    config = dispatch.parse(configs.Train, [*TRAIN.split()[1:], "--steps", "640", "--tensorboard"])
     rows = []
     generic.train(configs.Train(**vars(config) | {"out": tmp_path, "log": rows.append}))
     metrics = untimed(tmp_path)

@@ -10,9 +10,10 @@ import pandas as pd
 import pytest
 
 from folders import SWEEP, TRAIN, read, untimed, wait_for_rows
-from jaxrl.experiments import cluster, configs, saved
+from jaxrl.experiments import configs, saved
 from jaxrl.experiments.bench import kernels
 from jaxrl.experiments.cli import main
+from jaxrl.experiments.runs import cluster
 from toys import assert_trees_close, finish, python
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from folders import TRAIN, contents, read, untimed
-from jaxrl.experiments import configs, generic, saved
+from jaxrl.experiments import commands, configs, generic, saved
 from jaxrl.experiments.cli import main
 from toys import assert_trees_close, finish, python
 
@@ -126,7 +126,7 @@ def test_values_are_read_as_people_type_them():
     typed = ["a=1e-3", "b = True", "c=64,32", "d=[8]", "e=None", "f-g=relu", "h=[1,2],[3]"]
     expected = [1e-3, True, [64, 32], [8], None, "relu", [[1, 2], [3]]]
     names = ["a", "b", "c", "d", "e", "f_g", "h"]
-    assert configs.shared.assignments("--set", typed) == dict(zip(names, expected, strict=True))
+    assert commands.assignments("--set", typed) == dict(zip(names, expected, strict=True))
 
 
 def test_the_module_is_the_same_program():

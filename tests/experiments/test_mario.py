@@ -10,9 +10,10 @@ import pytest
 from PIL import Image
 
 from folders import read, untimed
-from jaxrl.envs.mario import Game, console, game, sight
-from jaxrl.experiments import agents, configs
+from jaxrl.envs.mario import Game, console, game, observations
+from jaxrl.experiments import configs
 from jaxrl.experiments.mario import film, players, study
+from jaxrl.experiments.runs import agents
 
 emulated = pytest.mark.skipif(sys.version_info < (3, 13), reason="nes-py 9 needs Python 3.13")
 STILL = game.Status(x=100, best_x=140, clock=300, score=0, big=False, flag=False, dead=False)
@@ -54,7 +55,7 @@ def test_tiles_equal_a_plain_loop():
                 for i in range(5)
             )
             expected[2, row, place] = (row, place) == ((ram[0xCE] - 8) // 16, 4)
-        np.testing.assert_array_equal(sight.tiles(np.uint8(ram))[:-7], expected.ravel())
+        np.testing.assert_array_equal(observations.tiles(np.uint8(ram))[:-7], expected.ravel())
 
 
 def test_a_small_picture_keeps_the_brightness_and_the_sides():
@@ -62,7 +63,7 @@ def test_a_small_picture_keeps_the_brightness_and_the_sides():
     screen[:120, :128] = 255
     expected = np.zeros((42, 42))
     expected[:21, :21] = 255
-    np.testing.assert_array_equal(sight.shrink(screen), expected)
+    np.testing.assert_array_equal(observations.shrink(screen), expected)
 
 
 class Short:
@@ -140,7 +141,7 @@ def test_the_game_equals_the_packages_wrapper_and_forgets_all_at_a_reset():
             *_, expected = [theirs.step(action) for _ in range(2)][-1]
             assert info["x_pos"] == expected["x_pos"]
             grey = theirs.unwrapped.observation("grayscale")
-            np.testing.assert_array_equal(obs[..., -1], sight.shrink(grey))
+            np.testing.assert_array_equal(obs[..., -1], observations.shrink(grey))
         np.testing.assert_array_equal(steps[-1][0][..., :-1], steps[-2][0][..., 1:])
         np.testing.assert_array_equal(ours.reset()[0], first)
         np.testing.assert_equal([ours.step(action) for action in actions], steps)

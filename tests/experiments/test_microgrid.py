@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxrl.envs.series import COLUMNS, synthetic_series
+from jaxrl.envs.files.series import COLUMNS, synthetic_series
 from jaxrl.experiments import configs, microgrid, saved
 from jaxrl.experiments.cli import main
 

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 from folders import read
-from jaxrl.experiments import agents, saved
+from jaxrl.experiments import saved
 from jaxrl.experiments.cli import main
 from jaxrl.experiments.microgrid import a3cpp, operators
+from jaxrl.experiments.runs import agents
 
 SMALL = "microgrid train --algo a3c++ --steps 1536 --train-days 3-5 --test-days 0"
 SMALL += " --set env.houses=2 --set env.loads=2 --set epsilonargmax.decay=1e-3"

@@ -8,8 +8,9 @@ import pytest
 from scipy import stats
 
 from folders import SIZES, SWEEP, TRAIN, read, untimed
-from jaxrl.experiments import configs, saved, statistics, sweep
+from jaxrl.experiments import configs, saved, sweep
 from jaxrl.experiments.cli import main
+from jaxrl.experiments.runs import statistics
 from toys import assert_trees_close
 
 pytestmark = pytest.mark.slow

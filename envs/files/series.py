@@ -1,0 +1,159 @@
+"""The microgrid's hourly series of wind, weather and prices: read from a file, or synthetic."""
+
+import os
+import re
+import warnings
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from flax import struct
+
+from jaxrl.envs.files.tables import read_table
+from jaxrl.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__: list[str] = []
+
+HOURS = 24
+COLUMNS = ("wind_kwh", "outdoor_c", "buy_cents_kwh", "sell_cents_kwh")
+TIME_COLUMNS = ("time", "timestamp", "datetime", "date_time")
+MAX_GAP = 3  # hours
+
+
+class Series(struct.PyTreeNode):
+    """Whole days of hours. Make one with `Series.of`."""
+
+    values: Any  # [days, 24, 4], in the order of `COLUMNS`
+    scores: Any  # [days, 24, 3]: wind, buy and sell, in deviations from their day's mean
+
+    @classmethod
+    def of(cls, hours: np.ndarray) -> Self:
+        """Returns the series of `[24 · days, 4]` values."""
+        values = np.asarray(hours, np.float32).reshape(-1, HOURS, len(COLUMNS))
+        seen = values[..., [0, 2, 3]].astype(np.float64)
+        flat = np.ptp(seen, axis=1, keepdims=True) == 0
+        spread = np.where(flat, np.inf, seen.std(1, keepdims=True))
+        return cls(values, ((seen - seen.mean(1, keepdims=True)) / spread).astype(np.float32))
+
+    @property
+    def days(self) -> int:
+        return len(self.values)
+
+
+def load_series(data: Any) -> Series:
+    """Returns a series as it is, a path's series, or for `None` the synthetic one."""
+    if isinstance(data, Series):
+        return data
+    return synthetic_series() if data is None else read_series(data)
+
+
+def read_series(path: str | os.PathLike) -> Series:
+    """Returns the series in a CSV file. Gaps of up to 3 hours are interpolated, with a warning."""
+    table = _drop_spacers(path, read_table(path, COLUMNS, TIME_COLUMNS))
+    if "label" in table:
+        from jaxrl.envs.files.clock import check_hours
+
+        check_hours(path, table["label"])
+    if len(table) == 0 or len(table) % HOURS:
+        raise InputError(
+            f"{path}: its {len(table)} rows are not whole days of {HOURS} hours; "
+            f"day {len(table) // HOURS} is partial, with {len(table) % HOURS}"
+        )
+    negative = table["wind_kwh"][table["wind_kwh"] < 0]
+    if len(negative):
+        raise InputError(
+            f"{path}, row {negative.index[0]}: wind_kwh is negative ({negative.iloc[0]:g})"
+        )
+
+    empty = table[list(COLUMNS)].isna()
+    for column in COLUMNS:
+        too_long = empty[column].rolling(MAX_GAP + 1).sum().to_numpy() > MAX_GAP
+        if too_long.any():
+            raise InputError(
+                f"{path}, row {table.index[too_long.argmax() - MAX_GAP]}: {column} is empty for "
+                f"more than {MAX_GAP} hours in a row, too long a gap to interpolate"
+            )
+    if empty.any(axis=None):
+        rows = empty.index[empty.any(axis=1)]
+        listed = ", ".join(map(str, rows[:10])) + (", …" if len(rows) > 10 else "")
+        warnings.warn(f"{path}: interpolated the empty cells in row {listed}", stacklevel=2)
+    _doubt_units(path, table)
+    return Series.of(table[list(COLUMNS)].interpolate(limit_direction="both").to_numpy())
+
+
+def _doubt_units(path: str | os.PathLike, table: "pd.DataFrame") -> None:
+    outdoor, buy = table["outdoor_c"], table["buy_cents_kwh"]
+    doubts = {
+        "outdoor_c looks like kelvin, and must be °C": outdoor.median() > 150,
+        "outdoor_c looks like °F, and must be °C": 60 < outdoor.max() <= 150,
+        "the prices look like euros, and must be cents per kWh": 0 < buy.abs().max() < 0.5,
+    }
+    for doubt in filter(doubts.get, doubts):
+        warnings.warn(f"{path}: {doubt}", stacklevel=3)
+
+
+def _drop_spacers(path: str | os.PathLike, table: "pd.DataFrame") -> "pd.DataFrame":
+    """Drops the rows of empty cells, unless they must be hours for the days to be whole."""
+    filled = table[~table["blank"]]
+    if len(filled) == len(table) or len(table) % HOURS:
+        return filled
+    if len(filled) % HOURS:
+        return table
+    raise InputError(
+        f"{path}, row {table['blank'].idxmax()}: the days are whole both with and without the "
+        "empty rows, so they may be missing hours or mere spacing; fill them in or delete them"
+    )
+
+
+def synthetic_series() -> Series:
+    """Returns a made-up year, always the same, roughly like the south of Finland's."""
+    generator = np.random.RandomState(0)  # NumPy promises never to change this one's stream
+    day, hour = np.divmod(np.arange(365 * HOURS), HOURS)
+
+    def noise(memory: float) -> np.ndarray:
+        """Returns an AR(1) process of unit variance."""
+        x = generator.standard_normal(len(hour))
+        for t in range(1, len(x)):
+            x[t] = memory * x[t - 1] + np.sqrt(1 - memory**2) * x[t]
+        return x
+
+    daily, yearly = np.cos(2 * np.pi * hour / HOURS), np.cos(2 * np.pi * (day - 30) / 365)
+    wind = 322 * np.clip(0.25 + 0.55 * noise(0.97), 0, 1)
+    outdoor = 7 - 12 * yearly - 2 * daily + 4 * noise(0.99)
+    sell = 4.2 - 0.8 * daily + 1.2 * noise(0.9)
+    buy = sell + 0.5 * np.maximum(0, np.exp(1.3 * noise(0.7)) - 0.4)
+    return Series.of(np.stack([wind, outdoor, buy, sell], axis=-1))
+
+
+def parse_days(days: Any, count: int, name: str = "days") -> list[int]:
+    """Returns the sorted days of a text such as "0-49,60", or of a list, in a series of `count`.
+
+    "5-99/10" is every tenth day from 5 to 99.
+    """
+    text = (
+        ",".join(map(str, days)) if np.iterable(days) and not isinstance(days, str) else str(days)
+    )
+    chosen: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(
+            r"\s*(\d{1,9})\s*(?:[-–]\s*(\d{1,9})\s*(?:/([1-9]\d{0,8})\s*)?)?", part
+        )
+        if not match:
+            raise InputError(f"{name}: {part!r} is not a day or a range of days, as in 0-49,60")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if first > last:
+            raise InputError(f"{name}: {part!r} runs backwards; write {last}-{first}")
+        if last >= count:
+            raise InputError(
+                f"{name}: day {last} is out of range; the series has days 0-{count - 1}"
+            )
+        chosen.update(range(first, last + 1, int(match[3] or 1)))
+    return sorted(chosen)
+
+
+def format_days(days: list[int]) -> str:
+    """Returns sorted days as `parse_days` reads them."""
+    runs = np.split(np.array(days), np.flatnonzero(np.diff(days) > 1) + 1)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)

@@ -1,0 +1,133 @@
+"""The microgrid as a gymnax environment: it draws the devices, and steps the model."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnax.environments import environment, spaces
+from jax import Array
+from jax.extend.random import threefry_2x32
+
+from jaxrl.envs.files.series import HOURS, load_series, parse_days
+from jaxrl.envs.microgrid.model import (
+    GRID_OBSERVATIONS,
+    NUM_ACTIONS,
+    PRESETS,
+    Devices,
+    Params,
+    State,
+    advance,
+    midnight,
+    observe,
+)
+from jaxrl.errors import InputError, unknown
+from jaxrl.utils import after, any_lane, select
+
+__all__: list[str] = []
+
+MAX_DEVICES = 100_000
+
+
+class Microgrid(environment.Environment):
+    """The gymnax environment.
+
+    `data` is a series, or the path of its file; without one it is synthetic. `days` are those
+    that episodes may have, such as "0-49,60-302"; by default all.
+    """
+
+    def __init__(
+        self,
+        data: Any = None,
+        preset: str = "paper",
+        days: Any = None,
+        houses: int = 100,
+        loads: int = 150,
+    ):
+        if preset not in PRESETS:
+            raise unknown("preset", preset, PRESETS)
+        for name, count in (("houses", houses), ("loads", loads)):
+            if not 1 <= count <= MAX_DEVICES:
+                raise InputError(f"env.{name} must be from 1 to {MAX_DEVICES}, not {count}")
+        data = load_series(data)
+        self.series, self.preset, self.houses, self.loads = data, preset, houses, loads
+        self.days: Sequence[int] = range(data.days) if days is None else parse_days(days, data.days)
+
+    @property
+    def default_params(self) -> Params:
+        series = jax.device_put(self.series)
+        return Params(series, jax.device_put(np.array(self.days)), **PRESETS[self.preset])
+
+    @property
+    def num_actions(self) -> int:
+        return NUM_ACTIONS
+
+    def action_space(self, params: Params | None = None) -> spaces.Discrete:
+        return spaces.Discrete(NUM_ACTIONS)
+
+    def observation_space(self, params: Params | None = None) -> spaces.Box:
+        outdoor = params is not None and params.observe_outdoor
+        return spaces.Box(-np.inf, np.inf, (self.houses + len(GRID_OBSERVATIONS) + outdoor,))
+
+    def reset_env(self, key: Array, params: Params) -> tuple[Array, State]:
+        state = midnight(*self._draw(key, params))
+        return observe(state, params), state
+
+    def step_env(
+        self, key: Array, state: State, action: Array, params: Params
+    ) -> tuple[Array, State, Array, Array, dict[str, Array]]:
+        state, info = advance(state, action, _uniform(key, self.loads), params)
+        return observe(state, params), state, info.pop("reward"), state.time >= HOURS, info
+
+    @partial(jax.jit, static_argnames="self")
+    def step(self, key: Array, state: State, action: Array, params: Params | None = None) -> Any:
+        """As gymnax's, but a CPU draws new devices, which are dear, only at midnight."""
+        params = self.default_params if params is None else params
+        step_key, reset_key = jax.random.split(key)
+        final_obs, state, reward, done, info = self.step_env(step_key, state, action, params)
+
+        def restart() -> tuple[Array, State]:
+            obs, fresh = self.reset_env(reset_key, params)
+            return select(done, (obs, fresh.replace(slots=None)), going_on)
+
+        # The slots are most of the state, and need no clearing: each hour overwrites its own.
+        going_on = final_obs, state.replace(slots=None)
+        obs, rest = jax.lax.platform_dependent(
+            cpu=lambda: jax.lax.cond(any_lane(after(reward, done)), restart, lambda: going_on),
+            default=restart,
+        )
+        truncated = jnp.zeros_like(done)
+        info |= {"final_observation": final_obs, "terminated": done, "truncated": truncated}
+        return obs, rest.replace(slots=state.slots), reward, done, truncated, info
+
+    def observe(self, key: Array, state: State, action: Any, params: Params) -> Array:
+        return observe(state, params)
+
+    def is_truncated(self, state: State, params: Params) -> Array:
+        return jnp.array(False)
+
+    def _draw(self, key: Array, p: Params) -> tuple[Array, Devices]:
+        day_key, house_key, indoor_key, load_key = jax.random.split(key, 4)
+        house = jax.random.normal(house_key, (4, self.houses))
+        load = jax.random.normal(load_key, (2, self.loads))
+        indoor_c = jax.random.uniform(
+            indoor_key, (self.houses,), minval=p.start_min_c, maxval=p.start_max_c
+        )
+        return jax.random.choice(day_key, p.days), Devices(
+            c_a=p.c_a + p.c_a_std * house[0],
+            c_m=p.c_m + p.c_m_std * house[1],
+            q=p.q + p.q_std * house[2],
+            power=p.power + p.power_std * house[3],
+            indoor_c=indoor_c,
+            mass_c=indoor_c,
+            sensitivity=jnp.maximum(0, p.sensitivity + p.sensitivity_std * load[0]),
+            patience=jnp.maximum(1, jnp.trunc(p.patience + p.patience_std * load[1])),
+        )
+
+
+def _uniform(key: Array, size: int) -> Array:
+    """Returns uniform draws from both words of each hash; JAX's own makes one draw of the two."""
+    bits = threefry_2x32(jax.random.key_data(key)[-2:], jnp.arange(size, dtype=jnp.uint32))
+    return (bits >> 8).astype(jnp.float32) / 2**24

@@ -1,0 +1,65 @@
+"""What the command line sets up before JAX starts. Importing the library changes none of this."""
+
+import atexit
+import gc
+import importlib
+import os
+import sys
+import types
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from jaxrl.experiments import configs
+from jaxrl.experiments.commands import Command
+
+__all__: list[str] = []
+
+
+def prepare(config: Command) -> None:
+    """Readies this process for one command."""
+    # Importing and tracing make millions of objects that stay, and little garbage.
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)
+    import jax
+
+    from jaxrl.utils import cores
+
+    _use_cache()
+    sys.modules.setdefault("seaborn", _Deferred("seaborn"))  # gymnax's; it takes a second to import
+    # A sweep's small arrays keep one core busy for each device, so a CPU becomes several.
+    chosen = jax.config.jax_num_cpu_devices > 0 or "device_count" in os.getenv("XLA_FLAGS", "")
+    if isinstance(config, configs.Sweep) and not (
+        chosen or config.coordinator or config.distributed
+    ):
+        jax.config.update("jax_num_cpu_devices", min(cores(), config.seeds))
+
+
+def make_deterministic() -> None:
+    """Bars a GPU's racing sums, and the choice of kernels by timing them, which varies by run."""
+    flags = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
+    os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} {flags}".strip()
+
+
+class _Deferred(types.ModuleType):
+    """Stands in for a module until one of its names is used."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name != "__path__":
+            raise AttributeError(name)
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+        return getattr(importlib.import_module(self.__name__), name)
+
+
+def _use_cache() -> None:
+    """Keeps compiled programs in the user's cache folder, unless JAX was told of another."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        with suppress(OSError, RuntimeError):  # a home that is absent or read-only gets no cache
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxrl")
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

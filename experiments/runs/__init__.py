@@ -1,0 +1,5 @@
+"""What all commands share: the folder, resuming, progress, logging and plots."""
+
+from jaxrl.experiments.runs.folder import Result
+
+__all__ = ["Result"]

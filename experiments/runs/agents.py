@@ -1,0 +1,114 @@
+"""Makes an agent from the plain values that `config.json` holds, and those values from it."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import jax
+import pandas as pd
+
+from jaxrl import Agent, Replay, envs, make_agent, rollout
+from jaxrl.envs.files.series import COLUMNS
+from jaxrl.errors import InputError
+from jaxrl.experiments.runs.folder import CHECKPOINT, Folder
+from jaxrl.networks import Conv
+from jaxrl.runtime.settings import convert
+
+__all__: list[str] = []
+
+SERIES = f"{CHECKPOINT}/series.csv"
+SHORTHANDS = ("curiosity", "replay", "dropout")  # what --set takes besides the agent's own
+
+Record = dict[str, Any]
+Maker = Callable[[Any, Any, Record], Agent]
+
+
+def preset(env: Any, env_params: Any, record: Record) -> Agent:
+    """Returns the agent that the flags of `jaxrl train` ask for."""
+    encoder = Conv() if record["network"] == "conv" else None
+    flags = record["algo"].lower(), record["curiosity"], record["recurrent"]
+    return make_agent(env, env_params, *flags, encoder=encoder)
+
+
+def build(record: Record, make: Maker = preset) -> Agent:
+    """Returns the agent for the record's `env` and `settings`, once it is sure to compile."""
+    agent = _unchecked(record, make)
+    _try_out(agent, record["settings"])
+    return agent
+
+
+def build_rows(record: Record, rows: Sequence[Mapping[str, Any]]) -> list[Agent]:
+    """Returns an agent for each row. They share an environment unless it must be made anew."""
+    arguments = {*SHORTHANDS, *(f"env.{name}" for name in envs.arguments(record["env"]))}
+    bases: dict[str, Agent] = {}
+    made = []
+    for row in rows:
+        own = {name: x for name, x in row.items() if name in arguments}
+        if repr(own) not in bases:
+            bases[repr(own)] = _unchecked(record | {"settings": record["settings"] | own}, preset)
+        made.append(bases[repr(own)].set({name: x for name, x in row.items() if name not in own}))
+    for agent, row in {
+        jax.tree.structure(a): (a, r) for a, r in zip(made, rows, strict=True)
+    }.values():
+        _try_out(agent, {**record["settings"], **row})
+    return made
+
+
+def _try_out(agent: Agent, settings: Mapping[str, Any]) -> None:
+    """Traces the agent, so that what cannot work is refused before a folder is made."""
+    try:
+        jax.eval_shape(agent.init, jax.random.key(0))
+    except (ArithmeticError, IndexError, TypeError) as error:
+        if not (given := {name: x for name, x in settings.items() if name.startswith("env.")}):
+            raise
+        raise InputError(f"the environment cannot work with {given}: {error}") from error
+
+
+def _unchecked(record: Record, make: Maker) -> Agent:
+    settings = dict(record["settings"])
+    if "curiosity" in settings and make is preset:  # the flag, in a form that can be swept
+        record = record | {"curiosity": settings.pop("curiosity")}
+    own = {name[4:]: value for name, value in settings.items() if name.startswith("env.")}
+    agent = make(*envs.make(record["env"], **own), record)
+    if convert("replay", settings.pop("replay", False), bool, False):
+        agent = agent.replace(stages=(*agent.stages, Replay()))
+    if "dropout" in settings:
+        full = next((name for name in agent.settings() if name.endswith(".dropout")), "dropout")
+        settings[full] = settings.pop("dropout")
+    return agent.set({name: x for name, x in settings.items() if not name.startswith("env.")})
+
+
+def rebuild(run_dir: Path, record: Record, make: Maker = preset, **changes: Any) -> Agent:
+    """Returns a stored run's agent, with `changes` to its settings."""
+    try:
+        data = {"env.data": Path(run_dir) / SERIES} if "data_sha256" in record else {}
+        return build(record | {"settings": record["settings"] | data | changes}, make)
+    except KeyError as error:
+        raise InputError(f"{run_dir}: its config.json lacks {error}") from error
+
+
+def closing(agent: Agent) -> AbstractContextManager:
+    """Returns a context that closes the agent's environments, if they are on the host."""
+    return agent.env if rollout.on_host(agent.env) else nullcontext()
+
+
+def complete(record: Record, agent: Agent, *others: Agent) -> Record:
+    """Returns the record with each setting that the agents share. Data counts by its numbers."""
+    shared = agent.settings()
+    for other in map(Agent.settings, others):
+        shared = {name: x for name, x in shared.items() if other.get(name) == x}
+    settings = record["settings"] | shared
+    settings.pop("env.threads", None)  # they do not bear on the result
+    if (data := settings.pop("env.data", None)) is not None:
+        digest = hashlib.sha256(agent.env.series.values.tobytes()).hexdigest()
+        record = record | {"data": data, "data_sha256": digest}
+    return record | {"settings": settings}
+
+
+def keep_data(folder: Folder, record: Record, agent: Agent) -> None:
+    """Puts a copy of the user's series beside the checkpoint, so that the run stands alone."""
+    if "data_sha256" in record:
+        hours = agent.env.series.values.reshape(-1, len(COLUMNS))
+        folder.write_table(SERIES, pd.DataFrame(hours, columns=COLUMNS))

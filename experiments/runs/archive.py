@@ -1,0 +1,106 @@
+"""A sweep's checkpoint: the states of its runs on the disk, so that memory need not hold them.
+
+States are saved in stacks, `part-N`, as their runs finish or a checkpoint falls due. A checkpoint
+is an `index-N.json`, written last, which says where each run's latest state is. Two are kept.
+"""
+
+import dataclasses
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl import Agent, State
+from jaxrl.envs.files.tables import read_json
+from jaxrl.errors import InputError
+from jaxrl.experiments.runs.folder import CHECKPOINT, Folder
+from jaxrl.runtime import checkpoint, parallel
+from jaxrl.runtime.checkpoint import numbered
+
+__all__: list[str] = []
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """Where a run's state is, and what it has come to."""
+
+    part: int
+    size: int  # of the part
+    place: int  # in the part
+    updates: int
+    stopped: bool
+    diverged: bool
+    eval_return: float | None  # once it has finished
+
+
+class Archive:
+    """The checkpoint in a sweep's folder. Without a path it keeps the entries alone."""
+
+    def __init__(self, run_dir: Path | None):
+        self._path = None if run_dir is None else Path(run_dir, CHECKPOINT)
+        self._indexes = numbered(self._path, "index", ".json")
+        self._next = 1 + max([*self._indexes, *numbered(self._path, "part")], default=-1)
+        self._opened: tuple[int, Any] = (-1, None)
+        self.entries: dict[int, Entry] = {}
+        self.note: dict[str, Any] = {}
+        if self._indexes:
+            try:
+                index = read_json(self._indexes[max(self._indexes)])
+                self.entries = {int(run): Entry(*x) for run, x in index["runs"].items()}
+            except InputError as error:
+                raise InputError(f"{error}{self._advice()}") from error
+            self.note = index["note"]
+        self.number = max(self._indexes, default=None)  # of the checkpoint that was opened
+        self._committed = {entry.part for entry in self.entries.values()}
+
+    def add(self, runs: list[int], states: State, scores: Any = None) -> None:
+        """Saves a stack of states. It counts once it is committed."""
+        (part,) = parallel.agree(self._next)
+        self._next = part + 1
+        if self._path is not None:
+            checkpoint.save(self._path / f"part-{part}", states)
+        for place, run in enumerate(runs):
+            updates, stopped, diverged = (
+                x[place].item() for x in (states.updates, states.stopped, states.diverged)
+            )
+            score = None if scores is None else float(scores[place])
+            self.entries[run] = Entry(part, len(runs), place, updates, stopped, diverged, score)
+
+    def commit(self, folder: Folder, note: dict[str, Any]) -> None:
+        """Makes a checkpoint of all that was added, and removes what the last two do not need."""
+        if self._path is None or not folder.writable:
+            return
+        runs = {run: dataclasses.astuple(entry) for run, entry in self.entries.items()}
+        folder.write_json(
+            f"{CHECKPOINT}/index-{self._next}.json", {"note": note, "runs": runs}, None
+        )
+        self._next += 1
+        for index in list(numbered(self._path, "index", ".json").values())[:-2]:
+            index.unlink()
+        parts = {entry.part for entry in self.entries.values()}
+        for number, part in numbered(self._path, "part").items():
+            if number not in parts and number not in self._committed:
+                shutil.rmtree(part)
+        self._committed = parts
+
+    def state(self, run: int, agent: Agent) -> State | None:
+        """Returns a run's latest state, in NumPy, or `None` if it has none."""
+        if self._path is None or (entry := self.entries.get(run)) is None:
+            return None
+        if self._opened[0] != entry.part:
+            like = jax.eval_shape(
+                lambda: jax.vmap(agent.init)(jax.random.split(jax.random.key(0), entry.size))
+            )
+            try:
+                stack = checkpoint.load(self._path / f"part-{entry.part}", like)
+            except InputError as error:
+                raise InputError(f"{error}{self._advice()}") from error
+            self._opened = entry.part, parallel.to_host(stack)
+        return jax.tree.map(lambda x: np.asarray(x[entry.place]), self._opened[1])
+
+    def _advice(self) -> str:
+        if len(self._indexes) < 2:
+            return ""
+        return f"; delete {self._indexes[max(self._indexes)]} to go back to the checkpoint before"

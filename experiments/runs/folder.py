@@ -1,0 +1,295 @@
+"""A run's folder: how it is claimed, what is written there, and how that is read again."""
+
+import dataclasses
+import io
+import json
+import math
+import os
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatch
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jaxrl.envs.files.tables import read_json
+from jaxrl.errors import InputError
+from jaxrl.experiments.commands import Command
+from jaxrl.experiments.configs import glossary
+from jaxrl.runtime import parallel
+
+__all__: list[str] = []
+
+FORMAT = 1
+CHECKPOINT = "checkpoint"
+_EMULATOR = ("nes_py", "gym_super_mario_bros")
+_OURS = ("config.json", "summary.json", CHECKPOINT, "tensorboard")
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """What a command found: its `summary.json`, its CSV files by stem, and any agent it used."""
+
+    summary: dict[str, Any]
+    tables: dict[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
+    agent: Any = None
+    state: Any = None
+    failure: str | None = None  # why it missed what was asked; the command line then exits 1
+
+
+class Folder:
+    """Where a command writes. Nothing is written without a path, or by a process but the first.
+
+    `config.json` gets all that decides the result: the config's flags, and over them `record`.
+    `files` are patterns for the tables and pictures that the command will write: a folder that
+    holds any is refused.
+    """
+
+    def __init__(self, config: Command, files: Iterable[str], record: Mapping[str, Any] = {}):
+        self.path = None if config.out is None else Path(config.out)
+        record = {"command": config.command(), **config.flags(), **record}
+        if "settings" in record:  # they hold what these flags asked for
+            record = {k: x for k, x in record.items() if k not in ("set", "num_envs", "grid")}
+        self.writable = self.path is not None and jax.process_index() == 0
+        self._record = json.loads(json.dumps(record, default=_plain))
+        digest = zlib.crc32(json.dumps(self._record, sort_keys=True).encode()) >> 1
+        if not parallel.alike(digest):
+            raise InputError("the processes were given different flags")
+        self._steps_before, self._was_finished = 0.0, False
+        refusal = None
+        try:
+            if self.path is not None and self.writable:
+                self._claim(self.path, files, config)
+        except InputError as error:
+            refusal = error
+        except OSError as error:
+            refusal = InputError(f"--out {self.path}: {error.strerror or error}")
+        if parallel.agree(refusal is not None) == [1]:
+            raise refusal or InputError(f"--out {self.path} was refused; process 0 says why")
+
+    def _claim(self, path: Path, files: Iterable[str], config: Command) -> None:
+        resume = getattr(config, "resume", None)
+        if resume and (path / "config.json").exists():
+            old = read_record(path)
+            _check_same(path, old, self._record, _at_defaults(config, self._record))
+            self._steps_before, self._was_finished = (
+                old.get("steps") or 0,
+                (path / "summary.json").exists(),
+            )
+            return
+        if path.exists():
+            _check_free(path, [*_OURS, *files], resume is not None)
+        path.mkdir(parents=True, exist_ok=True)
+        self.begin()
+
+    def check_checkpoint(self, number: int | None) -> None:
+        """Refuses to go on from the checkpoint that this process sees, if it is not the run's."""
+        if not parallel.alike(-1 if number is None else number):
+            raise InputError(f"--out {self.path} must be one folder that all the processes share")
+        if number is None and self._was_finished:
+            raise InputError(f"--resume: {self.path} holds a finished run, but no checkpoint")
+
+    def check_steps(self, steps: float, first_asked: float, made: int) -> None:
+        """Refuses fewer steps than before, unless that only cuts short an extension under way."""
+        if steps < self._steps_before and (steps < first_asked or steps <= made):
+            raise InputError(
+                f"--resume: --steps was {self._steps_before:,.0f} in {self.path}; it must be at "
+                f"least the {first_asked:,.0f} first asked for, and above the {made:,} made"
+            )
+
+    def begin(self) -> None:
+        """Marks the run as under way. A resumed one calls it once its checkpoint has opened."""
+        if self.path is not None and self.writable:
+            (self.path / "summary.json").unlink(missing_ok=True)
+        self.write_json("config.json", {"format_version": FORMAT, **self._record, **_platform()})
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps a second `--resume` out of a run that is still going."""
+        with ExitStack() as exits:
+            if self.path is not None and self.writable and sys.platform != "win32":
+                import fcntl
+
+                exits.callback(os.close, handle := os.open(self.path, os.O_RDONLY))
+                try:
+                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except OSError as error:  # some clusters' file systems have no locks at all
+                    if isinstance(error, BlockingIOError):
+                        raise InputError(f"--out {self.path} is in use by another run") from None
+            yield
+
+    def write_json(self, name: str, value: Any, indent: int | None = 2) -> None:
+        self.write(name, (json.dumps(_strict(value), indent=indent) + "\n").encode())
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        self.write(name, _csv(table, header=True))
+
+    def write_figure(self, name: str, figure: Figure) -> None:
+        if self.writable:
+            figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
+            self.write(name, picture.getvalue())
+
+    def write(self, name: str, data: bytes) -> None:
+        """Writes a file whole or not at all."""
+        if self.path is None or not self.writable:
+            return
+        target = self.path / name
+        target.parent.mkdir(exist_ok=True)
+        draft = target.with_name(f".{target.name}.draft")
+        with _writing(draft, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+    def finish(self, result: Result) -> Result:
+        """Writes the summary. It goes last, so a folder that has one is complete."""
+        self.write_json("summary.json", result.summary)
+        return result
+
+
+class Log:
+    """A CSV file that grows as a run goes. Resuming cuts it back to its checkpoint's `size`."""
+
+    def __init__(self, folder: Folder, name: str, size: int = 0):
+        self._path = folder.path / name if folder.path and folder.writable else None
+        self._memory = io.BytesIO()
+        self.size = size if self._path else 0
+        if self._path is None:
+            return
+        if size and (not self._path.exists() or self._path.stat().st_size < size):
+            raise InputError(f"{self._path} has lost rows since the checkpoint; it cannot go on")
+        self._path.parent.mkdir(exist_ok=True)
+        with _writing(self._path, "ab") as file:
+            file.truncate(size)
+
+    def add(self, rows: pd.DataFrame) -> None:
+        if rows.empty:
+            return
+        data = _csv(rows, header=self.size == 0)
+        if self._path is None:
+            self._memory.write(data)
+        else:
+            with _writing(self._path, "ab") as file:
+                file.write(data)
+        self.size += len(data)
+
+    def sync(self) -> int:
+        """Returns the size, once that much is surely on the disk."""
+        if self._path is not None:
+            with _writing(self._path, "ab") as file:
+                os.fsync(file.fileno())
+        return self.size
+
+    def read(self, columns: list[str] | None = None) -> pd.DataFrame:
+        if self.size == 0:
+            return pd.DataFrame(columns=columns)
+        return pd.read_csv(self._path or io.BytesIO(self._memory.getvalue()), usecols=columns)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Returns a run's `config.json`, given that file or its folder."""
+    file = Path(path) if Path(path).is_file() else Path(path) / "config.json"
+    if not file.is_file():
+        raise InputError(f"{path} is not a run's folder: it has no config.json")
+    record = read_json(file)
+    kinds = {"format_version": int, "command": str, "settings": dict, "rows": list}
+    known: dict = {"settings": {}, "rows": []} | record if isinstance(record, dict) else {}
+    if not all(isinstance(known.get(name), kind) for name, kind in kinds.items()):
+        raise InputError(f"{file} was not written by jaxrl")
+    if (version := record["format_version"]) != FORMAT:
+        raise InputError(f"{file} has format {version}, and this jaxrl reads {FORMAT}; upgrade it")
+    return record
+
+
+@contextmanager
+def _writing(path: Path, mode: str) -> Iterator[Any]:
+    """Opens a file so that an error, such as a full disk's, names it."""
+    try:
+        with path.open(mode) as file:
+            yield file
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _check_free(path: Path, patterns: list[str], resumable: bool) -> None:
+    for name in sorted(os.listdir(path), key=lambda name: name != "config.json"):
+        if any(fnmatch(name.lower(), pattern) for pattern in patterns):
+            advice = ", or add --resume to go on with that run" * (
+                resumable and name == "config.json"
+            )
+            raise InputError(f"--out {path} already holds {name}; choose another folder{advice}")
+
+
+def _at_defaults(config: Command, record: dict[str, Any]) -> dict[str, Any]:
+    """Returns those of a record's flags and settings that the command leaves at their defaults."""
+    fields = [x for x in dataclasses.fields(config) if x.name in record]
+    flags = {x.name: record[x.name] for x in fields if getattr(config, x.name) == x.default}
+    asked = config.settings() if hasattr(config, "settings") else {}
+    defaults = glossary.defaults(config.command())
+    return flags | {
+        name: value
+        for name, value in record.get("settings", {}).items()
+        if name not in asked or (name, value) in defaults.items()
+    }
+
+
+def _check_same(
+    path: Path, old: dict[str, Any], new: dict[str, Any], usual: dict[str, Any]
+) -> None:
+    """Refuses to resume with anything changed but the steps.
+
+    A flag or setting that the stored run lacks is newer than it, and counts as at its default.
+    `usual` are those that are so now.
+    """
+    if old["command"] != new["command"]:
+        raise InputError(f"--resume: {path} holds a run of `jaxrl {old['command']}`")
+    was, now = ({**record, **record.get("settings", {})} for record in (old, new))
+    was = was | {name: value for name, value in usual.items() if name not in was}
+    ignored = {"format_version", "settings", "steps", "data", "mazes", *_platform()}
+    for name in {**now, **was}:
+        if name not in ignored and was.get(name) != now.get(name):
+            advice = ", as only --steps may change" * bool(new.get("steps"))
+            before = repr(was[name]) if name in was else "not set"
+            raise InputError(
+                f"--resume: {name} was {before} in {path}, and is {now.get(name)!r} here; "
+                f"repeat the run's flags{advice}"
+            )
+
+
+def _platform() -> dict[str, Any]:
+    packages: tuple[str, ...] = ("jaxrl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium")
+    packages += tuple(x.replace("_", "-") for x in _EMULATOR if x in sys.modules)
+    return {
+        "versions": {name: metadata.version(name) for name in packages},
+        "devices": [f"{device.device_kind} {device.id}" for device in jax.devices()],
+        "deterministic": "nondeterministic_ops=true" in os.getenv("XLA_FLAGS", ""),
+    }
+
+
+def _plain(value: Any) -> Any:
+    """Returns what JSON can hold of a NumPy value or a path."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, range) else str(value)
+
+
+def _strict(value: Any) -> Any:
+    """Returns `value` with null for NaN and infinities, which JSON lacks."""
+    if isinstance(value, Mapping):
+        return {key: _strict(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(x) for x in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _csv(table: pd.DataFrame, header: bool) -> bytes:
+    # A spreadsheet would run text that begins like a formula. An apostrophe keeps it text.
+    table = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+    return table.to_csv(index=False, header=header, float_format="%.9g").encode()

@@ -1,0 +1,112 @@
+"""One agent's training as a command runs it: logged, checkpointed, and open to interruption."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import pandas as pd
+from jax import Array
+
+from jaxrl import Agent, State
+from jaxrl.experiments.commands import Training
+from jaxrl.experiments.runs import Result, plots
+from jaxrl.experiments.runs.folder import CHECKPOINT, Folder, Log
+from jaxrl.experiments.runs.loggers import outlets
+from jaxrl.experiments.runs.progress import Watch
+from jaxrl.runtime import checkpoint
+from jaxrl.stages.protocol import Metrics
+
+__all__: list[str] = []
+
+FILES = ("metrics.csv", "training.png")
+TRAINING, EVALUATION = 0, 1  # the roots into which a seed is folded
+
+# Turns a stretch of updates, given its metrics and the steps so far, into rows of a table.
+Rows = Callable[[Metrics, int], pd.DataFrame]
+
+
+def training_key(seed: int) -> Array:
+    return jax.random.fold_in(jax.random.key(TRAINING), seed)
+
+
+def evaluation_key(seed: int | Array) -> Array:
+    """Returns a key from which no training draws, whatever its seed."""
+    return jax.random.fold_in(jax.random.key(EVALUATION), seed)
+
+
+def devices_for(agent: Agent, config: Training) -> list[jax.Device]:
+    """Returns the devices that will train, or refuses the sizes. It precedes the folder."""
+    agent.updates_for(config.steps)
+    return list(agent._mesh().devices)
+
+
+def train(
+    agent: Agent,
+    config: Training,
+    folder: Folder,
+    devices: list[jax.Device],
+    tables: Mapping[str, Rows] | None = None,
+) -> Result:
+    """Returns the trained agent, from the folder's checkpoint if it has one.
+
+    Besides `metrics.csv`, each of `tables` is written as the run goes.
+    """
+    with folder.locked():
+        state, logs, watch = _fit(agent, config, folder, devices, tables or {})
+
+    found = {name: log.read() for name, log in logs.items()}
+    if len(found["metrics"]):
+        folder.write_figure("training.png", plots.training(found["metrics"]))
+    steps = int(state.updates) * agent.num_envs * agent.num_steps
+    result = Result({"devices": len(devices), **watch.timings(steps)}, found, agent, state)
+    if not state.diverged:
+        return result
+    update = int(state.updates) + 1
+    return dataclasses.replace(
+        result,
+        summary=result.summary | {"diverged_at_update": update},
+        failure=f"the loss turned NaN or infinite at update {update}, so training stopped; the "
+        "checkpoint holds the state before it. Try a lower learning_rate",
+    )
+
+
+def _fit(
+    agent: Agent,
+    config: Training,
+    folder: Folder,
+    devices: list[jax.Device],
+    tables: Mapping[str, Rows],
+) -> tuple[State, dict[str, Log], Watch]:
+    saved = None if folder.path is None else folder.path / CHECKPOINT
+    folder.check_checkpoint(number := max(checkpoint.numbered(saved, "save"), default=None))
+    resumed = None if number is None else saved
+    fresh = {"horizon_steps": float(config.steps), "logs": {}, "seconds": [0.0, 0.0]}
+    note: Any = checkpoint.note(resumed) if resumed else fresh
+    watch, size = Watch(config, note["seconds"]), agent.num_envs * agent.num_steps
+    state = agent.load(resumed) if resumed else agent.init(training_key(config.seed), config.steps)
+    folder.check_steps(config.steps, note["horizon_steps"], int(state.updates) * size)
+    logs = {n: Log(folder, f"{n}.csv", note["logs"].get(n, 0)) for n in ("metrics", *tables)}
+    folder.begin()
+
+    def save(state: State) -> None:
+        if saved:
+            sizes = {name: log.sync() for name, log in logs.items()}
+            agent.save(saved, state, note | {"logs": sizes, "seconds": watch.seconds()})
+
+    def look(state: State, metrics: Metrics) -> None:
+        steps = int(state.updates) * size
+        if not metrics:
+            return watch.begin(steps, agent.updates_for(config.steps) * size)
+        row = agent._row(int(state.updates), metrics)
+        row |= watch.lap(steps, row["return"])
+        logs["metrics"].add(pd.DataFrame([row]))
+        publish(row)
+        for name, rows in tables.items():
+            logs[name].add(rows(metrics, steps))
+        watch.save_if_due(lambda: save(state))
+
+    with watch, outlets(config, int(state.updates) * size) as publish:
+        state = agent.fit(state, config.steps, look, devices=devices)
+        save(state)
+    return state, logs, watch

@@ -1,0 +1,1 @@
+"""`jaxrl train` and `evaluate`."""

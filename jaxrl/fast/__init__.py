@@ -1,0 +1,1 @@
+"""Forms of plain operations that take few launches, or suit a CPU."""

@@ -1,0 +1,46 @@
+"""gymnax's `step` in two parts, so that a rollout's resets are all drawn before it begins.
+
+That `step` resets every environment at every step, and keeps the result where an episode has
+ended. A reset depends on nothing but its key, so those of all steps can be one batch. The numbers
+are the same.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.runtime import contracts
+
+__all__: list[str] = []
+
+SPARE = 64  # numbers by which a state may be larger than its observation
+
+
+def suit(env: Any, params: Any, states: Any, obs: Array) -> bool:
+    """Returns whether `step` is gymnax's own, and the resets take no more room than the rollout."""
+    own = getattr(env.step, "__module__", None) == "gymnax.environments.environment"
+    size = sum(map(jnp.size, jax.tree.leaves(states)))
+    return own and params is not None and size <= obs.size + SPARE * len(obs)
+
+
+@partial(jax.jit, static_argnums=0)
+def draw(env: Any, params: Any, key: Array) -> Any:
+    """Returns what `step` takes in place of a key."""
+    step_key, reset_key = jax.random.split(key)
+    return step_key, env.reset_env(reset_key, params)
+
+
+@partial(jax.jit, static_argnums=0)  # as gymnax's is, so that `params` arrive as JAX arrays
+def step(env: Any, params: Any, drawn: Any, state: Any, action: Array) -> Any:
+    """Returns what `env.step` does."""
+    key, fresh = drawn
+    jax.eval_shape(lambda: contracts.step(env, params, key, state, action))  # names any mistake
+    final, state, reward, terminated, info = env.step_env(key, state, action, params)
+    truncated = env.is_truncated(state, params)
+    done = jnp.logical_or(terminated, truncated)
+    obs, state = jax.tree.map(lambda *x: jax.lax.select(done, *x), fresh, (final, state))
+    ending = {"terminated": terminated, "truncated": truncated, "final_observation": final}
+    return obs, state, reward, terminated, truncated, {**info, **ending}

@@ -1,0 +1,1 @@
+"""The loop's parts between a rollout and the new weights."""

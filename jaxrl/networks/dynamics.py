@@ -1,0 +1,36 @@
+"""The networks of the intrinsic curiosity module."""
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from jaxrl.networks.layers import Dense, features_first, features_last
+
+__all__: list[str] = []
+
+
+class Dynamics(nn.Module):
+    """The ICM's three networks: features φ, a forward model and an inverse model."""
+
+    encoder: nn.Module
+    width: int
+    detach_target: bool
+
+    @nn.compact
+    def __call__(self, obs: Array, action: Array, next_obs: Array) -> tuple[Array, Array, Array]:
+        """Returns the predicted φ(next_obs), the true one, and the guess at `action`, a vector."""
+        # Each environment's observations before and after, as neighbours in one batch.
+        pairs = jax.lax.collapse(jnp.stack([obs, next_obs], axis=2), 1, 3)
+        both = features_first(self.encoder.copy(name="features")(pairs, False))
+        both, steps = both.reshape(len(both), -1, 2, len(obs)), obs.shape[:2]
+        features, next_features = (x.reshape(len(x), -1) for x in jnp.unstack(both, axis=2))
+
+        def model(name: str, inputs: list[Array], size: int) -> Array:
+            hidden = Dense(self.width, name=f"{name}_hidden")(jnp.concatenate(inputs))
+            return features_last(Dense(size, 1.0, name=name)(nn.relu(hidden)), steps)
+
+        predicted = model("forward", [features, features_first(action)], len(features))
+        guess = model("inverse", [features, next_features], action.shape[-1])
+        target = jax.lax.stop_gradient(next_features) if self.detach_target else next_features
+        return predicted, features_last(target, steps), guess

@@ -1,0 +1,61 @@
+"""Encoders: observations `[T, B, ...]` to features `[T, B, F]`."""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from jaxrl.errors import InputError
+from jaxrl.networks.layers import Dense, Filters, features_first, features_last
+from jaxrl.runtime.settings import setting
+
+__all__: list[str] = []
+
+Activation = Literal["tanh", "relu", "elu", "silu"]
+
+
+class MLP(nn.Module):
+    """Flattens each observation and encodes it by dense layers, to `[T, B, hidden[-1]]`."""
+
+    hidden: tuple[int, ...] = setting((64, 64), 1)
+    activation: Activation = "tanh"
+    dropout: float = setting(0.0, 0, 0.99)
+
+    @nn.compact
+    def __call__(self, obs: Array, train: bool = False) -> Array:
+        x = features_first(_floats(obs).reshape(*obs.shape[:2], -1))
+        for width in self.hidden:
+            x = getattr(nn, self.activation)(Dense(width)(x))
+            x = nn.Dropout(self.dropout, deterministic=not train)(x)
+        return features_last(x, obs.shape[:2])
+
+
+class Conv(nn.Module):
+    """Encodes pictures `[T, B, height, width, (channels)]` by convolutions, then dense layers."""
+
+    channels: tuple[int, ...] = setting((16,), 1)
+    kernel: int = setting(3, 1)
+    stride: int = setting(1, 1)
+    hidden: tuple[int, ...] = setting((64,), 1)
+    activation: Activation = "relu"
+
+    @nn.compact
+    def __call__(self, obs: Array, train: bool = False) -> Array:
+        if obs.ndim not in (4, 5):
+            raise InputError(
+                "a convolutional network needs observations shaped (height, width) or "
+                f"(height, width, channels), not {obs.shape[2:]}; use the MLP"
+            )
+        pictures = _floats(obs).reshape(*obs.shape[:4], -1)
+        x = jax.lax.collapse(pictures.transpose(4, 2, 3, 1, 0), 3, 5)
+        for index, width in enumerate(self.channels):
+            x = Filters(width, self.kernel, self.stride, name=f"Conv_{index}")(x)
+            x = getattr(nn, self.activation)(x)
+        x = features_last(jax.lax.collapse(jnp.moveaxis(x, 0, 2), 0, 3), obs.shape[:2])
+        return MLP(self.hidden, self.activation)(x, train)
+
+
+def _floats(obs: Array) -> Array:
+    return obs if obs.dtype == jnp.bfloat16 else obs.astype(jnp.float32)

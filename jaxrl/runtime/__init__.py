@@ -1,0 +1,1 @@
+"""Around the loop: sweeps, devices, checkpoints, settings, and checks on users' code."""

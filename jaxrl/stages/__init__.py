@@ -1,0 +1,1 @@
+"""The `Stage` protocol, and the parts that algorithms are made of."""

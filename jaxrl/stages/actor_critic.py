@@ -1,0 +1,59 @@
+"""The stages that are actor-critic losses."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl import losses, returns
+from jaxrl.networks import Output
+from jaxrl.rollout import Batch
+from jaxrl.runtime.settings import setting
+from jaxrl.stages.protocol import Context, Metrics, Stage
+
+__all__: list[str] = []
+
+
+class A2C(Stage):
+    """The advantage actor-critic loss (Mnih et al. 2016). With `Agent.stale` it is A3C."""
+
+    value_weight: float = setting(0.5, 0)
+    entropy_weight: float = setting(0.01, 0)
+    standardize: bool = setting(False, static=True)  # the advantages of each minibatch
+    # Once a task is mastered its advantages are only noise, which must not be scaled up to ±1.
+    min_spread: float = setting(0.05, 0)  # they are divided by at least this
+
+    def precompute(self, ctx: Context, batch: Batch) -> Any:
+        # A subclass's own `loss` may change the advantages before they are standardized.
+        return self._advantages(batch) if type(self).loss is A2C.loss else None
+
+    def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
+        ready = getattr(ctx, "precomputed", None) if type(self).loss is A2C.loss else None
+        batch = batch.replace(advantage=self._advantages(batch) if ready is None else ready)
+        policy = self.policy_loss(out.dist.log_prob(batch.action), batch)
+        value = losses.value(out.value, batch.target, where=batch.valid)
+        entropy = losses.entropy(out.dist.entropy(), where=batch.valid)
+        total = policy + self.value_weight * value + self.entropy_weight * entropy
+        return total, {"policy_loss": policy, "value_loss": value, "entropy": -entropy}
+
+    def policy_loss(self, log_prob: Array, batch: Batch) -> Array:
+        """Returns the actor's term, given the present log-probabilities of the batch's actions."""
+        return losses.policy_gradient(log_prob, batch.advantage, where=batch.valid)
+
+    def _advantages(self, batch: Batch) -> Array:
+        if not self.standardize:
+            return batch.advantage
+        centred, deviation = returns.centre(batch.advantage, batch.valid)
+        return centred / (jnp.maximum(deviation, self.min_spread) + 1e-8)
+
+
+class PPO(A2C):
+    """The actor-critic loss with PPO's clipped policy term (Schulman et al. 2017)."""
+
+    standardize: bool = setting(True, static=True)
+    clip: float = setting(0.2, 0)
+
+    def policy_loss(self, log_prob: Array, batch: Batch) -> Array:
+        return losses.ppo_clip(
+            log_prob, batch.log_prob, batch.advantage, self.clip, where=batch.valid
+        )

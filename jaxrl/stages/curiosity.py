@@ -1,0 +1,112 @@
+"""Intrinsic rewards, as stages."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from jaxrl import losses
+from jaxrl.learning.normalization import Moments
+from jaxrl.networks import MLP, Output
+from jaxrl.networks.dynamics import Dynamics
+from jaxrl.rollout import Batch, action_size, clip_action, is_discrete
+from jaxrl.runtime.settings import setting
+from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
+from jaxrl.utils import masked_mean
+
+__all__: list[str] = []
+
+
+class Curiosity(Stage):
+    """Pays for steps on which a model errs. A subclass gives the `error`, and trains the model.
+
+    The bonus is `scale` times the error, over the error's running mean if `normalize` is set. It
+    fades linearly, is added to the reward, and is left in `batch.info["intrinsic"]`.
+    """
+
+    scale: float = setting(0.05, 0)
+    # An agent that stays curious keeps straying from a reward that it has found.
+    fade: float = setting(1.0, 0, 1)  # the share of the bonus that is gone at the horizon
+    learning_rate: float = setting(1e-3, 0)
+    normalize: bool = setting(True, static=True)
+
+    def error(self, ctx: Context, batch: Batch) -> Array:
+        """Returns each step's error, `[T, B]`."""
+        raise NotImplementedError
+
+    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
+        error = self.error(ctx, batch)
+        moments = ctx.memory.add(error, batch.valid)
+        bonus = self.scale * (error / (moments.mean + 1e-8) if self.normalize else error)
+        bonus = jnp.where(batch.valid, bonus * (1 - self.fade * ctx.progress), 0)
+        batch = batch.replace(reward=batch.reward + bonus, info={**batch.info, "intrinsic": bonus})
+        return moments, batch, {"bonus": masked_mean(bonus, batch.valid)}
+
+
+class RND(Curiosity):
+    """Random network distillation (Burda et al. 2019): pays for observations on which a network
+    has not yet learned to copy a fixed, random one."""
+
+    encoder: nn.Module = setting(MLP((64, 32), "elu"), static=True)
+
+    def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
+        inputs, keys = ctx.inputs(batch.next_obs), jax.random.split(ctx.key)
+        return [self.encoder.init(key, inputs, False) for key in keys], Moments.empty()
+
+    def error(self, ctx: Context, batch: Batch) -> Array:
+        copy: Any = partial(self.encoder.apply, ctx.params[0])
+        fixed: Any = partial(self.encoder.apply, jax.lax.stop_gradient(ctx.params[1]))
+        inputs = ctx.inputs(batch.next_obs)
+        return losses.icm_error(copy(inputs, False), fixed(inputs, False))
+
+    def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
+        error = masked_mean(self.error(ctx, batch), batch.valid)
+        return error, {"error": error}
+
+
+class ICM(Curiosity):
+    """The intrinsic curiosity module (Pathak et al. 2017): pays for steps it fails to predict."""
+
+    beta: float = setting(0.2, 0, 1)  # the forward model's share of the loss
+    detach_target: bool = setting(True, static=True)  # hold the next features constant
+    encoder: nn.Module = setting(MLP((64, 32), "elu"), static=True)
+    width: int = setting(64, 1, static=True)  # of the forward and inverse models
+
+    def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
+        return self.network().init(ctx.key, *_transitions(ctx, batch)), Moments.empty()
+
+    def error(self, ctx: Context, batch: Batch) -> Array:
+        return losses.icm_error(*self._apply(ctx, *_transitions(ctx, batch))[:2])
+
+    def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
+        obs, action, next_obs = _transitions(ctx, batch)
+        predicted, features, guess = self._apply(ctx, obs, action, next_obs)
+        error = masked_mean(losses.icm_error(predicted, features), batch.valid)
+        if is_discrete(ctx.action_space):
+            loss = losses.icm(
+                predicted, features, guess, batch.action, self.beta, where=batch.valid
+            )
+        else:
+            inverse = masked_mean(losses.icm_error(guess, action), batch.valid)
+            loss = self.beta * error + (1 - self.beta) * inverse
+        return loss, {"loss": loss, "error": error}
+
+    def _apply(self, ctx: Context, *transitions: Array) -> Any:
+        return self.network().apply(ctx.params, *transitions)
+
+    def network(self) -> nn.Module:
+        """Returns the module that `Dynamics` describes. A subclass may give another."""
+        return Dynamics(self.encoder, self.width, self.detach_target)
+
+
+def _transitions(ctx: Context, batch: Batch) -> tuple[Array, Array, Array]:
+    """Returns the inputs before and after each step, and between them the action, as a vector."""
+    space = ctx.action_space
+    if is_discrete(space):
+        action = jax.nn.one_hot(batch.action, action_size(space))
+    else:  # only the clipped action had any effect
+        action = jax.vmap(jax.vmap(partial(clip_action, space)))(batch.action)
+    return ctx.inputs(batch.obs), action.reshape(*batch.valid.shape, -1), ctx.inputs(batch.next_obs)

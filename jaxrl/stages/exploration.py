@@ -1,0 +1,40 @@
+"""The acting of A3C++ (Nakabi and Toivanen 2021)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.distributions import Distribution
+from jaxrl.errors import InputError
+from jaxrl.rollout import Batch, is_discrete
+from jaxrl.runtime.settings import setting
+from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
+
+__all__: list[str] = []
+
+
+class EpsilonArgmax(Stage):
+    """Takes the likeliest action, or with the chance ε a uniform one. `info["epsilon"]` has ε."""
+
+    start: float = setting(0.5, 0, 1)
+    decay: float = setting(5e-5, 0)  # for each environment step
+    floor: float = setting(0.001, 0, 1)
+
+    def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
+        if not is_discrete(ctx.action_space):
+            raise InputError("a3c++ and EpsilonArgmax need discrete actions; use ppo")
+        return (), ()
+
+    def act(self, ctx: Context, dist: Distribution, action: Array) -> Array:
+        chance_key, action_key = jax.random.split(ctx.key)
+        explore = jax.random.uniform(chance_key, action.shape) < self._epsilon(ctx)
+        uniform = jax.random.randint(action_key, action.shape, 0, ctx.action_space.n)
+        return jnp.where(explore, uniform, dist.mode())
+
+    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
+        epsilon = self._epsilon(ctx)
+        info = {**batch.info, "epsilon": jnp.full_like(batch.reward, epsilon)}
+        return (), batch.replace(info=info), {"epsilon": epsilon}
+
+    def _epsilon(self, ctx: Context) -> Array:
+        return jnp.maximum(self.floor, self.start - self.decay * ctx.env_steps)

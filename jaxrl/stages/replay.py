@@ -1,0 +1,34 @@
+"""A stage that trains on old rollouts too."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.rollout import Batch
+from jaxrl.runtime.settings import setting
+from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
+
+__all__: list[str] = []
+
+
+class Replay(Stage):
+    """Appends kept columns to each rollout, then keeps a uniform sample of them all: old ones fade.
+
+    It goes last, so that no other stage sees a step twice. There are no importance weights.
+    """
+
+    size: int = setting(8, 1, 65_536, static=True)  # columns, each of `num_steps` steps
+
+    def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
+        def blank(x: Array) -> Array:
+            return jnp.zeros_like(x, shape=(len(x), self.size, *x.shape[2:]))
+
+        return (), jax.tree.map(blank, batch)
+
+    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
+        both: Any = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), batch, ctx.memory)
+        filled = both.valid.any(0)
+        _, chosen = jax.lax.top_k(filled + jax.random.uniform(ctx.key, filled.shape), self.size)
+        return jax.tree.map(lambda x: x[:, chosen], both), both, {}
