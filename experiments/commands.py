@@ -1,50 +1,75 @@
-"""The flags that commands share, and the reading of NAME=VALUE."""
+"""What commands share, and what a study tells the shared code. It needs no JAX."""
 
+import json
+import pkgutil
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from importlib import resources
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
-from tyro.conf import Positional, Suppress, UseAppendAction, arg
+from tyro.conf import Suppress, arg
 
 from jaxrl.errors import InputError, unknown
+from jaxrl.experiments.flags import Assignments, Count, Folder, flag, require, with_num_envs
 
 __all__: list[str] = []
 
-# From Python a dict, and from the command line a flag that may be repeated.
-Assignments = Annotated[
-    Mapping[str, Any] | Sequence[str],
-    arg(metavar="NAME=VALUE", constructor=Annotated[list[str], UseAppendAction]),
-]
-Folder = Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")]
-File = Annotated[Path | None, arg(metavar="FILE", help_behavior_hint="")]
-Count = Annotated[int | None, arg(metavar="INT", help_behavior_hint="")]
-RunFolder = Annotated[Positional[Path], arg(metavar="RUN_DIR")]
 
-_INCIDENTAL = (
-    *("out", "quiet", "resume", "checkpoint_seconds", "tensorboard", "log", "threads", "slots"),
-    *("coordinator", "num_processes", "process_id", "distributed", "gpu", "tag"),
-)
+@dataclass(frozen=True)
+class Study:
+    """A folder's commands. Its functions are named, as "module:function", and imported on use."""
+
+    package: str
+    commands: Mapping[type["Command"], str]  # each config's function, which returns a `Result`
+    settings: str | None = None  # () -> {config: {name: (default, help)}}, for `--help`
+    make: str | None = None  # (env, env_params, record) -> the agent of its training command
+    load: str | None = None  # (run_dir, record, run, changes) -> (agent, state), in place of `make`
+    evaluate: str | None = None  # (config, record) -> `jaxrl evaluate`'s result, if not the usual
+
+    def resolve(self, function: str) -> Callable:
+        return pkgutil.resolve_name(f"{self.package}.{function}")
+
+    def export(self, name: str) -> Callable:
+        """Returns a command's function by its name. It is the package's `__getattr__`."""
+        for function in self.commands.values():
+            if function.endswith(f":{name}"):
+                return self.resolve(function)
+        raise AttributeError(f"module {self.package!r} has no attribute {name!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Command:
     out: Folder = None
     """The folder to write. The command line's default is a new one under runs/."""
-    seed: int = 0
+    seed: int = flag(0, 0, 2**31 - 1)
     """The same seed, settings and device give the same numbers."""
     quiet: bool = True
     """Show no progress bar. The command line shows one unless it gets the flag."""
 
+    inputs: ClassVar[tuple[str, ...]] = ()  # the flags that name users' files or folders
+    incidental: ClassVar[tuple[str, ...]] = ("out", "quiet", "resume")  # no bearing on the result
+    shaping: ClassVar[tuple[str, ...]] = ()  # those that choose other defaults for the settings
+    rivals: ClassVar[Mapping[str, str]] = {}  # with --config, typing one outdates the other
+    reserved: ClassVar[Mapping[str, str]] = {}  # settings that --set may not give, and why
+    noted: ClassVar[tuple[str, ...]] = ()  # what its config.json holds besides flags and settings
+
     @classmethod
     def command(cls) -> str:
-        """Returns the words after `jaxrl`, such as "maze study"."""
+        """Returns the words after `jaxrl`: a space goes before each capital of the class's name."""
         return re.sub(r"\B([A-Z])", r" \1", cls.__name__).lower()
 
+    @classmethod
+    def listed(cls) -> dict[str, list[Any]]:
+        """Returns the default and the help of each setting, as `cli.listing` wrote them."""
+        for kind in cls.__mro__:
+            package = kind.__module__.rpartition(".")[0]
+            if package and (file := resources.files(package) / "settings.json").is_file():
+                return json.loads(file.read_text("utf-8")).get(kind.__name__, {})
+        return {}
+
     def __post_init__(self) -> None:
-        require("--seed", self.seed, 0, 2**31 - 1)
         if getattr(self, "resume", False) and self.out is None:
             raise InputError("--resume needs --out, the folder of the run")
         for field in fields(self):  # from Python, no parser has checked the choices
@@ -52,15 +77,27 @@ class Command:
             value, choices = getattr(self, field.name), get_args(kind)
             if get_origin(kind) is Literal and value not in choices:
                 raise unknown(field.name, str(value), list(filter(None, choices)))
+            if "range" in field.metadata and value is not None:
+                require(f"--{field.name.replace('_', '-')}", value, *field.metadata["range"])
+        if taken := sorted(self.reserved.keys() & self.settings().keys()):
+            raise InputError(f"--set {taken[0]}: {self.reserved[taken[0]]}")
+
+    def cpu_devices(self) -> int:
+        """Returns into how many devices the command line may split a CPU, at one for a core."""
+        return 1
 
     def flags(self) -> dict[str, Any]:
         """Returns the flags that bear on the result."""
-        return {name: x for name, x in vars(self).items() if name not in _INCIDENTAL}
+        return {name: x for name, x in vars(self).items() if name not in self.incidental}
+
+    def settings(self) -> dict[str, Any]:
+        """Returns what any `set` and `num_envs` ask for, by name."""
+        return with_num_envs(getattr(self, "set", ()), getattr(self, "num_envs", None))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training(Command):
-    steps: float = 1e6
+    steps: float = flag(1e6, 1, 1e15)
     """Environment steps, rounded up to whole updates."""
     num_envs: Count = None
     """Environments that step together; short for --set num_envs=N."""
@@ -68,7 +105,7 @@ class Training(Command):
     """Any other setting, such as gamma=0.9 or env.gravity=9. They are listed below."""
     resume: bool = False
     """Go on with the run in --out, or begin it. A larger --steps extends it."""
-    checkpoint_seconds: float = 60
+    checkpoint_seconds: float = flag(60, 0, float("inf"))
     """The time between checkpoints, in seconds."""
     tensorboard: bool = False
     """Also write the metrics to OUT/tensorboard. It needs the extra `tensorboard`."""
@@ -76,17 +113,21 @@ class Training(Command):
     """From Python: gets each row of metrics.csv as a dict, as `wandb.log` takes it."""
     coordinator: Annotated[str | None, arg(metavar="HOST:PORT", help_behavior_hint="")] = None
     """Where process 0 listens, to train in several processes."""
-    num_processes: Count = None
+    num_processes: Count = flag(None, 1, 2**20)
     """How many processes there are."""
     process_id: Count = None
     """Which this one is, from 0."""
     distributed: bool = False
     """Train in several processes, where JAX finds the cluster itself: Slurm or a TPU pod."""
 
+    incidental: ClassVar[tuple[str, ...]] = (
+        *(*Command.incidental, "checkpoint_seconds", "tensorboard", "log"),
+        *("coordinator", "num_processes", "process_id", "distributed"),
+    )
+    noted = ("env",)
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        require("--steps", self.steps, 1, 1e15)
-        require("--checkpoint-seconds", self.checkpoint_seconds, 0, float("inf"))
         if self.tensorboard and self.out is None:
             raise InputError("tensorboard needs an `out` to write to")
         if self.tensorboard and not find_spec("tensorboardX"):
@@ -99,61 +140,4 @@ class Training(Command):
             if not (host and port.isdecimal() and 0 < int(port) < 2**16):
                 raise InputError(f"--coordinator takes HOST:PORT, not {self.coordinator!r}")
         if self.num_processes is not None:
-            require("--num-processes", self.num_processes, 1, 2**20)
             require("--process-id", self.process_id or 0, 0, self.num_processes - 1)
-
-    def settings(self) -> dict[str, Any]:
-        """Returns what `set` and `num_envs` ask for, by name."""
-        return with_num_envs(self.set, self.num_envs)
-
-
-def with_num_envs(given: Mapping[str, Any] | Sequence[str], num_envs: int | None) -> dict[str, Any]:
-    """Returns the settings of --set, and among them that of --num-envs."""
-    values = assignments("--set", given)
-    if num_envs is not None and values.setdefault("num_envs", num_envs) != num_envs:
-        raise InputError("--num-envs and --set num_envs disagree; give one of them")
-    return values
-
-
-def require(flag: str, value: float, low: float, high: float) -> None:
-    if not low <= value <= high:
-        ends = [f"{end:g}" if abs(end) < 1000 else f"{end:,.0f}" for end in (low, high)]
-        raise InputError(f"{flag} must be from {ends[0]} to {ends[1]}, not {value}")
-
-
-def assignments(flag: str, given: Mapping[str, Any] | Sequence[str]) -> dict[str, Any]:
-    """Returns texts such as "gamma=0.9" as a dict. A dict is returned as it is."""
-    if isinstance(given, Mapping):
-        return dict(given)
-    values = {}
-    for text in given:
-        name, equals, value = (part.strip() for part in text.partition("="))
-        if not (name and equals and value):
-            raise InputError(f"{flag} takes NAME=VALUE, not {text!r}")
-        name = name.replace("-", "_")
-        if name in values:
-            raise InputError(f"{flag} gives {name} twice")
-        values[name] = _value(value)
-    return values
-
-
-def parse_list(given: Any) -> list[Any]:
-    """Returns the values of a text such as "1,2" or "(1, 2)", of a sequence, or of one number."""
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    text = ",".join(map(str, given)) if several else str(given)
-    return _value(f"{text.strip('()[]')},")
-
-
-def _value(text: str) -> Any:
-    """Returns a number, true, false, none or text; or for "1,2" or "[1,2]" a list of them."""
-    items = [item.strip() for item in re.split(r",(?![^\[(]*[\])])", text)]
-    if len(items) > 1:
-        return [_value(item) for item in items if item]
-    if inside := re.fullmatch(r"[\[(](.*)[\])]", text):
-        return _value(f"{inside[1]},")
-    for number in (int, float):
-        try:
-            return number(text)
-        except ValueError:
-            continue
-    return {"true": True, "false": False, "none": None, "null": None}.get(text.lower(), text)

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from jaxrl import distributions, envs, losses, networks, returns, rollout
     from jaxrl.agent import Agent
     from jaxrl.errors import InputError
-    from jaxrl.loop import State
     from jaxrl.presets import make_agent
     from jaxrl.rollout import Batch
     from jaxrl.runtime.settings import setting
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from jaxrl.stages.keep_best import KeepBest
     from jaxrl.stages.protocol import Context, Stage
     from jaxrl.stages.replay import Replay
+    from jaxrl.state import State
 
 __all__ = [
     "A2C",
@@ -52,7 +52,6 @@ __all__ = [
 _HOMES = {
     "agent": ("Agent",),
     "errors": ("InputError",),
-    "loop": ("State",),
     "presets": ("make_agent",),
     "rollout": ("Batch",),
     "runtime.settings": ("setting",),
@@ -64,6 +63,7 @@ _HOMES = {
     "stages.keep_best": ("KeepBest",),
     "stages.protocol": ("Context", "Stage"),
     "stages.replay": ("Replay",),
+    "state": ("State",),
 }
 
 

@@ -1,4 +1,4 @@
-"""The agent as the host sees it: settings, fitting, sweeping, evaluating and saving."""
+"""The agent: its settings, and all that a user does with one. `loop` has what it traces."""
 
 import math
 import os
@@ -9,30 +9,82 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from flax import linen as nn
+from flax import struct
 from jax import Array
 
-from jaxrl import rollout
+from jaxrl import loop, rollout
 from jaxrl.errors import InputError, unknown
-from jaxrl.loop import Loop, State
+from jaxrl.learning import forward, minibatches
+from jaxrl.learning.optimizers import Optimizer, adam
 from jaxrl.rollout import Policy
-from jaxrl.runtime import capacity, checkpoint, parallel, settings, sweeps
+from jaxrl.runtime import checkpoint, fitting, parallel, plan, settings, sweeps
+from jaxrl.runtime.settings import setting
+from jaxrl.stages.actor_critic import PPO
 from jaxrl.stages.protocol import Metrics, Params, Stage
+from jaxrl.state import State
+from jaxrl.utils import select
 
 __all__: list[str] = []
 
 
-class Agent(Loop):
+class Agent(struct.PyTreeNode):
     """An environment, a network, stages and settings. It is immutable: `State` holds the rest.
 
-    Floats and `env_params` are pytree leaves, and change without compiling again. The fields,
-    `step` and `train` are in `Loop`.
+    `env_params`, and floats outside the network, are pytree leaves: they change without compiling.
     """
+
+    env: Any = struct.field(pytree_node=False, metadata={"setting": False})
+    env_params: Any = struct.field(metadata={"setting": False})
+    network: nn.Module = struct.field(pytree_node=False)
+    stages: tuple[Stage, ...] = struct.field(default=(PPO(),), metadata={"setting": False})
+    optimizer: Optimizer = setting(adam, static=True)
+
+    num_envs: int = setting(128, 1, static=True, help="environments that step together")
+    num_steps: int = setting(32, 1, static=True, help="steps of each in a rollout")
+    pause: bool = setting(False, static=True, help="an ended episode waits for the next rollout")
+    normalize_obs: bool = setting(True, static=True, help="by running moments")
+    normalize_reward: bool = setting(True, static=True, help="by the deviation of the return")
+
+    gamma: float = setting(0.99, 0, 1, help="the discount for a step")
+    lam: float = setting(0.95, 0, 1, help="GAE's λ")
+    value_lam: float | None = setting(None, 0, 1, help="the value targets' λ, if not lam")
+    n_step: int | None = setting(None, 1, static=True, help="n-step returns in place of GAE")
+
+    epochs: int = setting(4, 1, static=True, help="passes over a rollout")
+    minibatches: int = setting(8, 1, static=True, help="gradient steps in a pass")
+    stale: bool = setting(False, static=True, help="each minibatch is an A3C worker")
+    learning_rate: float = setting(1e-3, 0, help="the optimiser's, at the start")
+    rate_floor: float = setting(0.05, 0, 1, help="the share of the rate that is left at the end")
+    max_grad_norm: float | None = setting(0.5, 0, help="of the policy's gradient, or none")
+    target_kl: float | None = setting(None, 0, unit="nats", help="an update ends past this change")
 
     def init(self, key: Array, steps: float = 0) -> State:
         """Returns a fresh state. The rate decays over `steps`, or if 0 over those of `fit`."""
         self.check()
-        return rollout.run(self.env, self._init, key, self.updates_for(steps))
+        return rollout.run(self.env, loop.init, self, key, self.updates_for(steps))
+
+    def step(self, state: State) -> tuple[State, Metrics]:
+        """Returns the state after one rollout and one update, and their metrics.
+
+        A rollout may end no episode, so the metrics hold `episodes` and `return_sum`, not a mean.
+        """
+        return loop.step(self, state)
+
+    @partial(jax.jit, static_argnames="updates")
+    def train(
+        self, state: State, updates: int, until: Array | int | None = None
+    ) -> tuple[State, Metrics]:
+        """Returns the state after `updates` steps of the loop, and their metrics, `[updates]`.
+
+        Steps that would take `state.updates` past `until` are undone, and their metrics are void.
+        """
+
+        def advance(state: State, _: None) -> tuple[State, Metrics]:
+            new, metrics = self.step(state)
+            return new if until is None else select(state.updates < until, new, state), metrics
+
+        return jax.lax.scan(advance, state, length=updates)
 
     def fit(
         self,
@@ -57,27 +109,19 @@ class Agent(Loop):
             raise InputError(
                 f"the state has {len(state.envs.first)} environments, not num_envs={self.num_envs}"
             )
-        total = self.updates_for(steps)
-        updates, horizon, stopped = jax.device_get((state.updates, state.horizon, state.stopped))
-        if updates >= total or stopped:
-            return state
-
-        state = state.replace(horizon=np.int32(horizon or total))
-        train, agent, state, until = self._compile(state, total, devices)
-        if callback:
-            callback(_copy(state), {})
-        while updates < total and not stopped:
-            before = int(updates)
-            state, metrics = rollout.run(self.env, train, agent, state, until)
-            updates, stopped, metrics = jax.device_get((state.updates, state.stopped, metrics))
-            metrics = {name: x[: updates - before] for name, x in metrics.items()}
-            if log and updates > before:
-                log(self._row(int(updates), metrics))
-            if callback and updates > before:
-                callback(_copy(state), metrics)
+        chunks = fitting.chunks(self, state, steps, devices)
+        for state, metrics in chunks:
+            made = len(metrics.get("loss", ()))
+            if log and made:
+                log(fitting.row(self, int(jax.device_get(state.updates)), metrics))
+            if callback and (made or not metrics):
+                callback(_copy(state), metrics)  # which it may keep
+        state = parallel.gather(state)
         if not callback and jax.device_get(state.diverged):
-            warnings.warn(f"training stopped: update {updates + 1} was not finite", stacklevel=2)
-        return parallel.gather(state)
+            warnings.warn(
+                f"training stopped: update {state.updates + 1} was not finite", stacklevel=2
+            )
+        return state
 
     def sweep(
         self,
@@ -99,9 +143,9 @@ class Agent(Loop):
         `devices`. `keep` is traced, and says what stays of a finished run. `callback` gets a
         run's index and a chunk's metrics, `[updates]`.
         """
-        table = sweeps.table(grid, rows)
-        plan = sweeps.Plan([self.set(row) for row in table], key, seeds)
-        return sweeps.sweep(plan, table, steps, slots, keep, callback, parallel.mesh(devices))
+        table = plan.table(grid, rows)
+        runs = plan.Plan([self.set(row) for row in table], key, seeds)
+        return sweeps.sweep(runs, table, steps, slots, keep, callback, parallel.mesh(devices))
 
     def policy(self, state: State, greedy: bool = True) -> Policy:
         """Returns `(key, carry, obs, first) -> (carry, action, log_prob, value)`, all `[B, ...]`.
@@ -112,9 +156,12 @@ class Agent(Loop):
 
         def policy_of(params: Params) -> Policy:
             played = state.replace(params=state.params | {"policy": params})
-            return self._policy(played, lambda key, x: x.mode() if greedy else x.sample(key))
+            return forward.policy(
+                self, played, lambda key, x: x.mode() if greedy else x.sample(key)
+            )
 
-        offers = (stage.policy(ctx, policy_of) for stage, ctx in self._contexts(state, state.key))
+        contexts = forward.contexts(self, state, state.key)
+        offers = (stage.policy(ctx, policy_of) for stage, ctx in contexts)
         return next(filter(None, offers), policy_of(state.params["policy"]))
 
     def evaluate(self, state: State, key: Array, episodes: int = 128, greedy: bool = True) -> Array:
@@ -137,62 +184,9 @@ class Agent(Loop):
             raise InputError(f"steps must be from 0 to {size * 2.0**31:.3g}, not {steps:g}")
         return math.ceil(steps / size)
 
-    def _compile(self, state: State, total: int, devices: Sequence[jax.Device] | None) -> Any:
-        """Returns a chunk of `train`, compiled, and its three arguments on the devices."""
-        chunk, mesh = self._chunk_for(int(jax.device_get(state.horizon))), self._mesh(devices)
-        split, whole = parallel.split(mesh), parallel.whole(mesh)
-        placement = jax.tree.map(lambda _: whole, state).replace(
-            envs=split, reward_scale=state.reward_scale.replace(discounted=split, moments=whole)
-        )
-        state = parallel.place(state, placement)
-        agent, until = jax.device_put((self, total), whole if whole.is_fully_addressable else None)
-        # Each chunk reuses the last one's memory. A callback may keep its state, so it gets a copy.
-        placed = jax.jit(
-            type(self).train, static_argnums=2, donate_argnums=1, out_shardings=(placement, whole)
-        )
-        train = parallel.compile_for(mesh, placed.lower(agent, state, chunk, until))
-        capacity.require(capacity.of_program(train), self._sizes())
-        return train, agent, state, until
-
-    def _row(self, updates: int, metrics: Metrics) -> dict[str, float]:
-        """Returns the episodes of the chunk that ends at `updates`, and each number's mean."""
-        episodes, total = (metrics[name].sum(dtype=float) for name in ("episodes", "return_sum"))
-        means = {
-            name: float(x.mean(dtype=float))
-            for name, x in metrics.items()
-            if x.ndim == 1 and name not in ("episodes", "return_sum")
-        }
-        return {
-            "update": updates,
-            "env_steps": updates * self.num_envs * self.num_steps,
-            "episodes": int(episodes),
-            "return": float(total / episodes) if episodes else math.nan,
-            **means,
-        }
-
-    def _mesh(self, devices: Sequence[jax.Device] | None = None) -> jax.sharding.Mesh:
-        """Returns the most of `devices` that can share the environments, and each minibatch."""
-        if rollout.on_host(self.env):
-            if jax.process_count() > 1:
-                raise InputError("a host environment trains in one process")
-            return parallel.mesh(jax.devices()[:1])
-        units = self._units()
-
-        def fits(count: int) -> bool:
-            return self.num_envs % count == 0 and units // count % self.minibatches == 0
-
-        sizes = f"num_envs={self.num_envs} and minibatches={self.minibatches}"
-        return parallel.largest_mesh(fits, sizes, devices)
-
-    def _chunk_for(self, horizon: int) -> int:
-        """Returns how many updates `fit` makes between two looks from the host.
-
-        It follows from the horizon alone, so that a resumed run is cut as the first one was.
-        """
-        if rollout.on_host(self.env):  # it is slow, and its steps cannot be undone
-            return 1
-        steps = 2**18 if jax.default_backend() == "cpu" else 2**23
-        return max(1, min(horizon // 100, steps // (self.num_envs * self.num_steps), 256))
+    def initial_carry(self, size: int) -> Any:
+        """Returns the network's `initial_carry(size)`, or `()` if it has no such method."""
+        return self.network.initial_carry(size) if hasattr(self.network, "initial_carry") else ()
 
     def save(self, path: str | os.PathLike, state: State, note: dict | None = None) -> None:
         """Writes `state`, and a `note` for JSON, to the folder `path`. It keeps the last two."""
@@ -231,7 +225,7 @@ class Agent(Loop):
             self.env_params.check()
         if self.pause and rollout.on_host(self.env):
             raise InputError("pause cannot be set for a host environment, whose steps are final")
-        self._check_minibatches(self.num_envs)
+        minibatches.check(self, self.num_envs)
 
     def _parts(self) -> dict[str, Any]:
         """Returns what holds settings, by the prefix of their names."""

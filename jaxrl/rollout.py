@@ -19,7 +19,7 @@ __all__ = ["Batch", "Envs", "Policy", "collect", "evaluate", "start"]
 
 # (key, carry, obs[B], first[B]) -> (carry, action[B], log_prob[B], value[B])
 Policy = Callable[[Array, Any, Array, Array], tuple[Any, Array, Array, Array]]
-Keys = tuple[Array, Array]  # of a step: the policy's, and one for each environment
+Draws = tuple[Any, Any]  # of a step: the policy's key and each environment's, or what they gave
 _ALWAYS_READ = (
     *("obs", "first", "action", "log_prob", "value", "reward", "next_obs"),
     *("terminated", "truncated", "episode_return"),
@@ -126,7 +126,7 @@ def collect(
         move = resets.step
     keys = jax.vmap(draw or (lambda key: key))(jax.random.split(policy_key, num_steps)), env_keys
 
-    def advance(loop: tuple[Envs, Array], keys: Keys) -> Any:
+    def advance(loop: tuple[Envs, Array], keys: Draws) -> Any:
         envs, live = loop
         moved, step = _step(env, env_params, policy, keys, envs, move)
         if pause:
@@ -162,7 +162,9 @@ def evaluate(
     def advance(loop: tuple[Array, Envs, Array, Array]) -> tuple[Array, Envs, Array, Array]:
         key, envs, live, returns = loop
         key, step_key = jax.random.split(key)
-        envs, step = _step(env, env_params, policy, _keys(episodes, step_key), envs)
+        policy_key, env_key = jax.random.split(step_key)
+        keys = policy_key, jax.random.split(env_key, episodes)
+        envs, step = _step(env, env_params, policy, keys, envs)
         return key, envs, live & ~step.done, jnp.where(live, step.episode_return, returns)
 
     key, reset_key = jax.random.split(key)
@@ -171,16 +173,11 @@ def evaluate(
     return jax.lax.while_loop(lambda loop: loop[2].any(), advance, loop)[3]
 
 
-def _keys(size: int, key: Array) -> Keys:
-    policy_key, env_key = jax.random.split(key)
-    return policy_key, jax.random.split(env_key, size)
-
-
 def _step(
     env: Any,
     env_params: Any,
     policy: Policy,
-    keys: Keys,
+    keys: Draws,
     envs: Envs,
     move: Callable = contracts.step,
 ) -> tuple[Envs, Batch]:

@@ -1,21 +1,46 @@
 import gc
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
 import pytest
 
+AS_USER = "JAXRL_TEST_AS_USER" in os.environ  # a process that runs one test that `learns`
+USERS_VARIABLES = {name: x for name, x in os.environ.items() if name != "PYTEST_XDIST_WORKER"}
 # XLA's older CPU emitters compile in less than half the time. They must be chosen before it starts.
-os.environ.setdefault(
-    "XLA_FLAGS",
+QUICK_FLAGS = (
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters "
-    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_cpu_parallel_codegen_split_count=1"
 )
+if USERS_VARIABLES.get("XLA_FLAGS") == QUICK_FLAGS:  # as xdist's first process left them
+    del USERS_VARIABLES["XLA_FLAGS"]
+if not AS_USER:
+    os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs a test that `learns` in a process of its own, with the compiler as users have it."""
+    if not pyfuncitem.get_closest_marker("learns"):
+        return None
+    if AS_USER:
+        assert QUICK_FLAGS not in os.getenv("XLA_FLAGS", "")
+        assert not jax.config.read("jax_disable_most_optimizations")
+        return None
+    command = [sys.executable, "-m", "pytest", "-q", f"{pyfuncitem.path}::{pyfuncitem.name}"]
+    variables = USERS_VARIABLES | {"JAXRL_TEST_AS_USER": "1"}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return True
 
 
 @pytest.fixture(scope="session", autouse=True)
 def compile_quickly(tmp_path_factory):
     """Compiling is most of the tests' time: do it plainly, and once for all their processes."""
+    if AS_USER:
+        return
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     options = {
@@ -39,7 +64,7 @@ def stay_small():
 
 @pytest.fixture
 def optimized():
-    """Compiles with optimizations, for the tests that train at length."""
+    """Compiles with optimizations, for the tests that compute at length."""
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)
@@ -50,6 +75,8 @@ def shared():
     """The folder of the four papers' data, which is not ours to ship."""
     folder = Path(__file__).parents[2] / "shared"
     if not folder.is_dir():
+        if os.environ.get("JAXRL_TEST_NEEDS_SHARED"):
+            pytest.fail("the recorded data must be in ../shared, which is absent")
         pytest.skip("the recorded data is read from ../shared, which is absent")
     return folder
 

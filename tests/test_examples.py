@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "least"), [("own_loop", 150), ("own_reward", 60), ("own_environment", 0.95)]
 )
+@pytest.mark.learns
 def test_an_example_learns(name, least, capsys):
     runpy.run_path(EXAMPLES / f"{name}.py")
     returns = re.findall(r"mean return (\S+)", capsys.readouterr().out)

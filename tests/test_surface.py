@@ -1,6 +1,8 @@
 """Pins the public names, their signatures and the flags. A line may be added, but none may go."""
 
+import ast
 import dataclasses
+import graphlib
 import inspect
 import os
 import pkgutil
@@ -12,7 +14,8 @@ from pathlib import Path
 import pytest
 
 import jaxrl
-from jaxrl.experiments.cli import dispatch as cli
+from jaxrl.experiments.cli import listing, parsing
+from jaxrl.experiments.registry import COMMANDS, FOLDERS
 
 ROOT = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("surface.txt")
@@ -32,9 +35,9 @@ def signature(function):
 
 def methods(kind):
     """Returns a class's own. Configs and gymnax environments promise only their constructors."""
-    if "configs" in kind.__module__ or hasattr(kind, "step_env"):
+    if kind in COMMANDS.values() or hasattr(kind, "step_env"):
         return {}
-    own = vars(kind) | (vars(kind.__base__) if kind is jaxrl.Agent else {})
+    own = vars(kind)
     hooks = vars(jaxrl.Stage) if issubclass(kind, jaxrl.Stage) and kind is not jaxrl.Stage else {}
     names = sorted(x for x in own.keys() - hooks - {"replace", "optimizer"} if x[0] != "_")
     return {x: getattr(kind, x) for x in names if inspect.isfunction(inspect.unwrap(own[x]))}
@@ -48,9 +51,9 @@ def surface():
             yield full + (signature(value) if is_class or inspect.isfunction(value) else "")
             for member, function in methods(value).items() if is_class else ():
                 yield f"{full}.{member}{signature(function)}"
-    for command, kind in cli.COMMANDS.items():
+    for command, kind in COMMANDS.items():
         names = {field.name for field in dataclasses.fields(kind)} - {"log"} | {
-            x[0] for x in cli._OWN_FLAGS
+            x[0] for x in parsing.OWN_FLAGS
         }
         yield f"jaxrl {command}: {' '.join(sorted(x.replace('_', '-') for x in names))}"
 
@@ -62,14 +65,47 @@ def test_the_public_surface_is_the_pinned_one():
     assert found == PINNED.read_text().splitlines()
 
 
-@pytest.mark.parametrize(
-    ("files", "barred"),
-    [("jaxrl/[!_e]*/*.py", "envs|experiments"), ("envs/**/*.py", "experiments|agent|loop|stages")],
-)
-def test_imports_run_one_way(files, barred):
-    texts = [file.read_text() for file in ROOT.glob(files)]
-    assert len(texts) > 10
-    assert not re.findall(rf"from jaxrl(?:\.| import .*)(?:{barred})\b", "".join(texts))
+def test_the_listed_settings_are_the_declared_ones():
+    for path, text in listing.files().items():
+        if os.environ.get("JAXRL_TEST_PIN"):
+            path.write_text(text, "utf-8")
+        assert path.read_text("utf-8") == text
+    for kind in COMMANDS.values():
+        assert all(about for _, about in kind.listed().values()), kind
+    assert COMMANDS["microgrid train"].listed()["vote.max_epsilon"][0] == 0.1
+
+
+def imports():
+    """Returns what each module imports of the others, for its annotations too."""
+    found = {module.__name__: module for module in modules()[1:]}
+    graph = {}
+    for name, module in found.items():
+        nodes = ast.walk(ast.parse(Path(module.__file__).read_text("utf-8")))
+        pairs = [(x.module, a.name) for x in nodes if type(x) is ast.ImportFrom for a in x.names]
+        wanted = {f"{home}.{x}" if f"{home}.{x}" in found else home for home, x in pairs}
+        graph[name] = wanted & found.keys()
+    return graph
+
+
+def test_imports_run_one_way_and_in_no_circle():
+    graph = imports()
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) > 100
+
+    def layer(name):
+        return {"envs": 1, "experiments": 2}.get(name.split(".")[1], 0)
+
+    assert [(a, b) for a in graph for b in graph[a] if layer(b) > layer(a)] == []
+
+
+def test_shared_code_names_no_study():
+    own = (*FOLDERS[2:], "registry.py")
+    shared = [
+        x for x in ROOT.glob("experiments/**/*.py") if x.relative_to(ROOT).parts[1] not in own
+    ]
+    shared += [*ROOT.glob("jaxrl/*.py"), *ROOT.glob("jaxrl/[!e]*/*.py")]
+    names = r"(?i)\b(rf\b(?!\")|pulse|microgrid|maze|mario)"
+    assert len(shared) > 50
+    assert [x.name for x in shared if re.search(names, x.read_text("utf-8"))] == []
 
 
 DOCUMENTED = sorted(
@@ -86,5 +122,5 @@ DOCUMENTED = sorted(
 @pytest.mark.parametrize("line", DOCUMENTED)
 def test_the_flags_in_the_docs_exist(line):
     words = shlex.split(line.replace(" --tensorboard", ""))
-    name = cli._command(words)
-    assert cli.parse(cli.COMMANDS[name], words[len(name.split()) :]).command() == name
+    name = next(name for name in COMMANDS if name.split() == words[: len(name.split())])
+    assert parsing.parse(COMMANDS[name], words[len(name.split()) :])[0].command() == name

@@ -270,7 +270,7 @@ def registered(name: str, threads: int | None = None, **arguments: Any) -> Host:
     try:
         return Host(partial(gymnasium.make, name, **arguments), (), threads)
     except (gymnasium.error.Error, ImportError) as error:
-        advice = " A module of yours must be on PYTHONPATH." * isinstance(error, ImportError)
+        advice = " Your module must be on PYTHONPATH." if isinstance(error, ImportError) else ""
         raise InputError(f"gymnasium:{name}: {error}{advice}") from error
 
 

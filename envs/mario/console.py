@@ -19,7 +19,7 @@ def installed() -> bool:
 
 def require_extra() -> None:
     if not installed():
-        python = " on Python 3.13 or later" * (sys.version_info < (3, 13))
+        python = " on Python 3.13 or later" if sys.version_info < (3, 13) else ""
         raise InputError(f'Mario needs the extra: pip install "PATH/jaxrl[mario]"{python}')
 
 

@@ -1,7 +1,7 @@
 """Mario as a Gymnasium environment, and that behind the host bridge."""
 
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -134,7 +134,7 @@ class Mario(Host):
         reward: Reward = "dense",
         actions: str = "simple",
         skip: int = 4,
-        patience: int = 100,
+        patience: Annotated[int, "steps with no new best x that end an episode"] = 100,
         threads: int | None = None,
     ):
         self.level, self.actions, self.skip = level, actions, skip

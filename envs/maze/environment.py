@@ -27,9 +27,9 @@ class MazeParams(struct.PyTreeNode):
     start: np.ndarray
     goal: np.ndarray
     pool: np.ndarray  # the first maze that a round may draw, and one past the last
-    max_steps_in_episode: int = setting(156, 1)
-    wall_penalty: float = setting(1.0)
-    goal_reward: float = setting(10.0)
+    max_steps_in_episode: int = setting(156, 1, help="steps in a round")
+    wall_penalty: float = setting(1.0, help="reward lost at a wall")
+    goal_reward: float = setting(10.0, help="reward at the goal")
     late_goal: bool = setting(False)  # the original's fault: the goal is noticed a step late
 
 

@@ -92,7 +92,8 @@ def read_maze(path: str | os.PathLike) -> Layout:
     grid = table.to_numpy()
 
     def refuse(cells: np.ndarray, cause: str, allowed: int = 0) -> None:
-        for row, column in np.argwhere(cells)[allowed:]:
+        if cells.sum() > allowed:
+            row, column = np.argwhere(cells)[allowed]
             where = f"row {table.index[row]}: {table.columns[column]}"
             raise InputError(f"{path}, {where} is {grid[row, column]:g}, {cause}")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from gymnax.environments import environment, spaces
 from jax import Array
 from jax.extend.random import threefry_2x32
 
-from jaxrl.envs.files.series import HOURS, load_series, parse_days
+from jaxrl.envs.files.series import COLUMNS, HOURS, load_series, parse_days
 from jaxrl.envs.microgrid.model import (
     GRID_OBSERVATIONS,
     NUM_ACTIONS,
@@ -43,8 +43,8 @@ class Microgrid(environment.Environment):
         data: Any = None,
         preset: str = "paper",
         days: Any = None,
-        houses: int = 100,
-        loads: int = 150,
+        houses: Annotated[int, "heated houses"] = 100,
+        loads: Annotated[int, "loads that respond to the price"] = 150,
     ):
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
@@ -54,6 +54,10 @@ class Microgrid(environment.Environment):
         data = load_series(data)
         self.series, self.preset, self.houses, self.loads = data, preset, houses, loads
         self.days: Sequence[int] = range(data.days) if days is None else parse_days(days, data.days)
+
+    def own_data(self) -> tuple[str, Sequence[str], np.ndarray]:
+        """Returns a name, the columns and the rows of a table that gives this same `data`."""
+        return "series", COLUMNS, self.series.values.reshape(-1, len(COLUMNS))
 
     @property
     def default_params(self) -> Params:

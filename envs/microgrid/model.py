@@ -37,46 +37,50 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class Params(struct.PyTreeNode):
-    """The grid's constants, at the preset `paper`. A `_std` is the spread among devices."""
+    """The grid's constants, at the preset `paper`."""
 
     series: Series = struct.field(metadata={"setting": False})
     days: Array  # those that a reset picks from
 
-    min_c: float = 19.0  # a colder house is always heated
-    max_c: float = 25.0  # a house this warm never is
-    start_min_c: float = 15.0
-    start_max_c: float = 24.0
-    sub_steps: int = setting(2, 1, 60, static=True)  # of heating, in each hour
-    c_a: float = setting(0.004, 0, 1)  # coupling of indoor air to outdoor air, per sub-step
-    c_a_std: float = setting(0.0008, 0)
-    c_m: float = setting(0.3, 0, 1)  # coupling of indoor air to the building's mass
-    c_m_std: float = setting(0.004, 0)
-    q: float = 0.0  # other heat, in °C per sub-step
-    q_std: float = setting(0.01, 0)
-    power: float = setting(1.5, 0)  # a heater's kWh in an hour, and its °C in a sub-step
-    power_std: float = setting(0.01, 0)
+    min_c: float = setting(19.0, unit="°C", help="a colder house is always heated")
+    max_c: float = setting(25.0, unit="°C", help="a house this warm never is")
+    start_min_c: float = setting(15.0, unit="°C", help="the coldest house at midnight")
+    start_max_c: float = setting(24.0, unit="°C", help="the warmest")
+    sub_steps: int = setting(2, 1, 60, static=True, help="of heating, in an hour")
+    c_a: float = setting(0.004, 0, 1, help="indoor air's coupling to outdoor air, per sub-step")
+    c_a_std: float = setting(0.0008, 0, help="its spread among devices")
+    c_m: float = setting(0.3, 0, 1, help="its coupling to the building's mass, per sub-step")
+    c_m_std: float = setting(0.004, 0, help="its spread among devices")
+    q: float = setting(0.0, unit="°C", help="other heat in a sub-step")
+    q_std: float = setting(0.01, 0, help="its spread among devices")
+    power: float = setting(1.5, 0, unit="kWh", help="a heater's hour, and its °C in a sub-step")
+    power_std: float = setting(0.01, 0, help="its spread among devices")
 
-    base_load_kwh: tuple[float, ...] = setting(BASE_LOAD_KWH, 0, static=True)
-    sensitivity: float = 0.4  # the share of a load that moves for each tier
-    sensitivity_std: float = setting(0.3, 0)
-    patience: float = 10.0  # hours
-    patience_std: float = setting(6.0, 0)
+    base_load_kwh: tuple[float, ...] = setting(
+        BASE_LOAD_KWH, 0, static=True, unit="kWh", help="a load in each hour"
+    )
+    sensitivity: float = setting(0.4, help="the share of a load that moves for each tier")
+    sensitivity_std: float = setting(0.3, 0, help="its spread among devices")
+    patience: float = setting(10.0, unit="hours", help="how long a load waits")
+    patience_std: float = setting(6.0, 0, help="its spread among devices")
 
-    capacity_kwh: float = setting(500.0, 0)
-    rate_kwh: float = setting(250.0, 0)  # the most that the battery moves in an hour
-    efficiency: float = setting(0.9, 0, 1)  # each way
+    capacity_kwh: float = setting(500.0, 0, unit="kWh", help="what the battery holds")
+    rate_kwh: float = setting(250.0, 0, unit="kWh", help="the most that it moves in an hour")
+    efficiency: float = setting(0.9, 0, 1, help="the share that it keeps, each way")
 
-    price_cents: float = 5.48  # what loads pay at the market tier
-    tier_cents: float = 1.5
-    max_counter: int = setting(4, 1)  # how far the tiers may add up above the market's
-    heating_cents: float = 3.2  # what houses pay
-    wind_cents: float = 3.2  # what wind costs
-    export_cents: float = 0.09  # earned on top of the selling price, as in the original
-    import_cents: float = 0.97  # paid on top of the buying price
-    reward_cents: float = setting(10_000.0, 1e-6)  # the profit that makes a reward of 1
+    price_cents: float = setting(5.48, unit="cents/kWh", help="paid by loads at the market tier")
+    tier_cents: float = setting(1.5, unit="cents/kWh", help="between tiers")
+    max_counter: int = setting(4, 1, help="tiers that may add up above the market's")
+    heating_cents: float = setting(3.2, unit="cents/kWh", help="paid by houses")
+    wind_cents: float = setting(3.2, unit="cents/kWh", help="what wind costs")
+    export_cents: float = setting(0.09, unit="cents/kWh", help="earned over the selling price")
+    import_cents: float = setting(0.97, unit="cents/kWh", help="paid over the buying price")
+    reward_cents: float = setting(10_000.0, 1e-6, unit="cents", help="the profit of a reward of 1")
 
-    observe_outdoor: bool = setting(False, static=True)  # the temperature, as one more observation
-    causal: bool = setting(False, static=True)  # observe wind and prices with no later hour's help
+    observe_outdoor: bool = setting(False, static=True, help="show the outdoor temperature")
+    causal: bool = setting(
+        False, static=True, help="show wind and prices with no later hour's help"
+    )
 
     def check(self) -> None:
         """Raises `InputError` if the constants cannot hold together."""
@@ -148,7 +152,9 @@ def observe(state: State, p: Params) -> Array:
         grid += [wind / len(warmth), jnp.arcsinh(buy / 5), jnp.arcsinh(sell / 5)]
     else:
         grid += list(p.series.scores[state.day, hour])
-    return jnp.concatenate([warmth, jnp.stack(grid + [outdoor / 10] * p.observe_outdoor)])
+    if p.observe_outdoor:
+        grid.append(outdoor / 10)
+    return jnp.concatenate([warmth, jnp.stack(grid)])
 
 
 def advance(state: State, action: Array, draws: Array, p: Params) -> tuple[State, dict[str, Array]]:

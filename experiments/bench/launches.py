@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import pandas as pd
 
-from jaxrl.errors import InputError, unknown
-from jaxrl.experiments import configs
+from jaxrl.errors import InputError
+from jaxrl.experiments.bench.config import Bench
 from jaxrl.experiments.bench.race import Contender, deadline, race
 from jaxrl.experiments.bench.sizes import SMALL, STANDARD
 from jaxrl.experiments.runs import Result
@@ -23,14 +23,11 @@ _COLUMNS = ["launches", "branches", "all_reduces", "temporary_mb", "compile_seco
 _REJAX = {"standard": (STANDARD, 1), "sweep": (SMALL, 1024)}  # it has no convolution or memory
 
 
-def run(config: configs.Bench) -> Result:
+def run(config: Bench) -> Result:
     """Returns the `launches` table: a row for each program and library."""
     from jaxrl.experiments.bench.programs import PROGRAMS
 
-    for name in config.only:
-        if name not in PROGRAMS:
-            raise unknown("program", name, PROGRAMS)
-    names = list(config.only or PROGRAMS)
+    names = config.chosen("program", PROGRAMS)
     if names != ["two-devices"] and not any(find_spec(f"jax_cuda{n}_plugin") for n in (12, 13)):
         raise InputError(
             "bench launches needs XLA's GPU compiler, though no GPU: "

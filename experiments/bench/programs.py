@@ -15,16 +15,17 @@ from jaxrl import Agent, envs, make_agent
 from jaxrl.envs.mario import observations
 from jaxrl.envs.maze import Maze
 from jaxrl.envs.pulse import load_problem
-from jaxrl.experiments import configs
 from jaxrl.experiments.bench import kernels
 from jaxrl.experiments.bench.sizes import SMALL
 from jaxrl.experiments.bench.worker import Round, Timer
 from jaxrl.experiments.mario import players
+from jaxrl.experiments.mario.config import MarioTrain
 from jaxrl.experiments.maze import runner, trial
 from jaxrl.experiments.microgrid import operators
 from jaxrl.experiments.rf import constrained, policy
+from jaxrl.experiments.rf.config import RfGenerate
 from jaxrl.networks import Conv
-from jaxrl.runtime import slots
+from jaxrl.runtime import fitting, slots
 
 __all__: list[str] = []
 
@@ -47,14 +48,14 @@ def _update(agent: Agent) -> dict[str, Any]:
 def _sweep(agent: Agent, runs: int) -> dict[str, Any]:
     leaves, structure = jax.tree.flatten(agent)
     states = jax.eval_shape(lambda: jax.vmap(agent.init)(jax.random.split(KEY, runs)))
-    each = partial(slots._each, kernels.mesh(), structure)
-    shared = Partial(slots._advance(1), 1), leaves
+    each = partial(slots.each_slot, kernels.mesh(), structure)
+    shared = Partial(slots.advancing(1), 1), leaves
     return kernels.measure(each, shared, ({}, jnp.zeros(runs, jnp.uint32), states))
 
 
 def _two_devices() -> dict[str, Any]:
     agent = make_agent(*envs.make("CartPole-v1"))
-    train = agent._compile(agent.init(KEY, 1), 1, jax.devices("cpu"))[0]
+    train = fitting.compile_chunk(agent, agent.init(KEY, 1), 1, jax.devices("cpu"))[0]
     return {"all_reduces": kernels.costs(train)["all_reduces"], "card": "2 CPU devices"}
 
 
@@ -84,12 +85,12 @@ class _NoEmulator(environment.Environment):
 
 
 def _mario() -> dict[str, Any]:
-    record = configs.MarioTrain().flags() | {"algo": "ppo", "observation": "pixels"}
+    record = MarioTrain().flags() | {"algo": "ppo", "observation": "pixels"}
     return _update(players.make(_NoEmulator(), environment.EnvParams(), record))
 
 
 def _designer() -> dict[str, Any]:
-    config = configs.RfGenerate("excitation")
+    config = RfGenerate("excitation")
     return _sweep(policy.make(load_problem("excitation"), config), config.chosen()["runs"])
 
 

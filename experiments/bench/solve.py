@@ -4,8 +4,7 @@ import math
 
 import pandas as pd
 
-from jaxrl.errors import unknown
-from jaxrl.experiments import configs
+from jaxrl.experiments.bench.config import Bench
 from jaxrl.experiments.bench.race import Contender, deadline, race
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
@@ -23,15 +22,13 @@ TASKS = {
 }
 
 
-def run(config: configs.Bench) -> Result:
+def run(config: Bench) -> Result:
     """Returns each seed's `rounds`, and the medians for each task and library in `solve`."""
-    for name in config.only:
-        if name not in TASKS:
-            raise unknown("task", name, TASKS)
+    tasks = config.chosen("task", TASKS)
     folder, end = Folder(config, ["rounds.csv", "solve.csv"]), deadline(config.minutes)
     seeds = range(config.seed, config.seed + config.rounds)
     found, failures = {}, []
-    for task in config.only or TASKS:
+    for task in tasks:
         work = {"env": task, "score": TASKS[task][0], "every": TASKS[task][1], "steps": STEPS}
         contenders = {"jaxrl": Contender("workloads:solve", work)}
         if config.peer_python:

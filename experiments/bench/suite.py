@@ -4,6 +4,7 @@ import dataclasses
 import math
 import os
 import subprocess
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ from matplotlib.figure import Figure
 
 from jaxrl.envs.mario.console import installed, require_extra
 from jaxrl.errors import InputError
-from jaxrl.experiments import configs
 from jaxrl.experiments.bench import launches, solve
+from jaxrl.experiments.bench.config import Bench
 from jaxrl.experiments.bench.race import VARIABLES, Contender, OutOfTime, deadline, race
 from jaxrl.experiments.bench.sizes import PPO, SMALL, SMALL_STEPS, STANDARD, STANDARD_STEPS
 from jaxrl.experiments.runs import Result, plots
@@ -38,7 +39,7 @@ class Benchmark:
     agree: Agree  # whether their mean results show the same work, or as much learning
 
 
-def run(config: configs.Bench) -> Result:
+def run(config: Bench) -> Result:
     """Returns the `rounds`, and from them the `contenders`' speeds and their `ratios`."""
     if config.peer_python is not None:
         _check_peer(config.peer_python)
@@ -55,6 +56,9 @@ def run(config: configs.Bench) -> Result:
         if name == "mario" and not installed():
             skipped[name] = "its extra is not installed"
             continue
+        if found["rounds"] and time.monotonic() > end:
+            skipped[name] = "out of time"
+            continue
         benchmark = _BENCHMARKS[name](config)
         try:
             with progress(config.quiet, len(seeds) * len(benchmark.contenders)) as advance:
@@ -67,14 +71,13 @@ def run(config: configs.Bench) -> Result:
             continue
         speeds, ratios = summarize(benchmark, rounds)
         failures += [f"{name}: {x} differ in their results" for x in ratios["pair"][~ratios.agree]]
-        for tables, table in zip(found.values(), (rounds, speeds, ratios), strict=True):
-            tables.append(pd.concat({name: table}, names=["benchmark"]).reset_index(0))
+        for stem, table in zip(found, (rounds, speeds, ratios), strict=True):
+            found[stem].append(pd.concat({name: table}, names=["benchmark"]).reset_index(0))
+            folder.write_table(f"{stem}.csv", pd.concat(found[stem]))  # now, in case of a kill
         if name == "scaling":
             folder.write_figure("scaling.png", _curves(speeds))
 
     whole = {name: pd.concat(x, ignore_index=True) for name, x in found.items() if x}
-    for name, table in whole.items():
-        folder.write_table(f"{name}.csv", table)
     summary: dict[str, Any] = {"device": jax.devices()[0].device_kind, "cores": cores()}
     summary |= {name: x.to_dict("records") for name, x in whole.items() if name != "rounds"}
     summary |= {"skipped": skipped} if skipped else {}
@@ -109,13 +112,13 @@ def summarize(benchmark: Benchmark, rounds: pd.DataFrame) -> tuple[pd.DataFrame,
     return speeds.reset_index(), table
 
 
-def _train(config: configs.Bench) -> Benchmark:
+def _train(config: Bench) -> Benchmark:
     work = {"settings": STANDARD, "steps": STANDARD_STEPS}
     contenders = {"jaxrl": Contender("workloads:train", work), **_rejax(config, work, 1)}
     return Benchmark("steps", contenders, [("jaxrl", "rejax")], _learns_as_well)
 
 
-def _sweep(config: configs.Bench) -> Benchmark:
+def _sweep(config: Bench) -> Benchmark:
     work = {"settings": SMALL, "steps": SMALL_STEPS, "seeds": config.seeds}
     contenders = {
         "jaxrl": Contender("workloads:sweep", work),
@@ -129,7 +132,7 @@ def _sweep(config: configs.Bench) -> Benchmark:
     return Benchmark("steps", contenders, pairs, _learns_as_well)
 
 
-def _bloch(config: configs.Bench) -> Benchmark:
+def _bloch(config: Bench) -> Benchmark:
     contenders = {
         f"{what} {path}": Contender(
             "workloads:bloch", {"gradient": what != "value", "fast": path == "fast", "pulses": 64}
@@ -141,7 +144,7 @@ def _bloch(config: configs.Bench) -> Benchmark:
     return Benchmark("pulses", contenders, pairs, lambda *errors: max(errors) < 1e-4)
 
 
-def _microgrid(config: configs.Bench) -> Benchmark:
+def _microgrid(config: Bench) -> Benchmark:
     size = config.num_envs or (1024 if jax.default_backend() == "cpu" else 16_384)
     ours = Contender("workloads:microgrid", {"plain": False, "num_envs": size})
     contenders = {
@@ -152,7 +155,7 @@ def _microgrid(config: configs.Bench) -> Benchmark:
     return Benchmark("steps", contenders, [("jaxrl", "plain")], lambda a, b: abs(a - b) < 1e-4)
 
 
-def _maze(config: configs.Bench) -> Benchmark:
+def _maze(config: Bench) -> Benchmark:
     many = 24 if jax.default_backend() == "cpu" else 1024
     contenders = {
         "jaxrl": Contender("workloads:maze", {"in_turn": False, "trials": many}),
@@ -161,7 +164,7 @@ def _maze(config: configs.Bench) -> Benchmark:
     return Benchmark("trials", contenders, [("jaxrl", "in turn")], lambda a, b: 0.8 < a / b < 1.25)
 
 
-def _mario(config: configs.Bench) -> Benchmark:
+def _mario(config: Bench) -> Benchmark:
     threads, ours = {"threads": min(cores(), 8)}, ("pixels", "tiles")
     contenders = {
         **{name: Contender("emulators:bridge", {"observation": name, **threads}) for name in ours},
@@ -172,7 +175,7 @@ def _mario(config: configs.Bench) -> Benchmark:
     return Benchmark("frames", contenders, pairs, lambda a, b: math.isnan(b) or abs(a - b) < 1e-3)
 
 
-def _scaling(config: configs.Bench) -> Benchmark:
+def _scaling(config: Bench) -> Benchmark:
     """Each point has the same number of updates, and ten times the last one's size or so."""
     on_cpu = jax.default_backend() == "cpu"
 
@@ -195,7 +198,7 @@ def _scaling(config: configs.Bench) -> Benchmark:
     return Benchmark("steps", contenders, pairs, lambda a, b: math.isfinite(a + b))
 
 
-def _start(config: configs.Bench) -> Benchmark:
+def _start(config: Bench) -> Benchmark:
     contenders = {
         name: Contender("workloads:start", {"steps": SOLVING_STEPS, "warm": name == "warm"})
         for name in ("warm", "cold")
@@ -213,7 +216,7 @@ def _learns_as_well(ours: float, rival: float) -> bool:
     return ours >= 0.9 * rival
 
 
-def _rejax(config: configs.Bench, work: dict[str, Any], seeds: int) -> dict[str, Contender]:
+def _rejax(config: Bench, work: dict[str, Any], seeds: int) -> dict[str, Contender]:
     peer = Contender("peer:ppo", work | {"seeds": seeds}, config.peer_python)
     return {"rejax": peer} if config.peer_python else {}
 

@@ -14,16 +14,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array
 
 from jaxrl import envs, make_agent
 from jaxrl.envs.bloch import magnetization
 from jaxrl.envs.files.series import HOURS
-from jaxrl.experiments import configs, generic
+from jaxrl.experiments import generic
 from jaxrl.experiments.bench.worker import Round, Timer, to_score
 from jaxrl.experiments.maze import trial
 from jaxrl.experiments.runs import training
+from jaxrl.experiments.train.config import Train
 from jaxrl.utils import in_float64
 
 __all__: list[str] = []
@@ -35,7 +35,7 @@ def train(settings: dict[str, Any], steps: int) -> Round:
 
     def play(timer: Timer, seed: int) -> tuple[float, float]:
         nonlocal compiled
-        found = generic.train(configs.Train("CartPole-v1", set=settings, steps=steps, seed=seed))
+        found = generic.train(Train("CartPole-v1", set=settings, steps=steps, seed=seed))
         times = found.summary["run_seconds"], found.summary["compile_seconds"] * (not compiled)
         timer.seconds, timer.cpu_seconds, compiled = sum(times), math.nan, True
         returns = found.agent.evaluate(found.state, training.evaluation_key(seed), greedy=False)
@@ -156,14 +156,14 @@ def maze(in_turn: bool, trials: int) -> Round:
         return int(state.memory["boredom"][0].steps)
 
     def play(timer: Timer, seed: int) -> tuple[float, float]:
-        key, rows = jax.random.key(seed), list[pd.DataFrame]()
+        key, rows = jax.random.key(seed), dict[int, Any]()
         with timer:
             if in_turn:
                 steps = [alone(jax.random.fold_in(key, i)) for i in range(trials)]
             else:
                 plan = runner.Trials([agent], key, trials)
-                runner.run(plan, list(range(trials)), False, None, rows.append)
-                steps = pd.concat(rows)["steps"]
+                runner.run(plan, list(range(trials)), False, None, rows.update)
+                steps = [row["steps"] for row in rows.values()]
         return trials, float(np.mean(steps))
 
     return play

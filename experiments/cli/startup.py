@@ -2,15 +2,10 @@
 
 import atexit
 import gc
-import importlib
 import os
-import sys
-import types
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from jaxrl.experiments import configs
 from jaxrl.experiments.commands import Command
 
 __all__: list[str] = []
@@ -26,30 +21,15 @@ def prepare(config: Command) -> None:
     from jaxrl.utils import cores
 
     _use_cache()
-    sys.modules.setdefault("seaborn", _Deferred("seaborn"))  # gymnax's; it takes a second to import
-    # A sweep's small arrays keep one core busy for each device, so a CPU becomes several.
     chosen = jax.config.jax_num_cpu_devices > 0 or "device_count" in os.getenv("XLA_FLAGS", "")
-    if isinstance(config, configs.Sweep) and not (
-        chosen or config.coordinator or config.distributed
-    ):
-        jax.config.update("jax_num_cpu_devices", min(cores(), config.seeds))
+    if not chosen and (wanted := config.cpu_devices()) > 1:
+        jax.config.update("jax_num_cpu_devices", min(cores(), wanted))
 
 
 def make_deterministic() -> None:
     """Bars a GPU's racing sums, and the choice of kernels by timing them, which varies by run."""
     flags = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
     os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} {flags}".strip()
-
-
-class _Deferred(types.ModuleType):
-    """Stands in for a module until one of its names is used."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name != "__path__":
-            raise AttributeError(name)
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-        return getattr(importlib.import_module(self.__name__), name)
 
 
 def _use_cache() -> None:

@@ -12,7 +12,7 @@ from PIL import Image
 from jaxrl.envs.files.tables import read_list
 from jaxrl.envs.mario import console
 from jaxrl.errors import InputError
-from jaxrl.experiments import configs
+from jaxrl.experiments.mario.config import MarioReplay
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 
@@ -22,7 +22,7 @@ MAX_ACTIONS = 100_000  # the game's clock runs out within 10,000 frames
 FRAMES_A_PICTURE = 4  # at the least
 
 
-def replay(config: configs.MarioReplay) -> Result:
+def replay(config: MarioReplay) -> Result:
     """Returns the `steps` that the actions make, up to the end of the episode."""
     console.parse_level(config.level)
     actions = read_actions(config.file, config.actions)
@@ -43,10 +43,9 @@ def replay(config: configs.MarioReplay) -> Result:
 def read_actions(path: Path, action_set: str) -> list[int]:
     count = len(console.buttons(action_set))
     actions = read_list(path, "action", MAX_ACTIONS)
-    for row, action in actions[~actions.isin(range(count))].head(1).items():
-        raise InputError(
-            f"{path}, row {row}: {action:g} is no action; {action_set} has 0 to {count - 1}"
-        )
+    if len(wrong := actions[~actions.isin(range(count))]):
+        cause = f"{wrong.iloc[0]:g} is no action; {action_set} has 0 to {count - 1}"
+        raise InputError(f"{path}, row {wrong.index[0]}: {cause}")
     return actions.astype(int).tolist()
 
 

@@ -33,7 +33,7 @@ class Screen(Conv):
     channels: tuple[int, ...] = setting((32,) * 4, 1)
     stride: int = setting(2, 1)
     # In grey, Mario is nearly the shade of the sky.
-    standardize: bool = True  # each picture, by its own mean and deviation
+    standardize: bool = setting(True, help="each picture, by its own mean and deviation")
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
@@ -46,7 +46,7 @@ class Screen(Conv):
 class Weighted(A2C):
     """A2C with the original's λ, which weights it against the ICM's loss."""
 
-    weight: float = setting(0.1, 0)
+    weight: float = setting(0.1, 0, help="--preset original: its λ, the weight of this loss")
 
     @property
     def name(self) -> str:
@@ -86,5 +86,5 @@ def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
     if original:
         icm = icm.replace(**RAW_BONUS)
         loss = (loss if algo == "ppo" else Weighted()).replace(value_weight=1.0, entropy_weight=0.0)
-    stages = (Distance(), loss, *[icm] * (not record["no_curiosity"]))
+    stages = (Distance(), loss) if record["no_curiosity"] else (Distance(), loss, icm)
     return Agent(env, env_params, network, stages).set(settings | (ORIGINAL if original else {}))

@@ -9,20 +9,21 @@ import pandas as pd
 from jax import Array
 from matplotlib.figure import Figure
 
-from jaxrl import Agent, State, rollout
+from jaxrl import Agent, State, envs, rollout
 from jaxrl.envs.mario import console
-from jaxrl.errors import InputError
-from jaxrl.experiments import configs
 from jaxrl.experiments.mario import film, players
+from jaxrl.experiments.mario.config import ENV_FLAGS, MarioTrain
 from jaxrl.experiments.runs import Result, agents, plots, training
 from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.train import evaluation
+from jaxrl.experiments.train.config import Evaluate
 
 __all__: list[str] = []
 
 SCORED = ("episodes.csv", "best.gif", "best.actions.txt")
 
 
-def train(config: configs.MarioTrain) -> Result:
+def train(config: MarioTrain) -> Result:
     """Returns the agent, its `metrics`, and its `episodes` of evaluation."""
     asked = _record(config)
     agent = agents.build(asked, players.make)
@@ -48,6 +49,23 @@ def train(config: configs.MarioTrain) -> Result:
     return folder.finish(dataclasses.replace(trained, summary=summary, tables=tables))
 
 
+def evaluate(config: Evaluate, record: agents.Record) -> Result:
+    """Returns `jaxrl evaluate`'s result. The game has no chance, so one greedy episode will do."""
+    agent, state = evaluation.load(config.run_dir, config.run, config.settings())
+    count = config.episodes or (record["eval_episodes"] if config.sample else 1)
+    with agent.env:
+        folder, key = Folder(config, SCORED), training.evaluation_key(config.seed)
+        return folder.finish(score(agent, state, key, count, not config.sample, folder))
+
+
+def settings() -> dict[type, dict[str, tuple[Any, str]]]:
+    """Returns what `--help` lists. The environment is a stand-in, so it needs no emulator."""
+    env, _ = envs.make("CartPole-v1")
+    both = (_record(config) for config in (MarioTrain(), MarioTrain(preset="original")))
+    listed = agents.described(*(players.make(env, None, x) for x in both), env="Mario")
+    return {MarioTrain: {name: x for name, x in listed.items() if name != "pause"}}
+
+
 def score(
     agent: Agent, state: State, key: Array, count: int, greedy: bool, folder: Folder
 ) -> Result:
@@ -69,16 +87,12 @@ def score(
     return Result(summary, {"episodes": episodes}, agent, state)
 
 
-def _record(config: configs.MarioTrain) -> agents.Record:
+def _record(config: MarioTrain) -> agents.Record:
     original, settings = config.preset == "original", config.settings()
-    flags = {
+    flags = {name: getattr(config, name) for name in ENV_FLAGS} | {
         "level": "{}-{}".format(*console.parse_level(config.level)),
         "observation": config.observation or ("pixels" if original else "tiles"),
-        **{name: getattr(config, name) for name in ("reward", "actions", "skip", "threads")},
     }
-    for name in flags:
-        if f"env.{name}" in settings:
-            raise InputError(f"--set env.{name} has a flag of its own; use --{name}")
     return {
         **config.flags(),
         "observation": flags["observation"],

@@ -1,5 +1,6 @@
 """`jaxrl maze study`: trials for each maze and each strength of curiosity."""
 
+import io
 import zlib
 from pathlib import Path
 from typing import Any
@@ -12,26 +13,22 @@ from jaxrl.envs.files.tables import read_json
 from jaxrl.envs.maze import Layout, generate_maze, read_maze
 from jaxrl.envs.maze.environment import Walk
 from jaxrl.errors import InputError
-from jaxrl.experiments import configs
 from jaxrl.experiments.maze import figures, mazes, runner, trial
+from jaxrl.experiments.maze.config import MazeStudy
 from jaxrl.experiments.runs import Result, training
+from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
-from jaxrl.runtime.sweeps import MAX_ROWS
+from jaxrl.experiments.runs.record import CHECKPOINT
+from jaxrl.runtime.plan import MAX_ROWS
 
 __all__: list[str] = []
 
 RESULTS = ["round", "steps", "goal_num", "goal_rate", "entropy", "entropy_n"]
 _FILES = ("trials.csv", "results.png", "visits.png", "mazes")
-_FIXED = {
-    "icm.scale": "it is half of each of --alphas",
-    "icm.fade": "a trial has no set length to fade over",
-    "env.late_goal": "use --as-published",
-    "pause": "a turn ends with its round",
-}
 
 
-def study(config: configs.MazeStudy) -> Result:
+def study(config: MazeStudy) -> Result:
     """Returns a row for each of the `trials`, and their `means` by size and alpha."""
     numbered = _mazes(config)
     alphas, layouts = config.strengths(), [layout for _, layout in numbered]
@@ -50,7 +47,7 @@ def study(config: configs.MazeStudy) -> Result:
             folder.write(f"mazes/{number:03}.csv", mazes.as_csv(layout))
         found, timings = _run(plan, config, folder)
 
-    maze, alpha = np.divmod(found["trial"].to_numpy() // config.trials, len(alphas))
+    maze, alpha = np.divmod(found.index.to_numpy() // config.trials, len(alphas))
     about = pd.DataFrame([(x.size, n, x.corners) for n, x in numbered]).to_numpy()[maze].T
     trials = found.assign(size=about[0], map_no=about[1], alpha=np.array(alphas)[alpha])
     trials = trials.assign(
@@ -62,7 +59,7 @@ def study(config: configs.MazeStudy) -> Result:
     means = groups.size().rename("n").to_frame().join(groups[RESULTS].mean()).reset_index()
     folder.write_table("trials.csv", trials)
     if folder.writable:
-        visits = found.filter(like="visits_").groupby([maze, trials["alpha"]]).sum()
+        visits = pd.DataFrame(found["visits"].tolist()).groupby([maze, trials["alpha"]]).sum()
         folder.write_figure("results.png", figures.results(trials))
         folder.write_figure("visits.png", figures.visits(numbered, visits))
 
@@ -74,7 +71,7 @@ def study(config: configs.MazeStudy) -> Result:
     return folder.finish(Result(summary, {"trials": trials, "means": means}, failure=failure))
 
 
-def _mazes(config: configs.MazeStudy) -> list[tuple[int, Layout]]:
+def _mazes(config: MazeStudy) -> list[tuple[int, Layout]]:
     """Returns each maze, after its `map_no`."""
     if not config.mazes:
         generator = np.random.default_rng(config.seed)
@@ -94,12 +91,10 @@ def _mazes(config: configs.MazeStudy) -> list[tuple[int, Layout]]:
 
 
 def _agents(
-    config: configs.MazeStudy, layouts: list[Layout], alphas: list[float]
+    config: MazeStudy, layouts: list[Layout], alphas: list[float]
 ) -> tuple[list[Agent], dict[str, Any]]:
     """Returns an agent for each maze and alpha, and the settings that they share."""
     settings, env = config.settings(), Walk(layouts)
-    for name in _FIXED.keys() & settings.keys():
-        raise InputError(f"--set {name}: {_FIXED[name]}")
     base = trial.make(
         env, not config.no_curiosity, settings | {"env.late_goal": config.as_published}
     )
@@ -109,30 +104,34 @@ def _agents(
         params = base.env_params.replace(moves=own.moves, start=own.start, goal=own.goal)
         agent = base.replace(env_params=params)
         agents += [agent.set({} if config.no_curiosity else {"icm.scale": x / 2}) for x in alphas]
-    return agents, {name: x for name, x in base.settings().items() if name not in _FIXED}
+    return agents, {name: x for name, x in base.settings().items() if name not in config.reserved}
 
 
 def _run(
-    plan: runner.Trials, config: configs.MazeStudy, folder: Folder
+    plan: runner.Trials, config: MazeStudy, folder: Folder
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Returns every trial's counts, in order, and the speed of those that had to be run."""
-    journal = runner.open_journal(folder)
-    finished = set(journal.read(["trial"])["trial"])
-    todo = [number for number in range(len(plan)) if number not in finished]
+    archive = Archive(folder.path)
+    if archive.number is None and (journaled := _from_journal(folder)):
+        archive.finish(folder, journaled)
+    todo = [number for number in range(len(plan)) if number not in archive.entries]
     summary = folder.path and folder.path / "summary.json"
     earlier = read_json(summary) if summary and summary.exists() and not todo else {}
     folder.begin()
     times = dict.fromkeys(("compile_seconds", "run_seconds", "cpu_seconds", "turns"), 0.0)
     with progress(config.quiet, len(todo)) as advance:
 
-        def report(rows: pd.DataFrame) -> None:
-            journal.add(rows)
-            advance(len(rows), "trials")
+        def report(results: dict[int, Any]) -> None:
+            archive.finish(folder, results)
+            advance(len(results), "trials")
 
         if todo:
-            times = runner.run(plan, todo, config.as_published, config.slots, report)
+            try:
+                times = runner.run(plan, todo, config.as_published, config.slots, report)
+            finally:
+                archive.commit(folder, {})
 
-    found = journal.read().sort_values("trial", ignore_index=True)
+    found = pd.DataFrame(archive.results().values())
     shares = {
         "trials_per_second": (len(todo), times["run_seconds"]),
         "trials_per_cpu_second": (len(todo), times.pop("cpu_seconds")),
@@ -140,3 +139,15 @@ def _run(
     }
     speed = times | {name: float(a / b) if todo else None for name, (a, b) in shares.items()}
     return found, {name: earlier.get(name, x) for name, x in speed.items()}
+
+
+def _from_journal(folder: Folder) -> dict[int, Any]:
+    """Returns the finished trials of a folder of format 1, which kept them as rows of a table."""
+    if folder.path is None or not (path := folder.path / CHECKPOINT / "trials.csv").exists():
+        return {}
+    if not (whole_rows := path.read_text().rpartition("\n")[0]):  # a kill may have cut the last
+        return {}
+    table = pd.read_csv(io.StringIO(whole_rows), index_col="trial")
+    visits = table.filter(like="visits_")
+    table = table.drop(columns=visits.columns).assign(visits=visits.to_numpy().tolist())
+    return table.to_dict("index")

@@ -6,15 +6,15 @@ import pandas as pd
 
 from jaxrl.envs.maze import Layout, generate_maze, read_maze
 from jaxrl.envs.maze.environment import Walk
-from jaxrl.experiments import configs
 from jaxrl.experiments.maze import figures
+from jaxrl.experiments.maze.config import MazeGenerate, MazeReplay
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 
 __all__: list[str] = []
 
 
-def generate(config: configs.MazeGenerate) -> Result:
+def generate(config: MazeGenerate) -> Result:
     """Returns new mazes, as tables by their files' names."""
     generator = np.random.default_rng(config.seed)
     made = {f"{n:03}": generate_maze(config.size, generator) for n in range(config.count)}
@@ -28,7 +28,7 @@ def generate(config: configs.MazeGenerate) -> Result:
     return folder.finish(Result(summary, {n: pd.DataFrame(x.grid) for n, x in made.items()}))
 
 
-def replay(config: configs.MazeReplay) -> Result:
+def replay(config: MazeReplay) -> Result:
     """Returns the `path` that the actions take, as far as the goal."""
     layout = read_maze(config.maze)
     folder = Folder(config, ["path.csv", "path.png"])

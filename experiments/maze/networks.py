@@ -28,8 +28,8 @@ Shape = tuple[int, ...]
 class Walker(nn.Module):
     """A dense layer, a GRU, and linear heads for the four logits and the value."""
 
-    hidden: int = setting(32, 1, 4096)
-    gru: int = setting(256, 1, 4096)
+    hidden: int = setting(32, 1, 4096, help="units in each dense layer")
+    gru: int = setting(256, 1, 4096, help="units in the GRU")
 
     @nn.nowrap
     def initial_carry(self, size: int) -> Array:
@@ -53,8 +53,8 @@ class Walker(nn.Module):
 class Features(nn.Module):
     """The ICM's φ: dense layers with ELU, and then a linear one."""
 
-    hidden: tuple[int, ...] = setting((128, 128, 128), 1, 4096)
-    size: int = setting(128, 1, 4096)
+    hidden: tuple[int, ...] = setting((128, 128, 128), 1, 4096, help="units in each dense layer")
+    size: int = setting(128, 1, 4096, help="features")
 
     @nn.compact
     def __call__(self, x: Array) -> Array:

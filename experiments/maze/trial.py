@@ -12,8 +12,11 @@ from flax import struct
 from jax import Array
 
 from jaxrl import ICM, Agent, Batch, Boredom, Context, Stage, State, losses, setting
+from jaxrl.envs.maze import Maze
 from jaxrl.envs.maze.environment import Walk
+from jaxrl.experiments.maze.config import MazeStudy
 from jaxrl.experiments.maze.networks import Features, LinearDynamics, Walker
+from jaxrl.experiments.runs import agents
 from jaxrl.networks import Output
 from jaxrl.stages.protocol import Memory, Metrics, Params
 
@@ -22,8 +25,8 @@ __all__: list[str] = []
 
 @dataclasses.dataclass(frozen=True)
 class Adam:
-    b1: float = setting(0.9, 0, 0.999999)
-    b2: float = setting(0.99, 0, 0.999999)
+    b1: float = setting(0.9, 0, 0.999999, help="Adam's β₁")
+    b2: float = setting(0.99, 0, 0.999999, help="Adam's β₂")
 
     def __call__(self, rate: Array) -> optax.GradientTransformation:
         return optax.adam(rate, self.b1, self.b2)
@@ -32,8 +35,8 @@ class Adam:
 class Loss(Stage):
     """The actor-critic loss with the policy's terms summed over the turn, not averaged."""
 
-    value_weight: float = setting(1.0, 0)
-    entropy_weight: float = setting(0.01, 0)
+    value_weight: float = setting(1.0, 0, help="of the squared value error")
+    entropy_weight: float = setting(0.01, 0, help="of the entropy, in nats")
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
         log_prob, valid = out.dist.log_prob(batch.action), batch.valid
@@ -97,7 +100,7 @@ def make(env: Walk, curiosity: bool, settings: Mapping[str, Any]) -> Agent:
         env,
         env.params_for(env.layouts[:1]),
         Walker(),
-        (Loss(), *[icm] * curiosity, Boredom(), Visits()),
+        (Loss(), icm, Boredom(), Visits()) if curiosity else (Loss(), Boredom(), Visits()),
         Adam(),
         num_envs=3,
         num_steps=20,
@@ -112,6 +115,11 @@ def make(env: Walk, curiosity: bool, settings: Mapping[str, Any]) -> Agent:
         max_grad_norm=40.0,
     ).set(settings)
     return agent if "minibatches" in settings else agent.replace(minibatches=agent.num_envs)
+
+
+def settings() -> dict[type, dict[str, tuple[Any, str]]]:
+    """Returns what `--help` lists."""
+    return {MazeStudy: agents.described(make(Maze(), True, {}))}
 
 
 def result(as_published: Array, agent: Agent, state: State, seed: Array) -> dict[str, Array]:

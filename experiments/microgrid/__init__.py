@@ -1,7 +1,20 @@
 """The microgrid study: `jaxrl microgrid train`, `evaluate`, `plan` and `replay`."""
 
-from jaxrl.experiments.microgrid.planner import plan
-from jaxrl.experiments.microgrid.scenarios import replay
-from jaxrl.experiments.microgrid.study import evaluate, train
+from jaxrl.experiments.commands import Study
+from jaxrl.experiments.microgrid import config
 
 __all__ = ["evaluate", "plan", "replay", "train"]
+
+STUDY = Study(
+    __name__,
+    {
+        config.MicrogridTrain: "study:train",
+        config.MicrogridEvaluate: "study:evaluate",
+        config.MicrogridPlan: "planner:plan",
+        config.MicrogridReplay: "scenarios:replay",
+    },
+    settings="operators:settings",
+    make="operators:make",
+    evaluate="study:evaluate_on_test_days",
+)
+__getattr__ = STUDY.export

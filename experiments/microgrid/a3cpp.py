@@ -29,8 +29,8 @@ class Pooling(nn.Module):
     """One ReLU layer on the houses' mean warmth and the other observations, for both heads."""
 
     houses: int = struct.field(metadata={"setting": False})
-    hidden: int = setting(100, 1)
-    dropout: float = setting(0.0, 0, 0.99)
+    hidden: int = setting(100, 1, help="a3c++: units in its one layer")
+    dropout: float = setting(0.0, 0, 0.99, help="the share of them dropped in an update")
 
     @nn.compact
     def __call__(self, carry: Any, obs: Array, first: Array, train: bool = False) -> Any:

@@ -19,8 +19,10 @@ class Days(Stage):
     """
 
     count: int = struct.field(pytree_node=False, metadata={"setting": False})
-    baseline: bool = setting(True, static=True)
-    memory: float = setting(0.95, 0, 1)  # the weight that past rewards keep at each update
+    baseline: bool = setting(
+        True, static=True, help="take from a reward what its hour usually pays"
+    )
+    memory: float = setting(0.95, 0, 1, help="the share of that usual reward that an update keeps")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         return (), (jnp.zeros((self.count, HOURS)), jnp.zeros((self.count, HOURS)))

@@ -7,11 +7,13 @@ from flax import linen as nn
 from flax import struct
 from jax import Array
 
-from jaxrl import PPO, Agent
+from jaxrl import PPO, Agent, Replay, envs
 from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid.model import NUM_ACTIONS
 from jaxrl.experiments.microgrid import a3cpp
+from jaxrl.experiments.microgrid.config import MicrogridPlan, MicrogridTrain
 from jaxrl.experiments.microgrid.days import Days
+from jaxrl.experiments.runs import agents
 from jaxrl.networks import MLP, ActorCritic
 
 __all__: list[str] = []
@@ -46,3 +48,12 @@ def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
         minibatches=4,
         learning_rate=1e-2,
     )
+
+
+def settings() -> dict[type, dict[str, tuple[Any, str]]]:
+    """Returns what `--help` lists: the settings of both operators, and of the grid."""
+    ppo, voting = (make(*envs.make("Microgrid"), {"algo": x}) for x in ("ppo", "a3c++"))
+    listed = agents.described(ppo, voting, ppo.replace(stages=(Replay(),)), env="Microgrid")
+    shorthands = {name: x for name, x in agents.SHORTHANDS.items() if name != "curiosity"}
+    grid = {name: x for name, x in listed.items() if name.startswith("env.")}
+    return {MicrogridTrain: listed | shorthands, MicrogridPlan: grid}

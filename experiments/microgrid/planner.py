@@ -19,8 +19,8 @@ from jax import Array
 from jaxrl import envs
 from jaxrl.envs.files.series import HOURS, format_days, load_series
 from jaxrl.envs.microgrid.model import ACTION_SHAPE
-from jaxrl.experiments import configs
 from jaxrl.experiments.microgrid import report, scores
+from jaxrl.experiments.microgrid.config import MicrogridPlan
 from jaxrl.experiments.runs import Result, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
@@ -35,7 +35,7 @@ FIRST_CHANCES = ([0.25] * 4, [0.2] * 5, [0.5] * 2, [0.9, 0.1])
 DEVICES_AT_ONCE = 2**20  # bounds the days that are searched together, and so the memory
 
 
-def plan(config: configs.MicrogridPlan) -> Result:
+def plan(config: MicrogridPlan) -> Result:
     """Returns the `plan`, and its `days` and `comfort` beside the baselines'."""
     series, given = load_series(config.data), config.settings()
     test_days, plot_days = report.days_to_score(series, config.test_days, config.plot_days)
@@ -62,7 +62,7 @@ def plan(config: configs.MicrogridPlan) -> Result:
     return folder.finish(dataclasses.replace(result, tables=result.tables | {"plan": table}))
 
 
-def search(env: Any, params: Any, days: list[int], config: configs.MicrogridPlan) -> np.ndarray:
+def search(env: Any, params: Any, days: list[int], config: MicrogridPlan) -> np.ndarray:
     """Returns the likeliest actions after the last round, `[days, 24]`."""
     devices = len(days) * config.candidates * (env.houses + env.loads)
     size = math.ceil(len(days) / math.ceil(devices / DEVICES_AT_ONCE))

@@ -16,8 +16,8 @@ from jaxrl.envs.files.tables import read_json
 from jaxrl.envs.microgrid import Params, model
 from jaxrl.envs.microgrid.model import GRID_OBSERVATIONS, NUM_ACTIONS, PRESETS, Devices
 from jaxrl.errors import InputError, nearest, unknown
-from jaxrl.experiments import configs
 from jaxrl.experiments.microgrid import figures
+from jaxrl.experiments.microgrid.config import MicrogridReplay
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 
@@ -43,7 +43,7 @@ class Scenario:
     draws: np.ndarray  # [24, M]
 
 
-def replay(config: configs.MicrogridReplay) -> Result:
+def replay(config: MicrogridReplay) -> Result:
     """Returns `hours`, with a row for each scenario and hour."""
     scenarios = read_scenarios(config.scenarios, load_series(config.data))
     folder = Folder(config, ["hours.csv", "flows.png"])
@@ -148,7 +148,8 @@ def _numbers(
         raise InputError(f"{path} must be {f'{lengths} numbers' if shape else 'one number'}")
     for index, x in np.ndenumerate(cells):
         if type(x) not in (int, float) or not low <= x <= high or (whole and x != int(x)):
-            bounds = f" from {low:g}" * (low > -1e30) + f" to {high:g}" * (high < 1e30)
+            bounds = f" from {low:g}" if low > -1e30 else ""
+            bounds += f" to {high:g}" if high < 1e30 else ""
             raise InputError(
                 f"{path}{''.join(f'[{i}]' for i in index)} must be a "
                 f"{'whole' if whole else 'finite'} number{bounds}, not {x!r:.40}"

@@ -11,10 +11,13 @@ import pandas as pd
 from jaxrl import Agent, State
 from jaxrl.envs.files.series import format_days, load_series, parse_days
 from jaxrl.errors import InputError
-from jaxrl.experiments import configs
 from jaxrl.experiments.microgrid import figures, operators, report, scores
+from jaxrl.experiments.microgrid.config import MicrogridEvaluate, MicrogridTrain
 from jaxrl.experiments.runs import Result, agents, cluster, training
-from jaxrl.experiments.runs.folder import CHECKPOINT, Folder, read_record
+from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.record import CHECKPOINT, read_record
+from jaxrl.experiments.train import evaluation
+from jaxrl.experiments.train.config import Evaluate
 from jaxrl.stages.protocol import Metrics
 
 __all__: list[str] = []
@@ -23,7 +26,7 @@ _TRAINED = (*training.FILES, "training_days.csv", "training_days.png")
 _SHARED_BY_VOTERS = ("env.preset", "env.observe_outdoor", "env.causal", "network.hidden")
 
 
-def train(config: configs.MicrogridTrain) -> Result:
+def train(config: MicrogridTrain) -> Result:
     """Returns the operator, its `days` beside the baselines, `metrics` and `training_days`."""
     cluster.join(config)
     series, settings = load_series(config.data), config.settings()
@@ -61,7 +64,7 @@ def train(config: configs.MicrogridTrain) -> Result:
     return folder.finish(dataclasses.replace(trained, summary=summary, tables=tables))
 
 
-def evaluate(config: configs.MicrogridEvaluate) -> Result:
+def evaluate(config: MicrogridEvaluate) -> Result:
     """Returns a saved operator's `days` beside the baselines. Several A3C++ runs vote together."""
     paths = config.paths()
     runs = [read_record(path) for path in paths]
@@ -90,6 +93,11 @@ def evaluate(config: configs.MicrogridEvaluate) -> Result:
     result.summary["days_overlap"] = any(series.values[d].tobytes() in seen for d in test_days)
     result.summary["synthetic"] = config.data is None and "data_sha256" not in runs[0]
     return folder.finish(result)
+
+
+def evaluate_on_test_days(config: Evaluate, record: agents.Record) -> Result:
+    """Returns `jaxrl evaluate`'s result for an operator."""
+    return evaluation.play(config, {"env.days": record["test_days"]})
 
 
 def _check_can_vote(path: Path, run: agents.Record, first_path: Path, first: agents.Record) -> None:

@@ -57,7 +57,7 @@ def limits(verdict: Verdict, reference: np.ndarray | None) -> Figure:
         scales = _few(limit.b1_scales.values())
         _profile(ax, problem, verdict.b1_uT, reference, offsets, scales, _shown(limit))
         _bound(ax, limit)
-        worst = "worst " * limit.pointwise
+        worst = "worst " if limit.pointwise else ""
         bound = f"{'at most' if limit.sign > 0 else 'at least'} {limit.bound:g}"
         ax.set_title(
             f"{limit.name}: {worst}{limit.quantity} {value:.6g}, {bound}", parse_math=False

@@ -117,8 +117,8 @@ def _read_csv(path: str | Path) -> np.ndarray:
     if (blank := rows.pop("blank")).any():
         warnings.warn(f"{path}, row {blank.idxmax()}: empty rows are not samples", stacklevel=1)
     rows = rows[~blank].set_axis(COLUMNS, axis=1)
-    for row, column in np.argwhere(rows.isna().to_numpy()):
-        raise InputError(f"{path}, row {rows.index[row]}: {COLUMNS[column]} is empty")
+    if len(empty := np.argwhere(rows.isna().to_numpy())):
+        raise InputError(f"{path}, row {rows.index[empty[0, 0]]}: {COLUMNS[empty[0, 1]]} is empty")
     amplitude, phase = rows.abs().max()
     if 0 < amplitude < 0.05:
         doubt = f"amplitude_uT peaks at {amplitude:.3g}, as in tesla or mT; it must be in µT"
@@ -143,7 +143,8 @@ def _read_mat(path: str | Path) -> np.ndarray:
         found = "is missing" if shape is None else f"has the shape {shape}"
         raise InputError(f"{path}: result must be 2 × N with N up to {MAX_SAMPLES:,}, and {found}")
     amplitude, phase = result if len(result) == 2 else result.T
-    for sample in np.flatnonzero(~((np.abs(amplitude) <= 1 + 1e-5) & np.isfinite(phase))):
+    if not (good := (np.abs(amplitude) <= 1 + 1e-5) & np.isfinite(phase)).all():
+        sample = good.argmin()
         raise InputError(
             f"{path}: sample {sample + 1} of result is ({amplitude[sample]:g}, {phase[sample]:g}); "
             "it must be an amplitude from -1 to 1, and a phase over π"

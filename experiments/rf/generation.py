@@ -15,9 +15,10 @@ import scipy.io
 from jaxrl import Agent
 from jaxrl.envs import bloch
 from jaxrl.envs.pulse import Problem
-from jaxrl.experiments import configs
 from jaxrl.experiments.rf import figures, files, policy
+from jaxrl.experiments.rf.config import RfGenerate
 from jaxrl.experiments.runs import training
+from jaxrl.experiments.runs.archive import Archive, Entry
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.progress import progress
 from jaxrl.stages.protocol import Metrics
@@ -31,7 +32,7 @@ CPU_EPISODES = 128  # how many a CPU plays at a time; more would spill out of it
 
 def generate(
     problem: Problem,
-    config: configs.RfGenerate,
+    config: RfGenerate,
     reference: np.ndarray | None,
     folder: Folder,
     device: jax.Device | None,
@@ -39,7 +40,7 @@ def generate(
     """Returns the candidates' `b1_uT`, `reward` and `run`, best first; and all runs' metrics."""
     agent, chosen = policy.make(problem, config), config.chosen()
     recorder = Recorder(agent, config, reference, folder)
-    todo = [run for run in range(chosen["runs"]) if not (config.resume and recorder.reopen(run))]
+    todo = [run for run in range(chosen["runs"]) if not recorder.reopen(run)]
     devices = jax.devices() if device is None else [device]
     slots = len(devices) * max(1, CPU_EPISODES // agent.num_envs)
     steps = chosen["max"] * agent.num_envs * agent.num_steps
@@ -71,7 +72,7 @@ class Recorder:
     """Writes each run's metrics, pictures and `.mat` files as it goes; keeps its best pulses."""
 
     def __init__(
-        self, agent: Agent, config: configs.RfGenerate, reference: np.ndarray | None, folder: Folder
+        self, agent: Agent, config: RfGenerate, reference: np.ndarray | None, folder: Folder
     ):
         self._agent, self._config, self._chosen = agent, config, config.chosen()
         self._problem: Problem = agent.env.problem
@@ -79,6 +80,8 @@ class Recorder:
         self._batches: dict[int, list[dict[str, np.ndarray]]] = {}  # of the runs under way
         self._logs: dict[int, Log] = {}
         self._best: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # points and rewards
+        self._archive = Archive(folder.path)
+        self._format_1 = self._archive.number is None and config.resume
         self._top, self._next_picture = -math.inf, 0.0
         self._beside = {}
         if reference is not None:
@@ -109,23 +112,28 @@ class Recorder:
         advance(len(rewards), f"generating: best reward {self._top:.4f}")
 
     def close(self, run: int) -> None:
-        """Ends a run. Its last `.mat` file is the mark that it is finished."""
+        """Ends a run. Its episodes are in its last `.mat` file, which the archive then names."""
         if run in self._batches:
             made = len(self._batches[run])
             if made == self._chosen["max"] or made % self._config.log_step:  # not yet logged
                 self._log(run, True)
             self._keep(run, *self._save(run))
             del self._batches[run]
+            self._mark_finished(run, made)
 
     def reopen(self, run: int) -> bool:
         """Takes up a run from the folder, if it is finished there."""
-        log, last = (self._name(run, x) for x in ("metrics.csv", f"pulse{self._chosen['max']}.mat"))
-        path = Path(self._folder.path or "")
-        if not ((path / last).is_file() and (path / log).is_file()):
+        path, made = Path(self._folder.path or ""), self._archive.results().get(run)
+        if self._format_1:  # it had no archive, and a run's last file marked it as finished
+            made = self._chosen["max"]
+        log, last = (self._name(run, x) for x in ("metrics.csv", f"pulse{made}.mat"))
+        if made is None or not ((path / last).is_file() and (path / log).is_file()):
             return False
         saved = scipy.io.loadmat(path / last, variable_names=["rf_list", "rew_list"])
         self._keep(run, saved["rf_list"], saved["rew_list"].ravel())
         self._logs[run] = Log(self._folder, log, (path / log).stat().st_size)
+        if self._format_1:
+            self._mark_finished(run, made)
         return True
 
     def candidates(self) -> dict[str, np.ndarray]:
@@ -141,6 +149,10 @@ class Recorder:
     def metrics(self) -> pd.DataFrame:
         tables = [log.read() for _, log in sorted(self._logs.items())]
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+    def _mark_finished(self, run: int, iterations: int) -> None:
+        self._archive.entries[run] = Entry(result=iterations)
+        self._archive.commit(self._folder, {})
 
     def _name(self, run: int, file: str) -> str:
         return file if self._chosen["runs"] == 1 else f"run-{run}/{file}"

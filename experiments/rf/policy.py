@@ -9,7 +9,7 @@ from jax import Array
 from jaxrl import PPO, Agent, Batch, Context, Stage
 from jaxrl.distributions import Normal
 from jaxrl.envs.pulse import Problem, Pulse
-from jaxrl.experiments import configs
+from jaxrl.experiments.rf.config import RfGenerate
 from jaxrl.networks import MLP, Output
 from jaxrl.networks.layers import GRU, dense
 from jaxrl.stages.protocol import Memory, Metrics
@@ -48,7 +48,7 @@ class Episodes(Stage):
         return ctx.memory, batch, {"actions": batch.next_obs.swapaxes(0, 1), **ending}
 
 
-def make(problem: Problem, config: configs.RfGenerate) -> Agent:
+def make(problem: Problem, config: RfGenerate) -> Agent:
     """Returns the agent. A rollout is one whole episode in each environment."""
     chosen = config.chosen()
     env = Pulse(problem, chosen["el"])

@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 
 from jaxrl.envs import bloch
-from jaxrl.experiments import configs
 from jaxrl.experiments.rf import figures, files
+from jaxrl.experiments.rf.config import RfExport, RfSimulate
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.utils import in_float64
@@ -14,7 +14,7 @@ from jaxrl.utils import in_float64
 __all__: list[str] = []
 
 
-def simulate(config: configs.RfSimulate) -> Result:
+def simulate(config: RfSimulate) -> Result:
     """Returns a pulse's `profile`, by the plain simulator in float64."""
     b1_uT, duration_s = files.read_pulse(config.pulse), config.duration_ms / 1000
     folder = Folder(config, ["profile.csv", "profile.png"])
@@ -33,7 +33,7 @@ def simulate(config: configs.RfSimulate) -> Result:
     return folder.finish(Result(_summary(b1_uT, duration_s), {"profile": profile}))
 
 
-def export(config: configs.RfExport) -> Result:
+def export(config: RfExport) -> Result:
     """Returns the `pulse`, and writes it in another format."""
     b1_uT, duration_s = files.read_pulse(config.pulse), config.duration_ms / 1000
     name, pulse = f"pulse.{config.format}", files.table(b1_uT)

@@ -14,9 +14,8 @@ import pandas as pd
 from jaxrl.envs import bloch
 from jaxrl.envs.pulse import Problem, load_problem
 from jaxrl.errors import InputError
-from jaxrl.experiments import configs
-from jaxrl.experiments.configs.rf import Refining, Solving
 from jaxrl.experiments.rf import ascent, constrained, figures, files, generation
+from jaxrl.experiments.rf.config import Refining, RfDesign, RfGenerate, RfRefine, Solving
 from jaxrl.experiments.rf.verdict import Verdict, judge
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
@@ -38,13 +37,13 @@ class Job:
     folder: Folder
 
 
-def generate(config: configs.RfGenerate) -> Result:
+def generate(config: RfGenerate) -> Result:
     """Returns the runs' `metrics`, and as the result's `state` the arrays of `candidates.npz`."""
     with _begin(config, generation.FILES) as job, job.folder.locked():
         return job.folder.finish(_generate(job, config))
 
 
-def refine(config: configs.RfRefine) -> Result:
+def refine(config: RfRefine) -> Result:
     """Returns the best `pulse` that the given ones lead to, and the rounds of its `refinement`."""
     given = files.read_starts(config.start)[: config.starts]
     with _begin(config, _REFINED) as job:
@@ -52,7 +51,7 @@ def refine(config: configs.RfRefine) -> Result:
         return job.folder.finish(_refine(job, config, starts))
 
 
-def design(config: configs.RfDesign) -> Result:
+def design(config: RfDesign) -> Result:
     """Returns what `refine` does, and if a policy made the starts, what `generate` does too."""
     with _begin(config, (*generation.FILES, *_REFINED)) as job, job.folder.locked():
         if config.start == "random":
@@ -88,7 +87,7 @@ def _begin(config: Solving, written: tuple[str, ...]) -> Iterator[Job]:
     if config.gpu is not None and config.gpu >= len(gpus):
         raise InputError(f"--gpu {config.gpu}: JAX sees {len(gpus)} GPUs; leave the flag out")
     record: dict[str, Any] = {"definition": dataclasses.asdict(problem)}
-    if isinstance(config, configs.RfGenerate):
+    if isinstance(config, RfGenerate):
         record |= config.chosen() | {"steps": None}  # `max` says the same
     folder = Folder(config, written, record)
     folder.begin()
@@ -97,7 +96,7 @@ def _begin(config: Solving, written: tuple[str, ...]) -> Iterator[Job]:
         yield Job(problem, reference, device, folder)
 
 
-def _generate(job: Job, config: configs.RfGenerate) -> Result:
+def _generate(job: Job, config: RfGenerate) -> Result:
     start = time.perf_counter()
     found, metrics = generation.generate(job.problem, config, job.reference, job.folder, job.device)
     if not len(metrics):

@@ -53,12 +53,12 @@ class Verdict:
 
     def failure(self) -> str | None:
         """Returns the limits that it breaks, in words."""
-        broken = [
-            f"{name} is {value:.6g}, and must be {side.replace('_', ' ')} {bound:g}"
-            for row in self.rows()
-            for (_, name), (_, value), (side, bound), (_, holds) in [row.items()]
-            if not holds
-        ]
+        broken = []
+        for row in self.rows():
+            if not row["holds"]:
+                side = "at_most" if "at_most" in row else "at_least"
+                bound = f"{side.replace('_', ' ')} {row[side]:g}"
+                broken.append(f"{row['name']} is {row['value']:.6g}, and must be {bound}")
         return f"the closest pulse found breaks limits: {'; '.join(broken)}" if broken else None
 
 

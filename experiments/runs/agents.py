@@ -4,24 +4,27 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 import jax
 import pandas as pd
 
-from jaxrl import Agent, Replay, envs, make_agent, rollout
-from jaxrl.envs.files.series import COLUMNS
+from jaxrl import Agent, Replay, State, envs, make_agent, rollout
 from jaxrl.errors import InputError
-from jaxrl.experiments.runs.folder import CHECKPOINT, Folder
+from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.record import CHECKPOINT, Record, data_copy
 from jaxrl.networks import Conv
+from jaxrl.runtime import settings as declared
 from jaxrl.runtime.settings import convert
 
 __all__: list[str] = []
 
-SERIES = f"{CHECKPOINT}/series.csv"
-SHORTHANDS = ("curiosity", "replay", "dropout")  # what --set takes besides the agent's own
+SHORTHANDS = {  # what --set takes besides the agent's own, with defaults and help
+    "curiosity": (False, "false, icm or rnd; unlike the flag, it can be swept"),
+    "replay": (False, "train on old rollouts too"),
+    "dropout": (0.0, "short for the network's own"),
+}
 
-Record = dict[str, Any]
 Maker = Callable[[Any, Any, Record], Agent]
 
 
@@ -83,10 +86,66 @@ def _unchecked(record: Record, make: Maker) -> Agent:
 def rebuild(run_dir: Path, record: Record, make: Maker = preset, **changes: Any) -> Agent:
     """Returns a stored run's agent, with `changes` to its settings."""
     try:
-        data = {"env.data": Path(run_dir) / SERIES} if "data_sha256" in record else {}
+        data = {}
+        if "data_sha256" in record:
+            data["env.data"] = data_copy(Path(run_dir), record) or Path(
+                run_dir, CHECKPOINT, "*.csv"
+            )
         return build(record | {"settings": record["settings"] | data | changes}, make)
     except KeyError as error:
         raise InputError(f"{run_dir}: its config.json lacks {error}") from error
+
+
+def load(
+    run_dir: Path,
+    record: Record,
+    make: Maker,
+    changes: Mapping[str, Any],
+    read: Callable[[Agent], State],
+) -> tuple[Agent, State]:
+    """Returns a stored run's agent with `changes`, and the state that `read(agent)` gives.
+
+    If the changes give the environments' own state another shape, they are reset.
+    """
+    agent = rebuild(run_dir, record, make, **changes)
+    if not changes or rollout.on_host(agent.env):
+        return agent, read(agent)
+    state = read(trained := rebuild(run_dir, record, make))
+    if all(name.startswith("env.") for name in changes):
+        agent = agent.replace(stages=trained.stages)  # whose memory follows the training's sizes
+    fresh = jax.eval_shape(agent.init, key := jax.random.key(0))
+    if _shapes((fresh.params, fresh.obs_moments)) != _shapes((state.params, state.obs_moments)):
+        raise InputError(f"with {dict(changes)}, the network of {run_dir} no longer fits")
+    if _shapes(fresh.envs) != _shapes(state.envs):
+        fresh = agent.init(key)
+        state = state.replace(envs=fresh.envs, reward_scale=fresh.reward_scale)
+    return agent, state
+
+
+def _shapes(tree: Any) -> list[tuple[int, ...]]:
+    return [x.shape for x in jax.tree.leaves(tree)]
+
+
+def described(*agents: Agent, env: str | None = None) -> dict[str, tuple[Any, str]]:
+    """Returns each setting's default, in the first agent that has it, and its help.
+
+    With `env` come those arguments of that environment that are `Annotated` with their help.
+    """
+    found: dict[str, tuple[Any, str]] = {}
+    for agent in agents:
+        parts = [
+            ("", agent),
+            *((f"{x.name}.", x) for x in agent.stages),
+            ("env.", agent.env_params),
+        ]
+        for prefix, part in parts:
+            found |= {k: x for k, x in declared.describe(part, prefix).items() if k not in found}
+    for name, x in envs.arguments(env).items() if env else ():
+        if get_origin(x.annotation) is Annotated:
+            found[f"env.{name}"] = x.default, get_args(x.annotation)[1]
+    return dict(
+        sorted(found.items(), key=lambda x: (x[0].startswith("env."), x[0].split(".")[:-1]))
+    )
 
 
 def closing(agent: Agent) -> AbstractContextManager:
@@ -101,14 +160,14 @@ def complete(record: Record, agent: Agent, *others: Agent) -> Record:
         shared = {name: x for name, x in shared.items() if other.get(name) == x}
     settings = record["settings"] | shared
     settings.pop("env.threads", None)  # they do not bear on the result
-    if (data := settings.pop("env.data", None)) is not None:
-        digest = hashlib.sha256(agent.env.series.values.tobytes()).hexdigest()
+    if hasattr(agent.env, "own_data") and (data := settings.pop("env.data", None)) is not None:
+        digest = hashlib.sha256(agent.env.own_data()[2].tobytes()).hexdigest()
         record = record | {"data": data, "data_sha256": digest}
     return record | {"settings": settings}
 
 
 def keep_data(folder: Folder, record: Record, agent: Agent) -> None:
-    """Puts a copy of the user's series beside the checkpoint, so that the run stands alone."""
+    """Puts a copy of the user's table beside the checkpoint, so that the run stands alone."""
     if "data_sha256" in record:
-        hours = agent.env.series.values.reshape(-1, len(COLUMNS))
-        folder.write_table(SERIES, pd.DataFrame(hours, columns=COLUMNS))
+        name, columns, rows = agent.env.own_data()
+        folder.write_table(f"{CHECKPOINT}/{name}.csv", pd.DataFrame(rows, columns=columns))

@@ -1,59 +1,71 @@
-"""A sweep's checkpoint: the states of its runs on the disk, so that memory need not hold them.
+"""The checkpoint of a set of runs: which are finished, with what result, and any of their states.
 
-States are saved in stacks, `part-N`, as their runs finish or a checkpoint falls due. A checkpoint
-is an `index-N.json`, written last, which says where each run's latest state is. Two are kept.
+A checkpoint is an `index-N.json`, written last; two are kept. States are saved in stacks, `part-N`,
+as their runs finish or a checkpoint falls due, so that memory need not hold them.
 """
 
-import dataclasses
+import json
 import shutil
+import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxrl import Agent, State
-from jaxrl.envs.files.tables import read_json
 from jaxrl.errors import InputError
-from jaxrl.experiments.runs.folder import CHECKPOINT, Folder
+from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.record import CHECKPOINT
 from jaxrl.runtime import checkpoint, parallel
 from jaxrl.runtime.checkpoint import numbered
 
 __all__: list[str] = []
 
 
-@dataclasses.dataclass(frozen=True)
-class Entry:
-    """Where a run's state is, and what it has come to."""
+class Entry(NamedTuple):
+    """Where any state of a run is, and what the run has come to."""
 
-    part: int
-    size: int  # of the part
-    place: int  # in the part
-    updates: int
-    stopped: bool
-    diverged: bool
-    eval_return: float | None  # once it has finished
+    part: int | None = None
+    size: int = 0  # of the part
+    place: int = 0  # in the part
+    updates: int = 0
+    stopped: bool = False
+    diverged: bool = False
+    result: Any = None  # for JSON, once it has finished
 
 
 class Archive:
-    """The checkpoint in a sweep's folder. Without a path it keeps the entries alone."""
+    """The checkpoint in a folder. Without a path it keeps the entries alone."""
 
     def __init__(self, run_dir: Path | None):
         self._path = None if run_dir is None else Path(run_dir, CHECKPOINT)
         self._indexes = numbered(self._path, "index", ".json")
         self._next = 1 + max([*self._indexes, *numbered(self._path, "part")], default=-1)
-        self._opened: tuple[int, Any] = (-1, None)
+        self._opened: tuple[int | None, Any] = (-1, None)
         self.entries: dict[int, Entry] = {}
         self.note: dict[str, Any] = {}
         if self._indexes:
             try:
-                index = read_json(self._indexes[max(self._indexes)])
+                index = json.loads((newest := self._indexes[max(self._indexes)]).read_bytes())
                 self.entries = {int(run): Entry(*x) for run, x in index["runs"].items()}
-            except InputError as error:
-                raise InputError(f"{error}{self._advice()}") from error
+            except (AttributeError, KeyError, TypeError, ValueError) as error:
+                raise InputError(f"{newest} is damaged ({error}){self._advice()}") from error
             self.note = index["note"]
         self.number = max(self._indexes, default=None)  # of the checkpoint that was opened
         self._committed = {entry.part for entry in self.entries.values()}
+        self._due = 0.0
+
+    def results(self) -> dict[int, Any]:
+        """Returns each finished run's, in their order."""
+        return {run: x.result for run, x in sorted(self.entries.items()) if x.result is not None}
+
+    def finish(self, folder: Folder, results: dict[int, Any]) -> None:
+        """Takes the results of runs that leave no state. It commits for 2% of the time at most."""
+        self.entries |= {run: Entry(result=result) for run, result in results.items()}
+        if (start := time.monotonic()) >= self._due:
+            self.commit(folder, {})
+            self._due = start + 50 * (time.monotonic() - start)
 
     def add(self, runs: list[int], states: State, scores: Any = None) -> None:
         """Saves a stack of states. It counts once it is committed."""
@@ -72,13 +84,11 @@ class Archive:
         """Makes a checkpoint of all that was added, and removes what the last two do not need."""
         if self._path is None or not folder.writable:
             return
-        runs = {run: dataclasses.astuple(entry) for run, entry in self.entries.items()}
-        folder.write_json(
-            f"{CHECKPOINT}/index-{self._next}.json", {"note": note, "runs": runs}, None
-        )
+        index = {"note": note, "runs": self.entries}
+        folder.write(f"{CHECKPOINT}/index-{self._next}.json", json.dumps(index).encode())
         self._next += 1
-        for index in list(numbered(self._path, "index", ".json").values())[:-2]:
-            index.unlink()
+        for old in list(numbered(self._path, "index", ".json").values())[:-2]:
+            old.unlink()
         parts = {entry.part for entry in self.entries.values()}
         for number, part in numbered(self._path, "part").items():
             if number not in parts and number not in self._committed:

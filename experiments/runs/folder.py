@@ -1,10 +1,10 @@
-"""A run's folder: how it is claimed, what is written there, and how that is read again."""
+"""A run's folder: how it is claimed, and what is written there."""
 
-import dataclasses
 import io
 import json
 import math
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,29 +18,16 @@ import jax
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxrl.envs.files.tables import read_json
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command
-from jaxrl.experiments.configs import glossary
+from jaxrl.experiments.runs import record as records
+from jaxrl.experiments.runs.record import CHECKPOINT
+from jaxrl.experiments.runs.result import Result
 from jaxrl.runtime import parallel
 
 __all__: list[str] = []
 
-FORMAT = 1
-CHECKPOINT = "checkpoint"
-_EMULATOR = ("nes_py", "gym_super_mario_bros")
 _OURS = ("config.json", "summary.json", CHECKPOINT, "tensorboard")
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """What a command found: its `summary.json`, its CSV files by stem, and any agent it used."""
-
-    summary: dict[str, Any]
-    tables: dict[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
-    agent: Any = None
-    state: Any = None
-    failure: str | None = None  # why it missed what was asked; the command line then exits 1
 
 
 class Folder:
@@ -61,6 +48,7 @@ class Folder:
         digest = zlib.crc32(json.dumps(self._record, sort_keys=True).encode()) >> 1
         if not parallel.alike(digest):
             raise InputError("the processes were given different flags")
+        self._record["inputs"] = records.fingerprints(config) if self.writable else {}
         self._steps_before, self._was_finished = 0.0, False
         refusal = None
         try:
@@ -76,12 +64,12 @@ class Folder:
     def _claim(self, path: Path, files: Iterable[str], config: Command) -> None:
         resume = getattr(config, "resume", None)
         if resume and (path / "config.json").exists():
-            old = read_record(path)
-            _check_same(path, old, self._record, _at_defaults(config, self._record))
-            self._steps_before, self._was_finished = (
-                old.get("steps") or 0,
-                (path / "summary.json").exists(),
-            )
+            old = records.read_record(path)
+            if changed := records.difference(old, self._record, config):
+                raise InputError(f"--resume {path}: {changed}; repeat the run's flags")
+            records.warn_of_changes(old, config)
+            self._steps_before = old.get("steps") or 0
+            self._was_finished = (path / "summary.json").exists()
             return
         if path.exists():
             _check_free(path, [*_OURS, *files], resume is not None)
@@ -107,7 +95,9 @@ class Folder:
         """Marks the run as under way. A resumed one calls it once its checkpoint has opened."""
         if self.path is not None and self.writable:
             (self.path / "summary.json").unlink(missing_ok=True)
-        self.write_json("config.json", {"format_version": FORMAT, **self._record, **_platform()})
+        self.write_json(
+            "config.json", {"format_version": records.FORMAT, **self._record, **_platform()}
+        )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -193,21 +183,6 @@ class Log:
         return pd.read_csv(self._path or io.BytesIO(self._memory.getvalue()), usecols=columns)
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    """Returns a run's `config.json`, given that file or its folder."""
-    file = Path(path) if Path(path).is_file() else Path(path) / "config.json"
-    if not file.is_file():
-        raise InputError(f"{path} is not a run's folder: it has no config.json")
-    record = read_json(file)
-    kinds = {"format_version": int, "command": str, "settings": dict, "rows": list}
-    known: dict = {"settings": {}, "rows": []} | record if isinstance(record, dict) else {}
-    if not all(isinstance(known.get(name), kind) for name, kind in kinds.items()):
-        raise InputError(f"{file} was not written by jaxrl")
-    if (version := record["format_version"]) != FORMAT:
-        raise InputError(f"{file} has format {version}, and this jaxrl reads {FORMAT}; upgrade it")
-    return record
-
-
 @contextmanager
 def _writing(path: Path, mode: str) -> Iterator[Any]:
     """Opens a file so that an error, such as a full disk's, names it."""
@@ -221,51 +196,16 @@ def _writing(path: Path, mode: str) -> Iterator[Any]:
 def _check_free(path: Path, patterns: list[str], resumable: bool) -> None:
     for name in sorted(os.listdir(path), key=lambda name: name != "config.json"):
         if any(fnmatch(name.lower(), pattern) for pattern in patterns):
-            advice = ", or add --resume to go on with that run" * (
-                resumable and name == "config.json"
-            )
+            advice = ""
+            if resumable and name == "config.json":
+                advice = ", or add --resume to go on with that run"
             raise InputError(f"--out {path} already holds {name}; choose another folder{advice}")
-
-
-def _at_defaults(config: Command, record: dict[str, Any]) -> dict[str, Any]:
-    """Returns those of a record's flags and settings that the command leaves at their defaults."""
-    fields = [x for x in dataclasses.fields(config) if x.name in record]
-    flags = {x.name: record[x.name] for x in fields if getattr(config, x.name) == x.default}
-    asked = config.settings() if hasattr(config, "settings") else {}
-    defaults = glossary.defaults(config.command())
-    return flags | {
-        name: value
-        for name, value in record.get("settings", {}).items()
-        if name not in asked or (name, value) in defaults.items()
-    }
-
-
-def _check_same(
-    path: Path, old: dict[str, Any], new: dict[str, Any], usual: dict[str, Any]
-) -> None:
-    """Refuses to resume with anything changed but the steps.
-
-    A flag or setting that the stored run lacks is newer than it, and counts as at its default.
-    `usual` are those that are so now.
-    """
-    if old["command"] != new["command"]:
-        raise InputError(f"--resume: {path} holds a run of `jaxrl {old['command']}`")
-    was, now = ({**record, **record.get("settings", {})} for record in (old, new))
-    was = was | {name: value for name, value in usual.items() if name not in was}
-    ignored = {"format_version", "settings", "steps", "data", "mazes", *_platform()}
-    for name in {**now, **was}:
-        if name not in ignored and was.get(name) != now.get(name):
-            advice = ", as only --steps may change" * bool(new.get("steps"))
-            before = repr(was[name]) if name in was else "not set"
-            raise InputError(
-                f"--resume: {name} was {before} in {path}, and is {now.get(name)!r} here; "
-                f"repeat the run's flags{advice}"
-            )
 
 
 def _platform() -> dict[str, Any]:
     packages: tuple[str, ...] = ("jaxrl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium")
-    packages += tuple(x.replace("_", "-") for x in _EMULATOR if x in sys.modules)
+    extras = (re.split(r"[^\w-]", x)[0] for x in metadata.requires("jaxrl") or () if "extra" in x)
+    packages += tuple(name for name in extras if name.replace("-", "_") in sys.modules)
     return {
         "versions": {name: metadata.version(name) for name in packages},
         "devices": [f"{device.device_kind} {device.id}" for device in jax.devices()],

@@ -16,7 +16,7 @@ _PLACE = ("run", "seed", "update", "env_steps")  # these say where a row is, and
 
 
 @contextmanager
-def outlets(config: Training, steps: int = 0) -> Iterator[Callable[[Row], Row]]:
+def publisher(config: Training, steps: int = 0) -> Iterator[Callable[[Row], Row]]:
     """Yields a function that publishes a row, and returns it. A resumed run has made `steps`."""
     with ExitStack() as exits:
         first, board = jax.process_index() == 0, None

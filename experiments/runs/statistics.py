@@ -4,23 +4,24 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 __all__: list[str] = []
 
 RESAMPLES = 1000
 
 
-def iqm(scores: np.ndarray) -> np.ndarray:
-    """Returns the mean of the middle half along the first axis; a quarter is rounded down."""
-    cut = len(scores) // 4
-    return np.sort(scores, axis=0)[cut : len(scores) - cut].mean(0)
+def iqm(scores: np.ndarray, axis: int = 0) -> np.ndarray:
+    """Returns the mean of the middle half; a quarter is rounded down."""
+    return stats.trim_mean(scores, 0.25, axis)
 
 
-def interval(values: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Returns the low and the high end of a statistic of the first axis, which is the seeds'."""
-    generator, seeds = np.random.default_rng(0), len(values)
-    found = [statistic(values[generator.integers(seeds, size=seeds)]) for _ in range(RESAMPLES)]
-    return np.percentile(found, [2.5, 97.5], axis=0)
+def interval(values: np.ndarray, statistic: Callable) -> np.ndarray:
+    """Returns the low and the high end of `statistic(values, axis)` over the seeds' axis, 0."""
+    if len(values) == 1:
+        return np.array([values[0], values[0]])
+    options = {"n_resamples": RESAMPLES, "batch": 10, "method": "percentile", "rng": 0}
+    return np.array(stats.bootstrap([values], statistic, axis=0, **options).confidence_interval)
 
 
 def band(metrics: pd.DataFrame) -> pd.DataFrame:
@@ -33,5 +34,5 @@ def band(metrics: pd.DataFrame) -> pd.DataFrame:
     if curves.empty:
         return pd.DataFrame(columns=["mean", "low", "high"], dtype=float)
     curves = curves.iloc[:: 1 + len(curves) // 400]
-    low, high = interval(curves.to_numpy().T, lambda x: x.mean(0))
+    low, high = interval(curves.to_numpy().T, np.mean)
     return pd.DataFrame({"mean": curves.mean(axis=1), "low": low, "high": high})

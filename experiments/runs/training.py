@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,10 +12,11 @@ from jax import Array
 from jaxrl import Agent, State
 from jaxrl.experiments.commands import Training
 from jaxrl.experiments.runs import Result, plots
-from jaxrl.experiments.runs.folder import CHECKPOINT, Folder, Log
-from jaxrl.experiments.runs.loggers import outlets
+from jaxrl.experiments.runs.folder import Folder, Log
+from jaxrl.experiments.runs.loggers import publisher
 from jaxrl.experiments.runs.progress import Watch
-from jaxrl.runtime import checkpoint
+from jaxrl.experiments.runs.record import CHECKPOINT
+from jaxrl.runtime import checkpoint, fitting, parallel
 from jaxrl.stages.protocol import Metrics
 
 __all__: list[str] = []
@@ -38,7 +40,7 @@ def evaluation_key(seed: int | Array) -> Array:
 def devices_for(agent: Agent, config: Training) -> list[jax.Device]:
     """Returns the devices that will train, or refuses the sizes. It precedes the folder."""
     agent.updates_for(config.steps)
-    return list(agent._mesh().devices)
+    return list(fitting.mesh_for(agent).devices)
 
 
 def train(
@@ -94,19 +96,17 @@ def _fit(
             sizes = {name: log.sync() for name, log in logs.items()}
             agent.save(saved, state, note | {"logs": sizes, "seconds": watch.seconds()})
 
-    def look(state: State, metrics: Metrics) -> None:
-        steps = int(state.updates) * size
-        if not metrics:
-            return watch.begin(steps, agent.updates_for(config.steps) * size)
-        row = agent._row(int(state.updates), metrics)
-        row |= watch.lap(steps, row["return"])
-        logs["metrics"].add(pd.DataFrame([row]))
-        publish(row)
-        for name, rows in tables.items():
-            logs[name].add(rows(metrics, steps))
-        watch.save_if_due(lambda: save(state))
-
-    with watch, outlets(config, int(state.updates) * size) as publish:
-        state = agent.fit(state, config.steps, look, devices=devices)
-        save(state)
+    with watch, publisher(config, int(state.updates) * size) as publish:
+        chunks = fitting.chunks(agent, state, config.steps, devices)
+        for state, metrics in chunks:
+            steps = int(state.updates) * size
+            if not metrics:
+                watch.begin(steps, agent.updates_for(config.steps) * size)
+            elif len(metrics["loss"]):
+                row = fitting.row(agent, int(state.updates), metrics)
+                logs["metrics"].add(pd.DataFrame([publish(row | watch.lap(steps, row["return"]))]))
+                for name, rows in tables.items():
+                    logs[name].add(rows(metrics, steps))
+                watch.save_if_due(partial(save, state))
+        save(state := parallel.gather(state))
     return state, logs, watch

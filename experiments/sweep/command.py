@@ -9,15 +9,15 @@ import jax
 from jaxrl import Agent, State
 from jaxrl.envs.files.tables import read_json
 from jaxrl.errors import InputError
-from jaxrl.experiments import configs
 from jaxrl.experiments.runs import Result, agents, cluster, training
 from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.sweep import driver, report
+from jaxrl.experiments.sweep.config import Sweep
 from jaxrl.experiments.train.command import record_of
-from jaxrl.runtime import parallel, sweeps
+from jaxrl.runtime import parallel
+from jaxrl.runtime.plan import Plan, Row, table
 from jaxrl.runtime.slots import Slots
-from jaxrl.runtime.sweeps import Plan, Row
 from jaxrl.utils import wrap_keys
 
 __all__: list[str] = []
@@ -25,7 +25,7 @@ __all__: list[str] = []
 _FILES = ("metrics.csv", "results.csv", "settings.csv", "curves.png", "scores.png")
 
 
-def sweep(config: configs.Sweep) -> Result:
+def sweep(config: Sweep) -> Result:
     """Returns each run's `results` and `metrics`, and the interquartile means of the `settings`.
 
     With an `out` the metrics stay in their file, which may be large.
@@ -73,20 +73,24 @@ def load(
     if run is None or not 0 <= run < count:
         raise InputError(f"{run_dir} holds a sweep; choose a run with --run, from 0 to {count - 1}")
     row = record["rows"][run // record["seeds"]]
-    agent = agents.rebuild(run_dir, record, **{**row, **changes})
-    if (state := Archive(run_dir).state(run, agent)) is None:
-        raise InputError(f"{run_dir} holds no checkpoint of run {run} yet")
-    return agent, wrap_keys(jax.device_put(state), jax.eval_shape(agent.init, jax.random.key(0)))
+
+    def read(agent: Agent) -> State:
+        if (state := Archive(run_dir).state(run, agent)) is None:
+            raise InputError(f"{run_dir} holds no checkpoint of run {run} yet")
+        return wrap_keys(jax.device_put(state), jax.eval_shape(agent.init, jax.random.key(0)))
+
+    own = record | {"settings": record["settings"] | row}
+    return agents.load(run_dir, own, agents.preset, changes, read)
 
 
-def _rows(config: configs.Sweep) -> list[Row]:
+def _rows(config: Sweep) -> list[Row]:
     listed: Any = config.rows
     if isinstance(listed, str | os.PathLike):
         listed = read_json(listed)
         listed = listed.get("rows") if isinstance(listed, dict) else listed  # a sweep's config.json
         if not isinstance(listed, list):
             raise InputError(f'{config.rows}: it must hold a list, such as [{{"lam": 0.9}}]')
-    rows = sweeps.table(config.axes(), listed)
+    rows = table(config.axes(), listed)
     for name in config.settings():
         if any(name in row for row in rows):
             raise InputError(f"{name} may be set or swept, but not both")

@@ -9,21 +9,21 @@ from jax import Array
 
 from jaxrl import Agent, State
 from jaxrl.errors import InputError
-from jaxrl.experiments import configs
 from jaxrl.experiments.runs import training
 from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.folder import Folder, Log
-from jaxrl.experiments.runs.loggers import outlets
+from jaxrl.experiments.runs.loggers import publisher
 from jaxrl.experiments.runs.progress import Watch
-from jaxrl.runtime import parallel
+from jaxrl.experiments.sweep.config import Sweep
+from jaxrl.runtime import fitting, parallel
+from jaxrl.runtime.plan import Plan
 from jaxrl.runtime.slots import Slots
-from jaxrl.runtime.sweeps import Plan
 from jaxrl.stages.protocol import Metrics
 
 __all__: list[str] = []
 
 
-def train(plan: Plan, config: configs.Sweep, folder: Folder) -> tuple[Archive, Log, Watch]:
+def train(plan: Plan, config: Sweep, folder: Folder) -> tuple[Archive, Log, Watch]:
     """Finishes and scores every run, going on from the folder's checkpoint if it has one."""
     if not parallel.alike(config.slots or 0):
         raise InputError("the processes were given different --slots")
@@ -50,16 +50,18 @@ def train(plan: Plan, config: configs.Sweep, folder: Folder) -> tuple[Archive, L
     def stored(run: int) -> State | None:
         return archive.state(run, plan.agent(run))
 
-    with watch, outlets(config) as publish:
+    with watch, publisher(config) as publish:
         for group in plan.programs():
             if not (todo := [run for run in group if run not in over]):
                 continue
-            slots = Slots(plan, group, config.slots, parallel.mesh())
-            chunks = slots.train(config.steps, note["horizon_steps"], todo, stored)
+            # With one team, the rows of metrics.csv have the same order in a resumed sweep.
+            chunks = Slots(plan, group, config.slots, parallel.mesh(), teams=1).train(
+                config.steps, note["horizon_steps"], todo, stored
+            )
             next(chunks)  # compiled
             folder.begin()
             watch.begin(steps, total)
-            for reports in chunks:
+            for slots, reports in chunks:
                 steps += sum(plan.steps(run, len(x["loss"])) for run, x in reports.items())
                 rows = pd.DataFrame(
                     publish(_row(plan, run, slots.updates[run], x)) for run, x in reports.items()
@@ -77,7 +79,7 @@ def train(plan: Plan, config: configs.Sweep, folder: Folder) -> tuple[Archive, L
 
 
 def _row(plan: Plan, run: int, updates: int, metrics: Metrics) -> dict[str, float]:
-    return {"run": run, "seed": plan.seed(run), **plan.agent(run)._row(updates, metrics)}
+    return {"run": run, "seed": plan.seed(run), **fitting.row(plan.agent(run), updates, metrics)}
 
 
 def _score(agent: Agent, state: State, seed: Array) -> Array:

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxrl.experiments.runs import plots, statistics
 from jaxrl.experiments.runs.archive import Entry
 from jaxrl.experiments.runs.folder import Folder, Log
-from jaxrl.runtime.sweeps import Plan, Row
+from jaxrl.runtime.plan import Plan, Row
 
 __all__: list[str] = []
 
@@ -22,7 +22,7 @@ def by_run(plan: Plan, rows: Sequence[Row], entries: dict[int, Entry]) -> pd.Dat
             "run": run,
             "seed": plan.seed(run),
             **rows[plan.row(run)],
-            "eval_return": entry.eval_return,
+            "eval_return": entry.result,
             "env_steps": plan.steps(run, entry.updates),
             "diverged": entry.diverged,
         }
@@ -50,7 +50,7 @@ def draw(
     """Draws the best settings' scores and learning curves."""
     shown, seeds = best(settings), len(results) // len(rows)
     labels = [_label(rows[row], diverged) for row, diverged in shown["diverged"].items()]
-    scope = f"{seeds} seed{'s' * (seeds > 1)}"
+    scope = "1 seed" if seeds == 1 else f"{seeds} seeds"
     if len(shown) < len(rows):
         scope += f", the best {len(shown)} of {len(rows)} settings"
 

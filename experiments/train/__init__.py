@@ -1,1 +1,12 @@
 """`jaxrl train` and `evaluate`."""
+
+from jaxrl.experiments.commands import Study
+from jaxrl.experiments.train import config
+
+__all__: list[str] = []
+
+STUDY = Study(
+    __name__,
+    {config.Train: "command:train", config.Evaluate: "evaluation:evaluate"},
+    settings="command:settings",
+)

@@ -1,15 +1,19 @@
 """`jaxrl train`: any agent on any environment."""
 
 import dataclasses
+from functools import partial
+from typing import Any
 
-from jaxrl.experiments import configs
+from jaxrl import Replay, envs, make_agent
 from jaxrl.experiments.runs import Result, agents, cluster, training
 from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.train.config import Train
+from jaxrl.networks import Conv
 
 __all__: list[str] = []
 
 
-def train(config: configs.Train) -> Result:
+def train(config: Train) -> Result:
     """Returns the trained agent and its state, its `metrics`, and its score on fresh episodes."""
     cluster.join(config)
     asked = record_of(config)
@@ -26,6 +30,20 @@ def train(config: configs.Train) -> Result:
     return folder.finish(dataclasses.replace(result, summary=summary))
 
 
-def record_of(config: configs.Train) -> agents.Record:
+def record_of(config: Train) -> agents.Record:
     """Returns what the flags ask for, as `config.json` has it."""
     return config.flags() | {"settings": config.settings()}
+
+
+def settings() -> dict[type, dict[str, tuple[Any, str]]]:
+    """Returns what `--help` lists: the settings of every algorithm and stage."""
+    made = partial(make_agent, *envs.make("CartPole-v1"))
+    listed = agents.described(
+        made(curiosity="icm"),
+        made("a2c", "rnd"),
+        made("a3c++"),
+        made(encoder=Conv()).replace(stages=(Replay(),)),
+    )
+    own = {name: x for name, x in listed.items() if not name.startswith("env.")}
+    anything = "…", "a parameter or an argument of the environment; a wrong name lists them"
+    return {Train: own | agents.SHORTHANDS | {"env.NAME": anything}}

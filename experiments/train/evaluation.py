@@ -10,21 +10,14 @@ import pandas as pd
 
 from jaxrl import Agent, State
 from jaxrl.errors import InputError
-from jaxrl.experiments import configs
-from jaxrl.experiments.mario import players
-from jaxrl.experiments.mario import study as mario
-from jaxrl.experiments.microgrid import operators
+from jaxrl.experiments.commands import Study, Training
+from jaxrl.experiments.registry import COMMANDS, STUDY_OF
 from jaxrl.experiments.runs import Result, agents, plots, training
-from jaxrl.experiments.runs.folder import CHECKPOINT, Folder, read_record
-from jaxrl.experiments.sweep import command as sweep
+from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.record import CHECKPOINT, Record, read_record
+from jaxrl.experiments.train.config import Evaluate
 
 __all__: list[str] = []
-
-_MAKERS = {
-    "train": agents.preset,
-    "microgrid train": operators.make,
-    "mario train": players.make,
-}
 
 
 def load(
@@ -35,27 +28,27 @@ def load(
     `changes` are settings to replace, such as `{"env.gravity": 12}`.
     """
     record = read_record(path := Path(run_dir))
-    if record["command"] == "sweep":
-        return sweep.load(path, record, run, changes)
-    if record["command"] not in _MAKERS:
-        raise InputError(f"{path} holds no agent: `jaxrl {record['command']}` wrote it")
+    study = _study(path, record)
+    if study.load:
+        return study.resolve(study.load)(path, record, run, changes)
     if run is not None:
         raise InputError(f"--run is for sweeps, and {path} holds a single run")
-    agent = agents.rebuild(path, record, _MAKERS[record["command"]], **changes)
-    return agent, agent.load(path / CHECKPOINT)
+    make = study.resolve(study.make) if study.make else agents.preset
+    return agents.load(path, record, make, changes, lambda agent: agent.load(path / CHECKPOINT))
 
 
-def evaluate(config: configs.Evaluate) -> Result:
+def evaluate(config: Evaluate) -> Result:
     """Returns a saved agent's mean return on fresh episodes, and each of the `episodes`."""
     record = read_record(config.run_dir)
-    held_back = {"env.days": record["test_days"]} if "test_days" in record else {}
-    agent, state = load(config.run_dir, config.run, held_back | config.settings())
+    study = _study(config.run_dir, record)
+    return study.resolve(study.evaluate)(config, record) if study.evaluate else play(config, {})
+
+
+def play(config: Evaluate, changes: Mapping[str, Any]) -> Result:
+    """Returns what `evaluate` usually does, with `changes` to the environment below the user's."""
+    agent, state = load(config.run_dir, config.run, {**changes, **config.settings()})
     key, greedy = training.evaluation_key(config.seed), not config.sample
     with agents.closing(agent):
-        if record["command"] == "mario train":
-            folder = Folder(config, mario.SCORED)
-            count = config.episodes or (1 if greedy else record["eval_episodes"])
-            return folder.finish(mario.score(agent, state, key, count, greedy, folder))
         folder = Folder(config, ["episodes.csv", "returns.png"])
         returns = np.asarray(agent.evaluate(state, key, config.episodes or 128, greedy))
 
@@ -68,3 +61,10 @@ def evaluate(config: configs.Evaluate) -> Result:
         "episodes": len(returns),
     }
     return folder.finish(Result(summary, {"episodes": episodes}, agent, state))
+
+
+def _study(run_dir: Path, record: Record) -> Study:
+    kind = COMMANDS.get(record["command"])
+    if kind is None or not issubclass(kind, Training):
+        raise InputError(f"{run_dir} holds no agent: `jaxrl {record['command']}` wrote it")
+    return STUDY_OF[kind]

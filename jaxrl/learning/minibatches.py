@@ -8,9 +8,37 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import jaxrl
+from jaxrl.errors import InputError
 from jaxrl.rollout import Batch
 
 __all__: list[str] = []
+
+
+def keep_columns(agent: "jaxrl.Agent") -> bool:
+    """Returns whether minibatches take whole columns, as memory and A3C's workers need."""
+    return agent.stale or bool(jax.tree.leaves(jax.eval_shape(lambda: agent.initial_carry(1))))
+
+
+def units(agent: "jaxrl.Agent", columns: int) -> int:
+    """Returns how many columns, or steps, the minibatches share."""
+    return columns if keep_columns(agent) else columns * agent.num_steps
+
+
+def check(agent: "jaxrl.Agent", columns: int) -> None:
+    """Refuses minibatches that would be unequal, in a batch of that many columns."""
+    if (size := units(agent, columns)) % agent.minibatches:
+        what = "num_envs × num_steps"
+        if keep_columns(agent):
+            what = "num_envs, as recurrent and stale agents split by it"
+        if columns > agent.num_envs:
+            what += ", with the replayed columns"
+        divisors = [n for n in range(1, min(size, 4096) + 1) if size % n == 0]
+        nearest = min(divisors, key=lambda n: abs(n - agent.minibatches))
+        raise InputError(
+            f"minibatches={agent.minibatches} must divide {size} ({what}); "
+            f"the nearest that does is minibatches={nearest}"
+        )
 
 
 def group(batch: Batch, count: int, columns: bool) -> Batch:

@@ -72,14 +72,6 @@ class Descent:
         return jax.tree.map(lambda mine, x: function(x) if mine else x, self._mirrors, opt_state)
 
 
-def clip_norm(grads: Any, limit: float | None) -> Any:
-    """Returns the gradient, shortened to a norm of `limit` if it is longer."""
-    if limit is None:
-        return grads
-    factor = jnp.minimum(1, limit / (optax.tree.norm(grads) + 1e-12))
-    return jax.tree.map(lambda x: factor * x, grads)
-
-
 def _shapes(tree: Any) -> Any:
     leaves, structure = jax.tree.flatten(tree)
     return structure, [(jnp.shape(x), jnp.result_type(x)) for x in leaves]

@@ -6,10 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from jaxrl.fast import packing
-from jaxrl.learning.optimizers import Descent, clip_norm
+from jaxrl.learning.optimizers import Descent
 from jaxrl.stages.protocol import Metrics, Params
 from jaxrl.utils import select
 
@@ -39,7 +40,9 @@ def descend(
 
         grads, metrics = jax.grad(of_packed, has_aux=True)({k: x[0] for k, x in packed.items()})
         grads = jax.lax.optimization_barrier(grads)  # else XLA packs them again for each use
-        grads["policy"] = clip_norm(grads["policy"], max_grad_norm)
+        if max_grad_norm is not None:
+            clip = optax.clip_by_global_norm(max_grad_norm + 1e-30)  # 0 would give 0/0
+            grads["policy"], _ = clip.update(grads["policy"], optax.EmptyState())
         return grads, jax.tree.map(lambda x: x.astype(float), metrics)
 
     def step(loop: Any, turn: Any) -> tuple[Any, None]:

@@ -1,6 +1,5 @@
 """The policy and the value: an encoder, any memory, and the heads."""
 
-import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
@@ -43,10 +42,14 @@ class ActorCritic(nn.Module):
     num_actions: int = struct.field(metadata={"setting": False})
     continuous: bool = struct.field(default=False, metadata={"setting": False})
     encoder: nn.Module = MLP()
-    gru: int = setting(0, 0)
-    shared: bool = False
-    cell: Literal["gru", "mingru"] = dataclasses.field(default="gru", kw_only=True)
-    dtype: Literal["float32", "bfloat16"] = dataclasses.field(default="float32", kw_only=True)
+    gru: int = setting(0, 0, help="the memory's units; 0 for none")
+    shared: bool = setting(False, help="one torso for the actor and the critic")
+    cell: Literal["gru", "mingru"] = setting(
+        "gru", kw_only=True, help="or mingru: all steps at once"
+    )
+    dtype: Literal["float32", "bfloat16"] = setting(
+        "float32", kw_only=True, help="or bfloat16, for the encoder"
+    )
 
     @nn.nowrap
     def initial_carry(self, size: int) -> Carry:

@@ -19,9 +19,11 @@ Activation = Literal["tanh", "relu", "elu", "silu"]
 class MLP(nn.Module):
     """Flattens each observation and encodes it by dense layers, to `[T, B, hidden[-1]]`."""
 
-    hidden: tuple[int, ...] = setting((64, 64), 1)
-    activation: Activation = "tanh"
-    dropout: float = setting(0.0, 0, 0.99)
+    hidden: tuple[int, ...] = setting((64, 64), 1, help="units in each dense layer")
+    activation: Activation = setting("tanh", help="tanh, relu, elu or silu")
+    dropout: float = setting(
+        0.0, 0, 0.99, help="the share of a policy's units dropped in an update"
+    )
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
@@ -35,11 +37,11 @@ class MLP(nn.Module):
 class Conv(nn.Module):
     """Encodes pictures `[T, B, height, width, (channels)]` by convolutions, then dense layers."""
 
-    channels: tuple[int, ...] = setting((16,), 1)
-    kernel: int = setting(3, 1)
-    stride: int = setting(1, 1)
-    hidden: tuple[int, ...] = setting((64,), 1)
-    activation: Activation = "relu"
+    channels: tuple[int, ...] = setting((16,), 1, help="filters in each convolution, for pictures")
+    kernel: int = setting(3, 1, unit="pixels", help="their side")
+    stride: int = setting(1, 1, unit="pixels", help="their stride")
+    hidden: tuple[int, ...] = setting((64,), 1, help="units in each dense layer")
+    activation: Activation = setting("relu", help="tanh, relu, elu or silu")
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:

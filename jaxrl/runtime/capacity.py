@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+import jaxrl
 from jaxrl.errors import InputError
 
 __all__: list[str] = []
@@ -32,6 +33,10 @@ def of_program(compiled: Any) -> int:
         return 0
     own = sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
     return sizes.argument_size_in_bytes + own
+
+
+def sizes(agent: "jaxrl.Agent") -> str:
+    return f"num_envs={agent.num_envs:,} and num_steps={agent.num_steps:,}"
 
 
 def require(size: float, what: str) -> None:

@@ -118,8 +118,9 @@ def _results(owner: Any, method: str, found: Any, *names: str) -> Any:
     count = len(found) if isinstance(found, tuple | list) else 1
     if count != len(names):
         cause = f"must return {len(names)} values, ({', '.join(names)}), and it returns {count}"
-        old = (method, count) == ("step", 5)
-        raise _error(owner, method, cause + ": gymnax 1.1 splits `done` in two" * old)
+        if (method, count) == ("step", 5):
+            cause += ": gymnax 1.1 splits `done` in two"
+        raise _error(owner, method, cause)
     if names[-1] in ("metrics", "info") and not isinstance(found[-1], dict):
         raise _error(owner, method, f"must give a dict as its {names[-1]}, if only {{}}")
     return found

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
 from flax import linen as nn
@@ -17,13 +17,36 @@ _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number"
 
 
 def setting(
-    default: Any, low: float = -math.inf, high: float = math.inf, *, static: bool = False
+    default: Any,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    static: bool = False,
+    unit: str = "",
+    help: str = "",
+    **options: Any,
 ) -> Any:
-    """Returns a dataclass field for a value in [low, high].
+    """Returns a dataclass field for a value in [low, high]. `--help` shows its `unit` and `help`.
 
     It is a pytree leaf, which can change without compiling again, unless it is `static`.
+    Other `options` go to `dataclasses.field`.
     """
-    return struct.field(pytree_node=not static, default=default, metadata={"range": (low, high)})
+    about = {"range": (low, high), "help": f"{help} ({unit})" if unit else help}
+    return struct.field(pytree_node=not static, default=default, metadata=about, **options)
+
+
+def describe(node: Any, prefix: str = "") -> dict[str, tuple[Any, str]]:
+    """Returns the value and the help of each setting. An override keeps its base class's help."""
+    found: dict[str, tuple[Any, str]] = {}
+    for field in _fields(node):
+        name, value = prefix + field.name, getattr(node, field.name)
+        if dataclasses.is_dataclass(value):
+            found |= describe(value, f"{name}.")
+        elif _is_plain(value):
+            bases = (getattr(x, "__dataclass_fields__", {}) for x in type(node).__mro__)
+            helps = (x[field.name].metadata.get("help") for x in bases if field.name in x)
+            found[name] = value, next(filter(None, helps), "")
+    return found
 
 
 def read(node: Any, prefix: str = "") -> dict[str, Any]:
@@ -58,6 +81,8 @@ def convert(name: str, value: Any, declared: Any, old: Any) -> Any:
     """Returns `value` as the type `declared`, or as that of `old` if the annotation is no help."""
     if isinstance(value, np.generic):
         value = value.item()
+    if get_origin(declared) is Annotated:
+        declared = get_args(declared)[0]
     options = get_args(declared)
     if isinstance(value, dict | list) and not _is_plain(value):
         raise InputError(f"{name} must be a plain value, not {value!r}")

@@ -4,13 +4,14 @@ Between chunks the host takes out each finished run and gives its slot to the ne
 same, so nothing compiles again. Each device has its own slots, and they never communicate.
 """
 
+import copy
 import functools
-import itertools
 import math
 import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,15 +20,14 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 from jax.tree_util import Partial
 
+import jaxrl
+from jaxrl import loop
 from jaxrl.errors import InputError
-from jaxrl.runtime import capacity, parallel
+from jaxrl.runtime import capacity, fitting, parallel
+from jaxrl.runtime.plan import Plan
 from jaxrl.stages.protocol import Metrics
+from jaxrl.state import State
 from jaxrl.utils import cores, select, wrap_keys
-
-if TYPE_CHECKING:
-    from jaxrl.agent import Agent
-    from jaxrl.loop import State
-    from jaxrl.runtime.sweeps import Plan
 
 __all__: list[str] = []
 
@@ -37,18 +37,19 @@ ENVS_PER_DEVICE = 16_384  # bounds the slots, unless they are given
 class Slots:
     """Trains a group of `Plan.programs`, `width` runs at a time, `chunk` updates at a time.
 
-    Both have defaults. A short chunk suits runs that stop themselves. With `teams`, this is one of
-    that many, which share the width and each train in a thread.
+    Both have defaults. A short chunk suits runs that stop themselves. XLA cannot keep two cores
+    busy with one program of small arrays, so on a lone CPU the slots are shared among `teams`, by
+    default one for each core, which each compute in a thread.
     """
 
     def __init__(
         self,
-        plan: "Plan",
+        plan: Plan,
         group: list[int],
         width: int | None,
         mesh: Mesh,
         chunk: int = 0,
-        teams: int = 1,
+        teams: int | None = None,
     ):
         self._plan, self._group, self._mesh, self._chunk = plan, group, mesh, chunk
         self._first = plan.agent(group[0])
@@ -58,10 +59,10 @@ class Slots:
             width = math.ceil(len(group) / math.ceil(len(group) / most))
         if width < 1:
             raise InputError(f"slots must be at least 1, not {width}")
-        self.teams = min(teams, width, len(group))
+        self.teams = min(teams or teams_for(mesh), width, len(group))
         width = math.ceil(len(group) / self.teams) if width >= len(group) else width // self.teams
         self.width = math.ceil(width / mesh.size) * mesh.size
-        state = jax.eval_shape(self._first._init, plan.key, 0)
+        state = jax.eval_shape(loop.init, self._first, plan.key, 0)
         self._require(capacity.of_tree(state) * self.width / mesh.size)
 
         # Only the leaves that differ get a copy for each slot: a data series stays one array.
@@ -72,7 +73,7 @@ class Slots:
             for i, x in enumerate(self._shared)
             if not all(leaves[i] is x or np.array_equal(leaves[i], x) for leaves in rows.values())
         }
-        self._each = jax.jit(_each, static_argnums=(0, 1), out_shardings=parallel.split(mesh))
+        self._each = jax.jit(each_slot, static_argnums=(0, 1), out_shardings=parallel.split(mesh))
         self._states: Any = None
         self._own: Any = None  # the swept leaves and the seed of each slot, on the devices
         self.finished: list[int] = []  # the runs that the last chunk finished
@@ -83,42 +84,41 @@ class Slots:
         steps: float,
         horizon_steps: float,
         todo: Iterable[int] | None = None,
-        stored: Callable[[int], "State | None"] = lambda run: None,
-    ) -> Iterator[dict[int, Metrics]]:
-        """Yields each chunk's metrics by run, `[updates]`; first, once compiled, none.
+        stored: Callable[[int], State | None] = lambda run: None,
+    ) -> Iterator[tuple["Slots", dict[int, Metrics]]]:
+        """Yields a team, and its last chunk's metrics by run, `[updates]`; once compiled, none.
 
-        One of several teams also yields none while its chunk runs, so that the others can start.
         A run of `todo` starts from its `stored` state, in NumPy, or else afresh.
         """
         queue = iter(self._group if todo is None else todo)
         total, horizon = map(self._first.updates_for, (steps, horizon_steps))
         init = Partial(_init, self._plan.key, horizon)
-        advance = Partial(_advance(self._chunk or self._first._chunk_for(horizon)), total)
-        program = self._compile(init, advance)
-        self._refill(queue, init, stored)
-        yield {}
-        while self._live.any():
-            before = parallel.to_host(self._states.updates)
-            work: Callable = functools.partial(program, *self._arguments(advance, self._states)[2:])
-            if self.teams > 1:
-                with ThreadPoolExecutor(1) as thread:
-                    work = thread.submit(_finish, work, jax.config.jax_enable_x64).result
-                    self.finished = []
-                    yield {}
-            self._states, metrics = work()
-            after, stopped, metrics = parallel.to_host(
-                (self._states.updates, self._states.stopped, metrics)
-            )
-            ended = self._live & (stopped | (after >= total))
-            self.finished = sorted(self._runs[ended].tolist())
-            self.updates = {run: int(after[slot]) for run, slot in self._occupied().items()}
-            yield {
-                run: {name: x[slot, : after[slot] - before[slot]] for name, x in metrics.items()}
-                for run, slot in self._occupied().items()
-                if after[slot] > before[slot]
-            }
-            self._live &= ~ended
-            self._refill(queue, init, stored)
+        advance = Partial(advancing(self._chunk or fitting.chunk_for(self._first, horizon)), total)
+        program, x64 = self._compile(init, advance), jax.config.jax_enable_x64
+        yield self, {}
+
+        def compute(*arguments: Any) -> Any:
+            with jax.enable_x64(x64):  # a thread does not inherit it
+                return jax.block_until_ready(program(*arguments))
+
+        with ThreadPoolExecutor(self.teams) as threads:
+            working: deque[tuple[Slots, Future]] = deque()
+
+            def launch(team: Slots) -> None:
+                team._refill(queue, init, stored)
+                if team._live.any():
+                    arguments = team._arguments(advance, team._states)[2:]
+                    working.append((team, threads.submit(compute, *arguments)))
+
+            for _ in range(self.teams):
+                team = copy.copy(self)
+                team._runs, team._live = self._runs.copy(), self._live.copy()
+                launch(team)
+            while working:
+                team, chunk = working.popleft()
+                states, metrics = chunk.result()
+                yield team, team._receive(states, metrics, total)
+                launch(team)
 
     def take(self, runs: list[int], result: Partial | None = None) -> Any:
         """Returns the states of runs now in slots, or their `result(agent, state, seed)`.
@@ -126,7 +126,7 @@ class Slots:
         They come stacked, in NumPy, with keys as their bits.
         """
         found = self._states if result is None else self._map(result, self._states)
-        slots = np.array(list(map(self._occupied().get, runs)))
+        slots = np.array([self._places[run] for run in runs])
         return jax.tree.map(lambda x: x[slots], parallel.to_host(found))
 
     def _compile(self, init: Partial, advance: Partial) -> jax.stages.Compiled:
@@ -134,7 +134,7 @@ class Slots:
         self._runs = np.full(self.width, self._group[0])
         self._live = np.zeros(self.width, bool)  # an idle slot's work is thrown away
         self._place_own()
-        arguments = self._arguments(advance, self._map(init, None))
+        arguments = self._arguments(advance, self._each.eval_shape(*self._arguments(init, None)))
         program = parallel.compile_for(self._mesh, self._each.lower(*arguments))
         size, each = capacity.of_program(program), self.width // self._mesh.size
         (fewer,) = parallel.agree(each - capacity.fitting(each, size * self.teams))
@@ -143,6 +143,22 @@ class Slots:
             return self._compile(init, advance)
         self._require(size)
         return program
+
+    def _receive(self, states: State, metrics: Metrics, total: int) -> dict[int, Metrics]:
+        """Takes the states after a chunk, and returns the metrics of the updates that were made."""
+        before, after, stopped, metrics = parallel.to_host(
+            (self._states.updates, states.updates, states.stopped, metrics)
+        )
+        self._states, self._places = states, self._occupied()
+        ended = self._live & (stopped | (after >= total))
+        self._live &= ~ended
+        self.finished = sorted(self._runs[ended].tolist())
+        self.updates = {run: int(after[slot]) for run, slot in self._places.items()}
+        return {
+            run: {name: x[slot, : after[slot] - before[slot]] for name, x in metrics.items()}
+            for run, slot in self._places.items()
+            if after[slot] > before[slot]
+        }
 
     def _require(self, size: float) -> None:
         capacity.require(size * self.teams, f"{self.width * self.teams:,} slots")
@@ -158,7 +174,7 @@ class Slots:
 
     def _refill(self, queue: Iterator[int], init: Partial, stored: Callable) -> None:
         entering = dict(zip(np.flatnonzero(~self._live), queue, strict=False))
-        if not entering and self._states is not None:
+        if not entering:
             return
         self._runs[list(entering)] = list(entering.values())
         self._place_own()
@@ -185,12 +201,11 @@ class Slots:
         return self._mesh, self._structure, (function, self._shared), (*self._own, states)
 
 
-def _finish(work: Callable[[], Any], x64: bool) -> Any:
-    with jax.enable_x64(x64):  # a thread does not inherit it
-        return jax.block_until_ready(work())
+def teams_for(mesh: Mesh) -> int:
+    return cores() if mesh.size == 1 and mesh.devices.flat[0].platform == "cpu" else 1
 
 
-def _each(mesh: Mesh, structure: Any, shared: Any, own: Any) -> Any:
+def each_slot(mesh: Mesh, structure: Any, shared: Any, own: Any) -> Any:
     """Returns `function(agent, state, seed)` for every slot."""
 
     def one(shared: Any, own: Any) -> Any:
@@ -214,23 +229,10 @@ def _each(mesh: Mesh, structure: Any, shared: Any, own: Any) -> Any:
 # What the slots run stands at the top level, so that a second sweep finds it compiled.
 
 
-def _init(key: Array, horizon: Array, agent: "Agent", _: None, seed: Array) -> "State":
-    return agent._init(jax.random.fold_in(key, seed), horizon)
+def _init(key: Array, horizon: Array, agent: "jaxrl.Agent", _: None, seed: Array) -> State:
+    return loop.init(agent, jax.random.fold_in(key, seed), horizon)
 
 
 @functools.cache
-def _advance(chunk: int) -> Callable:
+def advancing(chunk: int) -> Callable:
     return lambda total, agent, state, seed: agent.train(state, chunk, total)
-
-
-def in_teams(
-    plan: "Plan", group: list[int], width: int | None, mesh: Mesh, chunk: int, steps: float
-) -> Iterator[tuple[Slots, dict[int, Metrics]]]:
-    """Yields what `Slots.train` does, and from which slots. A lone CPU gets a team for each core,
-    as XLA cannot keep two cores busy with one program of small arrays."""
-    alone = mesh.size == 1 and mesh.devices.flat[0].platform == "cpu"
-    make = functools.partial(Slots, plan, group, width, mesh, chunk, cores() if alone else 1)
-    first, queue = make(), iter(group)
-    teams = [first, *(make() for _ in range(first.teams - 1))]
-    for turns in itertools.zip_longest(*(x.train(steps, steps, queue) for x in teams)):
-        yield from ((x, turn) for x, turn in zip(teams, turns, strict=True) if turn is not None)

@@ -17,11 +17,11 @@ __all__: list[str] = []
 class A2C(Stage):
     """The advantage actor-critic loss (Mnih et al. 2016). With `Agent.stale` it is A3C."""
 
-    value_weight: float = setting(0.5, 0)
-    entropy_weight: float = setting(0.01, 0)
-    standardize: bool = setting(False, static=True)  # the advantages of each minibatch
+    value_weight: float = setting(0.5, 0, help="of the squared value error")
+    entropy_weight: float = setting(0.01, 0, help="of the entropy, in nats")
+    standardize: bool = setting(False, static=True, help="each minibatch's advantages")
     # Once a task is mastered its advantages are only noise, which must not be scaled up to ±1.
-    min_spread: float = setting(0.05, 0)  # they are divided by at least this
+    min_spread: float = setting(0.05, 0, help="the least that they are divided by")
 
     def precompute(self, ctx: Context, batch: Batch) -> Any:
         # A subclass's own `loss` may change the advantages before they are standardized.
@@ -51,7 +51,7 @@ class PPO(A2C):
     """The actor-critic loss with PPO's clipped policy term (Schulman et al. 2017)."""
 
     standardize: bool = setting(True, static=True)
-    clip: float = setting(0.2, 0)
+    clip: float = setting(0.2, 0, help="how far the ratio of probabilities may leave 1")
 
     def policy_loss(self, log_prob: Array, batch: Batch) -> Array:
         return losses.ppo_clip(

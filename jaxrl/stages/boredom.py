@@ -42,10 +42,10 @@ class Boredom(Stage):
     the stop, and `info["totalled"]` those that end a counted episode.
     """
 
-    gain: float = setting(500.0, 0)
-    threshold: float = setting(5.0)
-    noise: float = setting(0.5, 0)  # the scale of a logistic distribution
-    budget: int = setting(3130, 1)
+    gain: float = setting(500.0, 0, help="the factor on an episode's summed bonus")
+    threshold: float = setting(5.0, help="that product, with noise, is boring up to this")
+    noise: float = setting(0.5, 0, help="the scale of that logistic noise")
+    budget: int = setting(3130, 1, unit="steps", help="the most that all episodes may take")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         zeros, no = jnp.zeros(batch.valid.shape[1], int), jnp.array(False)

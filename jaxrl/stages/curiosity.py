@@ -27,11 +27,11 @@ class Curiosity(Stage):
     fades linearly, is added to the reward, and is left in `batch.info["intrinsic"]`.
     """
 
-    scale: float = setting(0.05, 0)
+    scale: float = setting(0.05, 0, help="the mean bonus, in the reward's unit")
     # An agent that stays curious keeps straying from a reward that it has found.
-    fade: float = setting(1.0, 0, 1)  # the share of the bonus that is gone at the horizon
-    learning_rate: float = setting(1e-3, 0)
-    normalize: bool = setting(True, static=True)
+    fade: float = setting(1.0, 0, 1, help="the share of the bonus that is gone at the end")
+    learning_rate: float = setting(1e-3, 0, help="of its own optimiser")
+    normalize: bool = setting(True, static=True, help="divide the error by its running mean")
 
     def error(self, ctx: Context, batch: Batch) -> Array:
         """Returns each step's error, `[T, B]`."""
@@ -70,10 +70,10 @@ class RND(Curiosity):
 class ICM(Curiosity):
     """The intrinsic curiosity module (Pathak et al. 2017): pays for steps it fails to predict."""
 
-    beta: float = setting(0.2, 0, 1)  # the forward model's share of the loss
-    detach_target: bool = setting(True, static=True)  # hold the next features constant
+    beta: float = setting(0.2, 0, 1, help="the forward model's share of the loss")
+    detach_target: bool = setting(True, static=True, help="hold the next features constant")
     encoder: nn.Module = setting(MLP((64, 32), "elu"), static=True)
-    width: int = setting(64, 1, static=True)  # of the forward and inverse models
+    width: int = setting(64, 1, static=True, help="units in the forward and inverse models")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         return self.network().init(ctx.key, *_transitions(ctx, batch)), Moments.empty()

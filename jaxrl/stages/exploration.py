@@ -16,9 +16,9 @@ __all__: list[str] = []
 class EpsilonArgmax(Stage):
     """Takes the likeliest action, or with the chance ε a uniform one. `info["epsilon"]` has ε."""
 
-    start: float = setting(0.5, 0, 1)
-    decay: float = setting(5e-5, 0)  # for each environment step
-    floor: float = setting(0.001, 0, 1)
+    start: float = setting(0.5, 0, 1, help="the first chance of a random action")
+    decay: float = setting(5e-5, 0, help="its fall in each environment step")
+    floor: float = setting(0.001, 0, 1, help="its last value")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         if not is_discrete(ctx.action_space):

@@ -27,7 +27,7 @@ class KeepBest(Stage):
     are kept, so the agent should not normalize observations. A subclass may keep several `groups`.
     """
 
-    max_epsilon: float = setting(0.1, 0)
+    max_epsilon: float = setting(0.1, 0, help="networks are kept only while ε is below this")
 
     def groups(self, batch: Batch) -> Array:
         """Returns whether each step belongs to each group, `[T, B, groups]`."""

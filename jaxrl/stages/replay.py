@@ -19,7 +19,7 @@ class Replay(Stage):
     It goes last, so that no other stage sees a step twice. There are no importance weights.
     """
 
-    size: int = setting(8, 1, 65_536, static=True)  # columns, each of `num_steps` steps
+    size: int = setting(8, 1, 65_536, static=True, help="environments' rollouts that are kept")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         def blank(x: Array) -> Array:

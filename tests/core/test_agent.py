@@ -264,6 +264,7 @@ def test_dropout_acts_in_the_update_alone():
 
 
 @pytest.mark.parametrize(("ends", "expected"), [(False, 2), (True, 1)])
+@pytest.mark.learns
 def test_the_critic_learns_the_true_value(ends, expected):
     settings = {"gamma": 0.5, "normalize_reward": False, "env.max_steps_in_episode": 1}
     agent = tiny(Blind(ends=ends), learning_rate=0.03, **settings)
@@ -293,6 +294,7 @@ def test_every_combination_keeps_its_state_s_types(case):
 
 
 @pytest.mark.parametrize("case", LEARNED, ids=str)
+@pytest.mark.learns
 def test_combinations_learn(case):
     agent = combination(*case)
     best = 0 if agent.env.continuous else 3  # untrained, they score −0.75 and about 1.5
@@ -334,7 +336,10 @@ def test_set_reaches_every_part_and_changes_nothing_else():
 
 def test_importing_leaves_the_devices_to_be_chosen():
     script = """
-import sys, jax, jaxrl, jaxrl.__main__
+import sys, jax, jaxrl.__main__
+from jaxrl import *
+from jaxrl.experiments import generic, saved, sweep
+assert "jaxrl.loop" in sys.modules
 jax.config.update("jax_num_cpu_devices", 3)
 print(jax.device_count(), "gymnax" in sys.modules)
 """

@@ -2,7 +2,7 @@ import pytest
 
 from jaxrl import InputError
 from jaxrl.runtime import checkpoint
-from toys import KEY, assert_trees_close, tiny
+from toys import KEY, Target, assert_trees_close, tiny
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +19,16 @@ def saved(agent, tmp_path):
 
 def test_a_loaded_run_goes_on_bit_for_bit(agent, saved, tmp_path):
     assert_trees_close(agent.train(agent.load(tmp_path), 2), agent.train(saved, 2))
+
+
+@pytest.mark.learns
+def test_an_agent_learns_is_saved_and_learns_on(tmp_path):
+    agent = tiny(Target(), num_envs=16, learning_rate=0.01)
+    half = agent.fit(agent.init(KEY, 6400), 3200)
+    agent.save(tmp_path, half)
+    whole = agent.fit(agent.load(tmp_path), 6400)
+    assert whole.updates == 100
+    assert agent.evaluate(whole, KEY, greedy=False).mean() > 2.9  # of 3; untrained, about 1.5
 
 
 def test_the_last_two_saves_are_kept_and_other_files_spared(agent, saved, tmp_path):

@@ -5,8 +5,8 @@ import pytest
 
 from jaxrl import InputError, Stage
 from jaxrl.runtime import capacity, parallel
+from jaxrl.runtime.plan import Plan
 from jaxrl.runtime.slots import Slots
-from jaxrl.runtime.sweeps import Plan
 from toys import KEY, assert_trees_close, tiny
 
 RATES = [1e-3, 1e-2]
@@ -111,9 +111,9 @@ def test_default_slots_narrow_until_their_temporaries_fit_and_given_ones_are_ref
     monkeypatch.setattr(capacity, "limit", lambda: 5e5)
     assert states < 5e4  # so the shapes alone would let it pass
 
-    slots = Slots(plan, list(range(8)), None, mesh)
-    done = [run for _ in slots.train(2048, 2048) for run in slots.finished]
+    slots = Slots(plan, list(range(8)), None, mesh, teams=1)
+    done = [run for team, _ in slots.train(2048, 2048) for run in team.finished]
     assert 1 <= slots.width < 8
     assert done == list(range(8))
     with pytest.raises(InputError, match="8 slots need at least"):
-        next(Slots(plan, list(range(8)), 8, mesh).train(2048, 2048))
+        next(Slots(plan, list(range(8)), 8, mesh, teams=1).train(2048, 2048))

@@ -228,3 +228,11 @@ def test_other_spaces_fit_the_agent(name, shape):
 def test_what_the_host_cannot_do_is_refused(cli, command, message, tmp_path):
     assert message in cli(command, code=2).err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_an_argument_called_data_is_the_environments_own(cli, monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Adder-v0", lambda data: Adder())
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    cli("train gymnasium:Adder-v0 --set env.data=any --num-envs 1 --steps 32 --out run")
+    assert "eval_return  3" in cli("evaluate run --episodes 1").out

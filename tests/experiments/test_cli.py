@@ -1,23 +1,21 @@
 import json
 import os
+import warnings
 from pathlib import Path
 
 import pytest
 
 from folders import SWEEP, TRAIN, read, untimed
-from jaxrl import InputError, envs
+from jaxrl import InputError
 from jaxrl.experiments import configs, generic
-from jaxrl.experiments.cli import dispatch
-from jaxrl.experiments.configs import glossary
-from jaxrl.experiments.mario import players
-from jaxrl.experiments.mario import study as mario
-from jaxrl.experiments.maze import trial
-from jaxrl.experiments.microgrid import operators
+from jaxrl.experiments.cli import parsing
 from jaxrl.experiments.runs import agents
 from jaxrl.experiments.runs.folder import Folder
 from toys import finish, python
 
 PULSE = "amplitude_uT,phase_rad\n1,0\n2,1\n"
+SERIES = "wind_kwh,outdoor_c,buy_cents_kwh,sell_cents_kwh\n" + "100,5,4,3\n" * 24
+PROBLEM = (Path(__file__).parents[2] / "docs" / "fat-saturation.toml").read_text()
 MAZE = "1,1,1,1,1\n1,-1,0,0,1\n1,1,1,0,1\n1,99,0,0,1\n1,1,1,1,1\n"
 
 
@@ -49,25 +47,20 @@ def test_envs_lists_what_train_takes(cli):
     assert {"Microgrid", "Pong-misc", "gymnasium:CartPole-v1"} <= set(cli("envs").out.split())
 
 
-def test_help_lists_every_setting_with_its_default():
-    pole = envs.make("CartPole-v1")
-    made = {
-        "train": agents.make_agent(*pole, curiosity=True),
-        "microgrid train": operators.make(*envs.make("Microgrid"), {"algo": "ppo"}),
-        "maze study": trial.make(envs.make("Maze")[0], True, {}),
-        "mario train": players.make(pole[0], None, mario._record(configs.MarioTrain())),
-    }
-    fixed = {"pause", "icm.scale", "icm.fade", "env.late_goal"}
-    for command, agent in made.items():
-        listed = {name: default for name, (default, _) in glossary.entries(command).items()}
-        for name, value in json.loads(json.dumps(agent.settings())).items():
-            general = command == "train" and name.startswith("env.")
-            if name in listed or not (general or name in fixed):
-                assert listed[name] == ("none" if value is None else value), (command, name)
-
-
 class Claimed(Exception):
     """Ends a command as soon as it has written its config.json."""
+
+
+@pytest.fixture
+def until_claimed(monkeypatch):
+    begin = Folder.begin
+
+    def stop(folder):
+        begin(folder)
+        raise Claimed
+
+    monkeypatch.setattr(Folder, "begin", stop)
+    monkeypatch.setattr(agents, "_try_out", lambda *_: None)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +68,7 @@ class Claimed(Exception):
     [
         "train Pendulum-v1 --algo a2c --curiosity --set env.g=9 --set network.encoder.hidden=8,4",
         f"{SWEEP} --grid lam=0.9 --seed 4",
+        "sweep Catch-bsuite --set env.rows=5",
         "microgrid train --steps 1e4 --test-days 3-5,9 --preset latest --set env.houses=5",
         "microgrid plan --rounds 3 --set env.capacity_kwh=800",
         "maze study m.csv --alphas 0.2,0.4 --as-published --num-envs 2",
@@ -84,15 +78,7 @@ class Claimed(Exception):
         "rf export p.csv --duration-ms 1 --format mat",
     ],
 )
-def test_a_config_repeats_its_command(command, cli, monkeypatch):
-    begin = Folder.begin
-
-    def stop(folder):
-        begin(folder)
-        raise Claimed
-
-    monkeypatch.setattr(Folder, "begin", stop)
-    monkeypatch.setattr(agents, "_try_out", lambda *_: None)
+def test_a_config_repeats_its_command(command, cli, until_claimed):
     Path("p.csv").write_text(PULSE)
     Path("m.csv").write_text(MAZE)
     for words in (f"{command} --out first", "--config first/config.json --out second"):
@@ -101,26 +87,50 @@ def test_a_config_repeats_its_command(command, cli, monkeypatch):
     assert read("second/config.json") == read("first/config.json")
 
 
+@pytest.mark.parametrize(
+    ("command", "name", "text"),
+    [
+        ("maze study mazes", "mazes/m.csv", MAZE),
+        ("microgrid plan --test-days 0 --data s.csv", "s.csv", SERIES),
+        ("rf design p.toml", "p.toml", PROBLEM),
+        ("train Pulse --set env.problem=p.toml", "p.toml", PROBLEM),
+    ],
+    ids=["maze", "plan", "rf", "train"],
+)
+def test_a_config_warns_of_a_file_that_has_changed(command, name, text, cli, until_claimed):
+    Path("mazes").mkdir()
+    Path(name).write_text(text)
+    with pytest.raises(Claimed):
+        cli(command, "--out first")
+    with warnings.catch_warnings(action="error"):
+        parsing.parse(None, [], Path("first/config.json"))
+    Path(name).write_text(text.replace("0", "2"))
+    with pytest.warns(match=f"{name.split('/')[0]} has changed"):
+        parsing.parse(None, [], Path("first/config.json"))
+
+
 def test_typed_flags_win_over_a_config(tmp_path):
     record = {"format_version": 1, "command": "train", "env": "CartPole-v1", "seed": 3, "steps": 9}
     record["settings"] = {"gamma": 0.5, "lam": 0.5, "num_envs": 4}
     (tmp_path / "config.json").write_text(json.dumps(record))
-    typed = ["train", "Acrobot-v1", "--config", str(tmp_path), "--seed", "7", "--set", "lam=1"]
-    config = dispatch.parse(configs.Train, dispatch._with_config([*typed, "--num-envs", "8"])[1:])
-    assert (config.env, config.seed, config.steps) == ("Acrobot-v1", 7, 9)
+    typed, file = ["Acrobot-v1", "--seed", "0", "--set", "lam=1"], tmp_path / "config.json"
+    config, _ = parsing.parse(None, [*typed, "--num-envs", "8"], file)
+    assert (config.env, config.seed, config.steps) == ("Acrobot-v1", 0, 9)
     assert config.settings() == {"gamma": 0.5, "lam": 1, "num_envs": 8}
     with pytest.raises(InputError, match="--recurrent would change the settings"):
-        dispatch._with_config([*typed, "--recurrent"])
+        parsing.parse(None, [*typed, "--recurrent"], file)
     (tmp_path / "config.json").write_text(json.dumps(record | {"stesp": 5}))
     with pytest.raises(InputError, match="stesp is no flag"):
-        dispatch._with_config(typed)
+        parsing.parse(None, typed, file)
 
 
 @pytest.mark.slow
 def test_tensorboard_and_a_function_get_the_rows_of_metrics_csv(tmp_path):
     from tensorboardX.proto.event_pb2 import Event
 
-    config = dispatch.parse(configs.Train, [*TRAIN.split()[1:], "--steps", "640", "--tensorboard"])
+    config, _ = parsing.parse(
+        configs.Train, [*TRAIN.split()[1:], "--steps", "640", "--tensorboard"]
+    )
     rows = []
     generic.train(configs.Train(**vars(config) | {"out": tmp_path, "log": rows.append}))
     metrics = untimed(tmp_path)

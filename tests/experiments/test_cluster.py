@@ -114,9 +114,10 @@ def test_no_order_of_exchanges_is_left_to_chance_and_they_are_few(tmp_path):
     script = """
 import jax, jaxrl, toys
 from jaxrl import loop
+from jaxrl.runtime import fitting
 
 def write(name, agent):
-    train = agent._compile(agent.init(toys.KEY, 1), 1, None)[0]
+    train = fitting.compile_chunk(agent, agent.init(toys.KEY, 1), 1, None)[0]
     open(name, "w").write(train.as_text())
 
 write("default", jaxrl.make_agent(*jaxrl.envs.make("CartPole-v1")))

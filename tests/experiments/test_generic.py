@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from folders import TRAIN, contents, read, untimed
-from jaxrl.experiments import commands, configs, generic, saved
+from jaxrl.experiments import configs, flags, generic, saved
 from jaxrl.experiments.cli import main
 from toys import assert_trees_close, finish, python
 
@@ -126,7 +126,7 @@ def test_values_are_read_as_people_type_them():
     typed = ["a=1e-3", "b = True", "c=64,32", "d=[8]", "e=None", "f-g=relu", "h=[1,2],[3]"]
     expected = [1e-3, True, [64, 32], [8], None, "relu", [[1, 2], [3]]]
     names = ["a", "b", "c", "d", "e", "f_g", "h"]
-    assert commands.assignments("--set", typed) == dict(zip(names, expected, strict=True))
+    assert flags.assignments("--set", typed) == dict(zip(names, expected, strict=True))
 
 
 def test_the_module_is_the_same_program():
@@ -134,12 +134,14 @@ def test_the_module_is_the_same_program():
 
 
 @pytest.mark.slow
-def test_a_recurrent_agent_remembers(optimized):
+@pytest.mark.learns
+def test_a_recurrent_agent_remembers():
     config = configs.Train("MemoryChain-bsuite", recurrent=True, steps=1e5)
     assert generic.train(config).summary["eval_return"] >= 0.9
 
 
 @pytest.mark.slow
-def test_curiosity_finds_the_treasure_in_the_deep_sea(optimized):
+@pytest.mark.learns
+def test_curiosity_finds_the_treasure_in_the_deep_sea():
     config = configs.Train("DeepSea-bsuite", curiosity=True, steps=2.5e5, set={"env.size": 14})
     assert generic.train(config).summary["eval_return"] > 0.5

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -93,6 +94,23 @@ def test_entropies_are_the_authors(shared):
     np.testing.assert_allclose(found, table["entropy"], atol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.learns
+def test_as_published_the_study_matches_the_authors_table(shared):
+    folders = [shared / "data/maze" / name for name in ("7_7", "9_9", "11_11")]
+    config = configs.MazeStudy(folders, (0.1, 0.5, 0.9), trials=2, as_published=True)
+    ours = maze.study(config).tables["trials"]
+    theirs = pd.read_csv(shared / "data/maze/published.csv").query("alpha in (0.1, 0.5, 0.9)")
+    theirs = theirs.rename(columns=lambda name: name.removesuffix("_mean"))
+    for by in ("size", "alpha"):  # each mean of ours is over 42 trials
+        a, b = (x.groupby(by).mean() for x in (ours, theirs))
+        np.testing.assert_allclose(
+            np.log(a[["round", "steps"]] / b[["round", "steps"]]), 0, atol=0.4
+        )
+        np.testing.assert_allclose(a["goal_rate"], b["goal_rate"], atol=0.12)
+        np.testing.assert_allclose(a["entropy_n"], b["entropy_n"], atol=0.15)
+
+
 def test_the_icms_shortcuts_give_the_plain_layers_and_their_gradient():
     model, corners = LinearDynamics(Features((3,), 2), 5, False), jnp.eye(4)[:, None]
     inputs = corners[:-1], corners[jnp.array([3, 0, 2])], corners[1:]
@@ -146,8 +164,9 @@ def test_the_incurious_stop_at_once_and_the_curious_at_the_budget(run):
 @pytest.mark.slow
 def test_resuming_keeps_finished_trials_and_repeats_the_others_exactly(run, cli):
     shutil.copytree(run, "again")
-    journal = Path("again/checkpoint/trials.csv")
-    journal.write_text("".join(journal.read_text().splitlines(True)[:7])[:-9])  # cut by a kill
+    _, newest = sorted(Path("again/checkpoint").iterdir(), key=lambda x: int(x.stem[6:]))
+    index = read(newest)
+    newest.write_text(json.dumps(index | {"runs": dict(list(index["runs"].items())[:5])}))
     flags = run.parent / "small", run.parent / "large", SMALL, "--out again --resume"
     assert "as_published" in cli("maze study", *flags, "--as-published", code=2).err
     cli("maze study", *flags)

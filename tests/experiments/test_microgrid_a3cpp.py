@@ -40,6 +40,11 @@ def test_saved_runs_vote_again_alone_or_together(cli, tmp_path):
     assert read("one/summary.json")["voters"] == 3 and agent.stages[-1].name == "replay"
     assert pd.read_csv("one/training_days.csv")["episodes"].sum() == 1536 / 24  # none twice
 
+    cli("evaluate one --set env.loads=300 --episodes 4 --out more")
+    cli("evaluate one --episodes 4 --out same")
+    assert read("more/summary.json")["eval_return"] != read("same/summary.json")["eval_return"]
+    assert "no longer fits" in cli("evaluate one --set env.houses=3", code=2).err
+
     shutil.copytree("one", "two")
     cli("microgrid evaluate one two --out both")
     assert read("both/summary.json")["voters"] == 6

@@ -18,7 +18,6 @@ from toys import assert_trees_close, finish, python
 
 KILLS = int(os.environ.get("JAXRL_TEST_KILLS", "1"))
 LONG = f"{TRAIN} --steps 64000"
-STORED = Path(__file__).parents[1] / "format_1"
 
 
 def start(command, out, *flags, **options):
@@ -151,33 +150,6 @@ def test_ctrl_c_saves_and_a_run_under_way_is_not_resumed_twice(cli):
         process.send_signal(signal.SIGINT)
     assert "--resume --out run" in finish(process, 130)[1]
     assert saved.load("run")[1].updates == untimed("run")["update"].max()
-
-
-@pytest.mark.parametrize(("name", "run"), [("train", None), ("sweep", 1)])
-def test_format_1_opens_and_plays_as_it_did(name, run, cli):
-    cli("evaluate", STORED / name, "--out now", "" if run is None else f"--run {run} --seed {run}")
-    if run is None:
-        then = read(STORED / name / "summary.json")["eval_return"]
-    else:
-        then = pd.read_csv(STORED / name / "results.csv")["eval_return"][run]
-    assert then > 100  # far from a blank agent's
-    assert read("now/summary.json")["eval_return"] == pytest.approx(then, rel=0.1)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("name", "flags"), [("train", ""), ("sweep", "--seeds 2")])
-def test_format_1_resumes(name, flags, cli):
-    shutil.copytree(STORED / name, "run")
-    sizes = "--num-envs 16 --set num_steps=128 --set network.encoder.hidden=4"
-    cli(
-        name,
-        "CartPole-v1",
-        sizes,
-        flags,
-        "--set learning_rate=0.02 --steps 22528 --out run --resume",
-    )
-    assert untimed("run")["update"].max() == 11
-    assert len(untimed("run")) == len(untimed(STORED / name)) * 11 // 10
 
 
 @pytest.mark.slow

@@ -111,7 +111,8 @@ def test_a_problem_that_cannot_be_met_keeps_the_closest_pulse(run, cli):
 
 
 @pytest.mark.slow
-def test_an_inversion_beats_the_papers_under_its_judge(shared, optimized):
+@pytest.mark.learns
+def test_an_inversion_beats_the_papers_under_its_judge(shared):
     result = rf.design(configs.RfDesign("inversion", start="random", starts=4))
     pulse = result.tables["pulse"].to_numpy().T
     judge = runpy.run_path(str(shared / "tools" / "score_pulse.py"))

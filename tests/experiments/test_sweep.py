@@ -89,10 +89,9 @@ def test_bad_input_exits_2_and_leaves_nothing(cli, flags, message):
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("seeds", [1, 4, 7, 50])
-def test_the_interquartile_mean_is_scipys(seeds):
-    scores = np.random.default_rng(seeds).normal(size=(seeds, 3))
-    np.testing.assert_allclose(statistics.iqm(scores), stats.trim_mean(scores, 0.25))
+def test_the_interquartile_mean_drops_a_quarter_at_each_end_and_one_seed_has_no_spread():
+    assert statistics.iqm(np.array([[9e9], [2], [-9e9], [4], [6]])).tolist() == [4]
+    assert statistics.interval(np.array([[3.0, 5.0]]), statistics.iqm).tolist() == [[3, 5]] * 2
 
 
 def test_a_means_interval_is_about_two_standard_errors():
@@ -101,7 +100,8 @@ def test_a_means_interval_is_about_two_standard_errors():
     np.testing.assert_allclose(statistics.interval(scores, np.mean), expected, atol=0.012)
 
 
-def test_a_sweep_tells_a_rate_that_learns_from_one_that_does_not(optimized):
+@pytest.mark.learns
+def test_a_sweep_tells_a_rate_that_learns_from_one_that_does_not():
     grid = {"learning_rate": [0, 1e-3]}
     result = sweep.sweep(configs.Sweep("CartPole-v1", seeds=6, grid=grid, steps=1e5, num_envs=32))
     frozen, learned = result.tables["results"].groupby("learning_rate")["eval_return"].median()

@@ -1,0 +1,58 @@
+"""The flags of `jaxrl bench`."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from tyro.conf import Positional, arg
+
+from jaxrl.errors import InputError, unknown
+from jaxrl.experiments.commands import Command
+from jaxrl.experiments.flags import Count, File, Number, flag
+
+__all__: list[str] = []
+
+Name = Literal[
+    "train",
+    "sweep",
+    "bloch",
+    "microgrid",
+    "maze",
+    "mario",
+    "scaling",
+    "start",
+    "all",
+    "solve",
+    "launches",
+]
+
+
+@dataclass(frozen=True)
+class Bench(Command):
+    """Time a part of jaxrl beside its peer or a baseline."""
+
+    name: Positional[Name]
+    """What to measure. `all` is those before it."""
+    rounds: int = flag(5, 1, 1000)
+    """How often each contender is timed, after a round that compiles. For solve, the seeds."""
+    peer_python: File = None
+    """The Python of an environment that has rejax, for train, sweep, solve and launches."""
+    seeds: int = flag(32, 1, 100_000)
+    """The runs in sweep."""
+    num_envs: Count = flag(None, 1, 2**20)
+    """The environments in microgrid: by default 1,024, or 16,384 on an accelerator."""
+    minutes: Number = flag(None, 0.01, 1e4)
+    """Stop after this long, and keep the benchmarks that are finished."""
+    only: Annotated[tuple[str, ...], arg(metavar="NAME")] = field(default=(), kw_only=True)
+    """Some of the tasks of solve, or of the programs of launches."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.only and self.name not in ("solve", "launches"):
+            raise InputError("--only is for solve and launches")
+
+    def chosen(self, kind: str, known: Collection[str]) -> list[str]:
+        """Returns the names of --only, or else all that are `known`."""
+        if wrong := [name for name in self.only if name not in known]:
+            raise unknown(kind, wrong[0], known)
+        return list(self.only or known)

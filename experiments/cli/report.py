@@ -1,0 +1,53 @@
+"""Prints a command's summary."""
+
+import io
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+__all__: list[str] = []
+
+MAX_ROWS, MAX_ITEMS = 40, 20
+
+
+def show(summary: dict[str, Any]) -> None:
+    """Prints a line for each value, and a table for a list of records."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    console = Console(file=(text := io.StringIO()), width=10_000, markup=False, emoji=False)
+    for name, value in summary.items():
+        if not (isinstance(value, list) and dict in map(type, value)):
+            console.out(name.ljust(max(map(len, summary)) + 1), _text(value))
+            continue
+        table = Table(*(Column(header, justify="right") for header in value[0]), box=None)
+        for row in value[:MAX_ROWS]:
+            table.add_row(*map(_text, row.values()))
+        if len(value) > MAX_ROWS:
+            table.add_row("…")
+        console.print(name, table)
+    write(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def write(lines: Iterable[str]) -> None:
+    try:
+        print(*lines, sep="\n", flush=True)
+    except BrokenPipeError:  # as into `head`, which has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_text(x)}" for key, x in value.items())
+    if isinstance(value, list):
+        return ", ".join(
+            map(_text, value if len(value) <= MAX_ITEMS else [*value[:MAX_ITEMS], "…"])
+        )
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if value is None or value != value:  # NaN
+        return "-"
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.5g}"
+    return str(value)

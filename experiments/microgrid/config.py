@@ -1,0 +1,117 @@
+"""The flags of `jaxrl microgrid`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from tyro.conf import Positional, arg
+
+from jaxrl.errors import InputError
+from jaxrl.experiments.commands import Command, Training
+from jaxrl.experiments.flags import Assignments, File, flag
+
+__all__: list[str] = []
+
+STEPS = {"ppo": 5_000_000, "a3c++": 430_000}
+_RESERVED = {"env.data": "use --data", "env.preset": "use --preset"}
+Days = Annotated[str | None, arg(metavar="DAYS", help_behavior_hint="")]
+
+
+@dataclass(frozen=True)
+class MicrogridTrain(Training):
+    """Train a microgrid operator, and score it beside the baselines on the test days."""
+
+    data: File = None
+    """A CSV of hourly wind, temperature and prices. Without it the series is synthetic."""
+    algo: Literal["ppo", "a3c++"] = "ppo"
+    """The algorithm."""
+    preset: Literal["paper", "latest"] = "paper"
+    """The houses' constants: those of the published figures, or of the authors' last revision."""
+    train_days: Days = None
+    """Days from 0, such as 0-49,60-302. By default all but the test days."""
+    test_days: Annotated[str, arg(metavar="DAYS")] = "50-59"
+    """The days to score."""
+    plot_days: Days = None
+    """The days whose flows are drawn. By default the first test day."""
+    steps: Annotated[Any, arg(metavar="FLOAT", constructor=float | None, help_behavior_hint="")] = (
+        flag(None, 1, 1e15, help=f"Environment steps, of an hour each. By default {STEPS}.")
+    )
+
+    inputs = ("data",)
+    shaping = ("algo", "preset")
+    rivals: ClassVar = {"test_days": "train_days"}
+    reserved: ClassVar = _RESERVED | {"env.days": "use --train-days"}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps is None:
+            object.__setattr__(self, "steps", float(STEPS[self.algo]))
+
+
+@dataclass(frozen=True)
+class MicrogridPlan(Command):
+    """Search for each test day's actions with hindsight, and score them beside the baselines."""
+
+    data: File = None
+    """A CSV of hourly wind, temperature and prices. Without it the series is synthetic."""
+    preset: Literal["paper", "latest"] = "paper"
+    """The houses' constants: those of the published figures, or of the authors' last revision."""
+    test_days: Annotated[str, arg(metavar="DAYS")] = "50-59"
+    """The days to plan and score."""
+    plot_days: Days = None
+    """The days whose flows are drawn. By default the first test day."""
+    set: Assignments = ()
+    """A constant of the grid, such as env.capacity_kwh=800."""
+    candidates: int = flag(256, 2, 65_536)
+    """The plans that a round tries for each day."""
+    rounds: int = flag(40, 1, 100_000)
+    """Rounds of the search."""
+
+    inputs = ("data",)
+    shaping = ("preset",)
+    reserved: ClassVar = _RESERVED | {"env.days": "use --test-days"}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.settings():
+            if not name.startswith("env."):
+                raise InputError(f"--set {name}: a plan has only the grid's settings, env.NAME")
+
+
+@dataclass(frozen=True)
+class MicrogridEvaluate(Command):
+    """Score a saved microgrid operator beside the baselines."""
+
+    run_dirs: Annotated[
+        Positional[str | Path | Sequence[str | Path]],
+        arg(metavar="RUN_DIR…", constructor=tuple[Path, ...]),
+    ]
+    """What `microgrid train` wrote. Several a3c++ runs vote together, in the first's grid."""
+    data: File = None
+    """Another series. By default the run's own."""
+    test_days: Days = None
+    """The days to score. By default the run's own."""
+    plot_days: Days = None
+    """The days whose flows are drawn. By default the first test day."""
+
+    inputs = ("data",)
+
+    def paths(self) -> list[Path]:
+        given = [self.run_dirs] if isinstance(self.run_dirs, str | Path) else self.run_dirs
+        paths = list(map(Path, given))
+        if not paths or len({path.resolve() for path in paths}) < len(paths):
+            raise InputError("give one or more run folders, each of them once")
+        return paths
+
+
+@dataclass(frozen=True)
+class MicrogridReplay(Command):
+    """Step the microgrid through given devices, actions and draws."""
+
+    scenarios: Annotated[Positional[Path], arg(metavar="SCENARIOS.json")]
+    """A JSON list of days to play."""
+    data: File = None
+    """A CSV of hourly wind, temperature and prices. Without it the series is synthetic."""
+
+    inputs = ("scenarios", "data")

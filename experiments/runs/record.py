@@ -1,0 +1,99 @@
+"""A run's `config.json`: how it is read, and compared with the command at hand. It needs no JAX."""
+
+import dataclasses
+import hashlib
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+from jaxrl.envs.files.tables import read_json
+from jaxrl.errors import InputError
+from jaxrl.experiments.commands import Command
+
+__all__: list[str] = []
+
+FORMAT = 1
+CHECKPOINT = "checkpoint"
+# Keys that describe a run, and that no flag gives.
+DESCRIPTIVE = ("format_version", "command", "versions", "devices", "deterministic", "inputs")
+
+Record = dict[str, Any]
+
+
+def read_record(path: str | os.PathLike) -> Record:
+    """Returns a run's `config.json`, given that file or its folder."""
+    file = Path(path) if Path(path).is_file() else Path(path) / "config.json"
+    if not file.is_file():
+        raise InputError(f"{path} is not a run's folder: it has no config.json")
+    record = read_json(file)
+    optional: Record = {"settings": {}, "rows": [], "inputs": {}}
+    kinds = {"format_version": int, "command": str} | {k: type(x) for k, x in optional.items()}
+    known = optional | record if isinstance(record, dict) else {}
+    if not all(isinstance(known.get(name), kind) for name, kind in kinds.items()):
+        raise InputError(f"{file} was not written by jaxrl")
+    if (version := record["format_version"]) != FORMAT:
+        raise InputError(f"{file} has format {version}, and this jaxrl reads {FORMAT}; upgrade it")
+    return record
+
+
+def data_copy(run_dir: Path, record: Record) -> Path | None:
+    """Returns the run's own copy of the table that its environment read, if it has one."""
+    return (
+        min((run_dir / CHECKPOINT).glob("*.csv"), default=None) if "data_sha256" in record else None
+    )
+
+
+def fingerprints(config: Command) -> dict[str, str]:
+    """Returns a hash of each file or folder of tables that the flags and the settings name."""
+    named = [x for name, x in config.settings().items() if name.startswith("env.")]
+    for value in (getattr(config, name) for name in config.inputs):
+        named += value if isinstance(value, list | tuple) else [value]
+    paths = (x for x in named if isinstance(x, str | os.PathLike) and os.path.exists(x))
+    return {str(path): _fingerprint(Path(path)) for path in paths}
+
+
+def warn_of_changes(record: Record, config: Command) -> None:
+    """Warns of each file that `config` reads, and that has changed since `record` was written."""
+    for path, digest in fingerprints(config).items():
+        if record.get("inputs", {}).get(path, digest) != digest:
+            warnings.warn(f"{path} has changed since the run that is repeated", stacklevel=1)
+
+
+def difference(old: Record, new: Record, config: Command) -> str | None:
+    """Returns the first thing that has changed since a run began, other than its steps.
+
+    A flag or setting that the stored run lacks is newer than it, and counts as at its default.
+    Files count by their content, so they may have moved.
+    """
+    if old["command"] != new["command"]:
+        return f"it holds a run of `jaxrl {old['command']}`"
+    was, now = ({**record, **record.get("settings", {})} for record in (old, new))
+    was = _at_defaults(config, new) | was
+    ignored = {*DESCRIPTIVE, *config.inputs, "settings", "steps", "data"}
+    for name in {**now, **was}:
+        if name not in ignored and was.get(name) != now.get(name):
+            before = repr(was[name]) if name in was else "not set"
+            return f"{name} was {before}, and is {now.get(name)!r} here"
+    return None
+
+
+def _at_defaults(config: Command, record: Record) -> Record:
+    """Returns those of a record's flags and settings that the command leaves at their defaults."""
+    fields = [x for x in dataclasses.fields(config) if x.name in record]
+    flags = {x.name: record[x.name] for x in fields if getattr(config, x.name) == x.default}
+    asked, listed = config.settings(), config.listed()
+    return flags | {
+        name: value
+        for name, value in record.get("settings", {}).items()
+        if name not in asked or listed.get(name, [])[:1] == [value]
+    }
+
+
+def _fingerprint(path: Path) -> str:
+    digest = hashlib.sha256()
+    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+        if file.is_file() and (file == path or file.suffix.lower() in (".csv", ".npz")):
+            with file.open("rb") as opened:
+                digest.update(hashlib.file_digest(opened, "sha256").digest())
+    return digest.hexdigest()

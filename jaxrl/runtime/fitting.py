@@ -1,0 +1,103 @@
+"""One agent's training as the host drives it: compiled once, placed, and run in chunks."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxrl
+from jaxrl import rollout
+from jaxrl.errors import InputError
+from jaxrl.learning import minibatches
+from jaxrl.runtime import capacity, parallel
+from jaxrl.stages.protocol import Metrics
+from jaxrl.state import State
+
+__all__: list[str] = []
+
+
+def chunks(
+    agent: "jaxrl.Agent", state: State, steps: float, devices: Sequence[jax.Device] | None
+) -> Iterator[tuple[State, Metrics]]:
+    """Yields the state once the loop is compiled, with no metrics, and then after each chunk.
+
+    The next chunk reuses a state's memory, so only the last may be kept.
+    """
+    total = agent.updates_for(steps)
+    updates, horizon, stopped = jax.device_get((state.updates, state.horizon, state.stopped))
+    if updates >= total or stopped:
+        return
+    state = state.replace(horizon=np.asarray(horizon or total, horizon.dtype))
+    train, placed, state, until = compile_chunk(agent, state, total, devices)
+    yield state, {}
+    while updates < total and not stopped:
+        before = int(updates)
+        state, metrics = rollout.run(agent.env, train, placed, state, until)
+        updates, stopped, metrics = jax.device_get((state.updates, state.stopped, metrics))
+        yield state, {name: x[: updates - before] for name, x in metrics.items()}
+
+
+def compile_chunk(
+    agent: "jaxrl.Agent", state: State, total: int, devices: Sequence[jax.Device] | None
+) -> Any:
+    """Returns a chunk of `train`, compiled, and its three arguments on the devices."""
+    chunk, mesh = chunk_for(agent, int(jax.device_get(state.horizon))), mesh_for(agent, devices)
+    split, whole = parallel.split(mesh), parallel.whole(mesh)
+    placement = jax.tree.map(lambda _: whole, state).replace(
+        envs=split, reward_scale=state.reward_scale.replace(discounted=split, moments=whole)
+    )
+    state = parallel.place(state, placement)
+    agent, until = jax.device_put((agent, total), whole if whole.is_fully_addressable else None)
+    placed = jax.jit(
+        type(agent).train, static_argnums=2, donate_argnums=1, out_shardings=(placement, whole)
+    )
+    train = parallel.compile_for(mesh, placed.lower(agent, state, chunk, until))
+    capacity.require(capacity.of_program(train), capacity.sizes(agent))
+    return train, agent, state, until
+
+
+def mesh_for(
+    agent: "jaxrl.Agent", devices: Sequence[jax.Device] | None = None
+) -> jax.sharding.Mesh:
+    """Returns the most of `devices` that can share the environments, and each minibatch."""
+    if rollout.on_host(agent.env):
+        if jax.process_count() > 1:
+            raise InputError("a host environment trains in one process")
+        return parallel.mesh(jax.devices()[:1])
+    units = minibatches.units(agent, agent.num_envs)
+
+    def fits(count: int) -> bool:
+        return agent.num_envs % count == 0 and units // count % agent.minibatches == 0
+
+    sizes = f"num_envs={agent.num_envs} and minibatches={agent.minibatches}"
+    return parallel.largest_mesh(fits, sizes, devices)
+
+
+def chunk_for(agent: "jaxrl.Agent", horizon: int) -> int:
+    """Returns how many updates `fit` makes between two looks from the host.
+
+    It follows from the horizon alone, so that a resumed run is cut as the first one was.
+    """
+    if rollout.on_host(agent.env):  # it is slow, and its steps cannot be undone
+        return 1
+    steps = 2**18 if jax.default_backend() == "cpu" else 2**23
+    return max(1, min(horizon // 100, steps // (agent.num_envs * agent.num_steps), 256))
+
+
+def row(agent: "jaxrl.Agent", updates: int, metrics: Metrics) -> dict[str, float]:
+    """Returns the episodes of the chunk that ends at `updates`, and each number's mean."""
+    episodes, total = (metrics[name].sum(dtype=float) for name in ("episodes", "return_sum"))
+    means = {
+        name: float(x.mean(dtype=float))
+        for name, x in metrics.items()
+        if x.ndim == 1 and name not in ("episodes", "return_sum")
+    }
+    return {
+        "update": updates,
+        "env_steps": updates * agent.num_envs * agent.num_steps,
+        "episodes": int(episodes),
+        "return": float(total / episodes) if episodes else math.nan,
+        **means,
+    }

@@ -1,0 +1,82 @@
+"""What a sweep is to run: its table of settings, and each run's agent and seed."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+import jaxrl
+from jaxrl import rollout
+from jaxrl.errors import InputError
+
+__all__: list[str] = []
+
+MAX_RUNS = 1_000_000
+MAX_ROWS = 10_000
+
+Row = Mapping[str, Any]
+
+
+def table(grid: Mapping[str, Iterable] | None, rows: Iterable[Row] | None) -> list[Row]:
+    """Returns each of `rows` with each combination of the `grid`, whose last name turns fastest."""
+    rows, axes = [{}] if rows is None else list(rows), {}
+    if not rows or not all(isinstance(row, Mapping) for row in rows):
+        raise InputError('rows must be a list of one or more settings, such as [{"lam": 0.9}]')
+    for name, values in (grid or {}).items():
+        listed = np.iterable(values) and not isinstance(values, str)
+        axes[name] = [_plain(x) for x in values] if listed else []
+        if not axes[name]:
+            raise InputError(f"the grid's {name} must be a list of one or more values")
+        if any(name in row for row in rows):
+            raise InputError(f"{name} is both in the grid and in a row")
+    if (count := len(rows) * math.prod(map(len, axes.values()))) > MAX_ROWS:
+        raise InputError(f"a sweep may have {MAX_ROWS:,} settings, and this one has {count:,}")
+    points = [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+    return [{k: _plain(x) for k, x in row.items()} | point for row in rows for point in points]
+
+
+class Plan:
+    """The runs of a sweep: each seed of the first agent, then each of the next."""
+
+    def __init__(self, agents: Sequence["jaxrl.Agent"], key: Array, seeds: int | Sequence[int]):
+        self.seeds = seeds if isinstance(seeds, Sequence | np.ndarray) else range(seeds)
+        self.agents, self.key = agents, key
+        if not 1 <= len(self) <= MAX_RUNS:
+            raise InputError(f"a sweep must have from 1 to {MAX_RUNS:,} runs, not {len(self):,}")
+        for agent in agents:
+            agent.check()
+            if rollout.on_host(agent.env):
+                raise InputError("a host environment cannot be swept; train each run by itself")
+
+    def __len__(self) -> int:
+        return len(self.agents) * len(self.seeds)
+
+    def row(self, run: int) -> int:
+        return run // len(self.seeds)
+
+    def seed(self, run: int) -> int:
+        return int(self.seeds[run % len(self.seeds)])
+
+    def agent(self, run: int) -> "jaxrl.Agent":
+        return self.agents[self.row(run)]
+
+    def steps(self, run: int, updates: int) -> int:
+        return updates * self.agent(run).num_envs * self.agent(run).num_steps
+
+    def programs(self) -> list[list[int]]:
+        """Returns the runs, in groups whose agents differ only in the values of their leaves."""
+        groups: dict[Any, list[int]] = {}
+        for row, agent in enumerate(self.agents):
+            leaves, structure = jax.tree.flatten(agent)
+            runs = range(row * len(self.seeds), (row + 1) * len(self.seeds))
+            groups.setdefault((structure, *map(np.shape, leaves)), []).extend(runs)
+        return list(groups.values())
+
+
+def _plain(value: Any) -> Any:
+    """Returns an array's number as Python's, so that it is checked as a setting."""
+    return value.item() if getattr(value, "shape", None) == () else value
