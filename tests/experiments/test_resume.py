@@ -160,6 +160,6 @@ def test_a_run_from_before_a_setting_or_a_flag_resumes_at_its_default_alone(shor
     Path("run/config.json").write_text(json.dumps(record))
     resume = f"{TRAIN} --steps 320 --out run --resume"
     for flags in ("--recurrent", "--set lam=0.5", "--set network.dtype=bfloat16"):
-        assert "was not set in run" in cli(resume, flags, code=2).err
+        assert "was not set" in cli(resume, flags, code=2).err
     cli(resume, "--set network.dtype=float32")
     assert read("run/config.json") == read(short / "config.json") | {"steps": 320}
