@@ -7,6 +7,7 @@ module imports it, and our environments, only when one is made.
 import inspect
 import pkgutil
 from functools import partial
+from importlib import metadata
 from typing import Any
 
 from jaxrl.errors import InputError, unknown
@@ -25,9 +26,7 @@ _OURS = {
 
 def names() -> list[str]:
     """Returns the names that `make` takes, those added by `gymnax.register` included."""
-    import gymnax
-
-    return [*_OURS, *gymnax.registered_envs]
+    return [*_OURS, *_gymnax().registered_envs]
 
 
 def make(name: str, /, **values: Any) -> tuple[Any, Any]:
@@ -74,9 +73,25 @@ def _factory(name: str) -> Any:
         return partial(
             pkgutil.resolve_name("jaxrl.envs.host.bridge:registered"), name[len(_GYMNASIUM) :]
         )
-    from gymnax import registration
-
     if name not in names():
         raise unknown("environment", name, names())
     # gymnax's own `make` hides the constructor, whose signature says which arguments exist.
-    return pkgutil.resolve_name(_OURS[name]) if name in _OURS else registration._registry[name]
+    return (
+        pkgutil.resolve_name(_OURS[name])
+        if name in _OURS
+        else _gymnax().registration._registry[name]
+    )
+
+
+def _gymnax() -> Any:
+    """Returns gymnax, unless another package has put its own files under that name."""
+    import gymnax
+    from gymnax.environments.environment import Environment
+
+    if not hasattr(Environment, "is_truncated"):
+        owners = " and ".join(metadata.packages_distributions().get("gymnax", ["another package"]))
+        raise InputError(
+            f"`import gymnax` gives older code than gymnax 1.1, from {owners}. A fork such as "
+            "stable-gymnax overwrites it: uninstall the fork, and then reinstall gymnax"
+        )
+    return gymnax

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 from tyro.conf import Suppress, arg
 
-from jaxrl.errors import InputError, unknown
+from jaxrl.errors import InputError, refuse_url, unknown
 from jaxrl.experiments.flags import Assignments, Count, Folder, flag, require, with_num_envs
 
 __all__: list[str] = []
@@ -72,6 +72,7 @@ class Command:
     def __post_init__(self) -> None:
         if getattr(self, "resume", False) and self.out is None:
             raise InputError("--resume needs --out, the folder of the run")
+        refuse_url(self.out or "")
         for field in fields(self):  # from Python, no parser has checked the choices
             kind = get_args(field.type)[0] if get_origin(field.type) is Annotated else field.type
             value, choices = getattr(self, field.name), get_args(kind)

@@ -18,7 +18,7 @@ from jaxrl.errors import InputError, unknown
 from jaxrl.learning import forward, minibatches
 from jaxrl.learning.optimizers import Optimizer, adam
 from jaxrl.rollout import Policy
-from jaxrl.runtime import checkpoint, fitting, parallel, plan, settings, sweeps
+from jaxrl.runtime import evaluation, fitting, parallel, plan, settings, storage, sweeps
 from jaxrl.runtime.settings import setting
 from jaxrl.stages.actor_critic import PPO
 from jaxrl.stages.protocol import Metrics, Params, Stage
@@ -58,6 +58,19 @@ class Agent(struct.PyTreeNode):
     rate_floor: float = setting(0.05, 0, 1, help="the share of the rate that is left at the end")
     max_grad_norm: float | None = setting(0.5, 0, help="of the policy's gradient, or none")
     target_kl: float | None = setting(None, 0, unit="nats", help="an update ends past this change")
+
+    scale_actions: bool | None = setting(
+        None,
+        static=True,
+        kw_only=True,
+        help="a Box from ±1 to its bounds; by default if the head is ours",
+    )
+    evaluation_steps: int | None = setting(
+        None,
+        1,
+        kw_only=True,
+        help="after which an evaluation cuts an episode; by default 120,000 or more",
+    )
 
     def init(self, key: Array, steps: float = 0) -> State:
         """Returns a fresh state. The rate decays over `steps`, or if 0 over those of `fit`."""
@@ -109,6 +122,12 @@ class Agent(struct.PyTreeNode):
             raise InputError(
                 f"the state has {len(state.envs.first)} environments, not num_envs={self.num_envs}"
             )
+        updates, stopped = jax.device_get((state.updates, state.stopped))
+        if stopped or 0 < updates >= self.updates_for(steps):
+            made = int(updates) * self.num_envs * self.num_steps
+            cause = "has stopped" if stopped else f"has made {made:,}, and `steps` counts them too"
+            warnings.warn(f"fit made no steps, as the state {cause}", stacklevel=2)
+            return state
         chunks = fitting.chunks(self, state, steps, devices)
         for state, metrics in chunks:
             made = len(metrics.get("loss", ()))
@@ -117,10 +136,8 @@ class Agent(struct.PyTreeNode):
             if callback and (made or not metrics):
                 callback(_copy(state), metrics)  # which it may keep
         state = parallel.gather(state)
-        if not callback and jax.device_get(state.diverged):
-            warnings.warn(
-                f"training stopped: update {state.updates + 1} was not finite", stacklevel=2
-            )
+        if jax.device_get(state.diverged):
+            warnings.warn(fitting.why_diverged(self, state), stacklevel=2)
         return state
 
     def sweep(
@@ -154,11 +171,12 @@ class Agent(struct.PyTreeNode):
         `initial_carry(B)`. Continuous actions are not clipped to the environment's bounds.
         """
 
+        def choose(key: Array, dist: Any) -> Array:
+            return storage.as_trained(self, state, dist.mode() if greedy else dist.sample(key))
+
         def policy_of(params: Params) -> Policy:
             played = state.replace(params=state.params | {"policy": params})
-            return forward.policy(
-                self, played, lambda key, x: x.mode() if greedy else x.sample(key)
-            )
+            return forward.policy(self, played, choose)
 
         contexts = forward.contexts(self, state, state.key)
         offers = (stage.policy(ctx, policy_of) for stage, ctx in contexts)
@@ -169,13 +187,9 @@ class Agent(struct.PyTreeNode):
 
         An environment that holds tasks back from training gives them by `evaluation_params`.
         """
-        return rollout.run(self.env, self._evaluate, state, key, episodes, greedy)
-
-    @partial(jax.jit, static_argnames=("episodes", "greedy"))
-    def _evaluate(self, state: State, key: Array, episodes: int, greedy: bool) -> Array:
-        params = getattr(self.env, "evaluation_params", lambda params: params)(self.env_params)
-        policy, carry = self.policy(state, greedy), self.initial_carry(episodes)
-        return rollout.evaluate(self.env, params, policy, key, episodes, carry)
+        returns, cut = rollout.run(self.env, evaluation.play, self, state, key, episodes, greedy)
+        rollout.warn_of_cuts(cut, episodes)
+        return returns
 
     def updates_for(self, steps: float) -> int:
         """Returns how many updates it takes to make at least `steps` environment steps."""
@@ -190,15 +204,11 @@ class Agent(struct.PyTreeNode):
 
     def save(self, path: str | os.PathLike, state: State, note: dict | None = None) -> None:
         """Writes `state`, and a `note` for JSON, to the folder `path`. It keeps the last two."""
-        history = {"history": self.env.history()} if rollout.on_host(self.env) else {}
-        checkpoint.save(path, state, (note or {}) | history)
+        storage.save(self, path, state, note or {})
 
     def load(self, path: str | os.PathLike) -> State:
-        """Returns the state that an agent of the same shape saved in `path`."""
-        state = checkpoint.load(path, jax.eval_shape(self.init, jax.random.key(0)))
-        if rollout.on_host(self.env):
-            self.env.restore(checkpoint.note(path)["history"])
-        return state
+        """Returns the state saved in `path`. It refuses one that this agent would play wrongly."""
+        return storage.load(self, path)
 
     # Settings
 

@@ -1,6 +1,8 @@
 """The error for bad input. It needs no JAX, so a bad flag is refused at once."""
 
 import difflib
+import os
+import re
 from collections.abc import Collection, Iterable
 
 __all__: list[str] = []
@@ -27,3 +29,12 @@ def unknown(kind: str, name: str, known: Collection[str]) -> InputError:
         f"unknown {kind} {name!r}; the nearest is {nearest(name, known)!r}. "
         f"Choose from: {', '.join(known)}"
     )
+
+
+def refuse_url(path: str | os.PathLike) -> None:
+    """Refuses a place to write such as gs://bucket/run, which would become a local folder `gs:`."""
+    if match := re.match(r"(?i)([a-z][a-z0-9+]+):[/\\]", os.fspath(path)):
+        raise InputError(
+            f"{match[1]}://… is a URL, and runs are written to folders; mount the bucket, or copy "
+            "the folder there afterwards"
+        )

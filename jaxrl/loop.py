@@ -12,14 +12,14 @@ import jaxrl
 from jaxrl import distributions, returns, rollout
 from jaxrl.fast import packing
 from jaxrl.learning import bootstrap, forward, minibatches, update
-from jaxrl.learning.normalization import Moments, RewardScale
-from jaxrl.learning.optimizers import Descent
+from jaxrl.learning.normalization import Moments
+from jaxrl.learning.reward_scale import RewardScale
 from jaxrl.networks.actor_critic import Carry
 from jaxrl.rollout import Batch, Envs
 from jaxrl.runtime import capacity, contracts
-from jaxrl.stages.protocol import Memory, Metrics, Params, Stage
+from jaxrl.stages.protocol import Memory, Metrics
 from jaxrl.state import State
-from jaxrl.utils import after, is_key, masked_mean, select
+from jaxrl.utils import after, is_key, select
 
 __all__: list[str] = []
 
@@ -35,16 +35,21 @@ def step(agent: "jaxrl.Agent", state: State) -> tuple[State, Metrics]:
         "episodes": batch.done.sum(),
         "return_sum": jnp.where(batch.done, batch.episode_return, 0).sum(),
     }
-    new, batch, stage_metrics = _process(agent, state.replace(envs=envs), process_key, batch)
-    all_valid = batch.valid is played and not agent.pause
-    batch = _value(agent, new, batch)
-    moments = new.obs_moments
+    moments = state.obs_moments
     if agent.normalize_obs:
         moments = moments.add(forward.cast(agent, batch.obs), batch.valid)
+    # A bonus takes its scale from the first rollout, so that one is processed by its own moments.
+    seen = select(state.obs_moments.count > 0, state.obs_moments, moments)
+    new = state.replace(envs=envs, obs_moments=seen)
+    new, batch, stage_metrics = _process(agent, new, process_key, batch)
+    new = new.replace(obs_moments=state.obs_moments)
+    all_valid = batch.valid is played and not agent.pause
+    batch = _value(agent, new, batch)
     # Every sum over the devices comes either before the update's loop or after it.
-    sums = metrics, stage_metrics, new.memory, new.reward_scale.moments, moments
+    scale = new.reward_scale
+    sums = metrics, stage_metrics, new.memory, scale.moments, scale.centring.sum(), moments
     new = new.replace(params=after(sums, new.params))
-    new, update_metrics = _update(agent, new, batch, all_valid, *update_keys)
+    new, update_metrics = update.update(agent, new, batch, all_valid, *update_keys)
 
     # The moments move only now, so that acting and updating saw the same inputs.
     new = new.replace(obs_moments=moments, memory=after(update_metrics["loss"], new.memory))
@@ -73,7 +78,7 @@ def _collect(agent: "jaxrl.Agent", state: State, key: Array) -> tuple[Envs, Batc
         return action
 
     policy = forward.policy(agent, state, choose)
-    return rollout.collect(
+    envs, batch = rollout.collect(
         agent.env,
         agent.env_params,
         policy,
@@ -83,6 +88,14 @@ def _collect(agent: "jaxrl.Agent", state: State, key: Array) -> tuple[Envs, Batc
         pause=agent.pause,
         draw=draw,
     )
+    if first_action := rollout.first_value(agent.env.action_space(agent.env_params)):
+        batch = batch.replace(action=batch.action - first_action)  # as the distribution counts
+    return envs, batch
+
+
+def next_rollout(agent: "jaxrl.Agent", state: State) -> Batch:
+    """Returns what the next `step` collects."""
+    return _collect(agent, state, jax.random.split(state.key, 6)[1])[1]
 
 
 def _process(
@@ -93,12 +106,12 @@ def _process(
     metrics: Metrics = {}
     for stage, ctx in forward.contexts(agent, state, key):
         memory[stage.name], batch, own = contracts.process(stage, ctx, batch)
-        metrics |= _prefixed(stage, own)
+        metrics |= update.prefixed(stage, own)
     scale = state.reward_scale
     if agent.normalize_reward:
         fresh = jax.tree.map(lambda x: x[:, : agent.num_envs], batch)
-        scale = scale.add(fresh.reward, fresh.done, fresh.valid, agent.gamma)
-        batch = batch.replace(reward=scale.moments.scale(batch.reward))
+        scale = scale.add(fresh, agent.gamma)
+        batch = batch.replace(reward=scale.apply(batch.reward))
     return state.replace(memory=memory, reward_scale=scale), batch, metrics
 
 
@@ -130,79 +143,6 @@ def _value(agent: "jaxrl.Agent", state: State, batch: Batch) -> Batch:
     return batch.replace(advantage=advantage, target=target)
 
 
-def _update(
-    agent: "jaxrl.Agent",
-    state: State,
-    batch: Batch,
-    all_valid: bool,
-    shuffle_key: Array,
-    loss_key: Array,
-) -> tuple[State, Metrics]:
-    """Descends the stages' losses, `epochs` × `minibatches` times."""
-    decay = 1 - (1 - agent.rate_floor) * state.progress
-    rows = batch.valid.size // agent.minibatches
-    descents = {
-        name: Descent(
-            agent.optimizer, rate * decay, state.params[name], state.opt_states[name], rows
-        )
-        for name, rate in _rates(agent).items()
-    }
-    grouped = minibatches.group(batch, agent.minibatches, minibatches.keep_columns(agent))
-
-    def restore(minibatch: Batch) -> Batch:
-        """Makes `valid` a constant again, if it was one, so that no mean counts it."""
-        valid = jnp.ones_like(minibatch.valid) if all_valid else minibatch.valid
-        return minibatch.replace(valid=valid)
-
-    def precompute(key: Array, minibatch: Batch) -> list[Any]:
-        contexts = forward.contexts(agent, state, jax.random.fold_in(key, 2**32 - 1))
-        return [contracts.precompute(s, ctx, restore(minibatch)) for s, ctx in contexts]
-
-    def deal(plan: Any) -> Any:
-        dealt = minibatches.take(grouped, plan[0])
-        return dealt, jax.tree.map(lambda x: x[:, 0], dealt.carry), *plan[1:]
-
-    def loss(params: dict[str, Params], turn: Any) -> tuple[Array, Metrics]:
-        return _loss(agent, state.replace(params=params), restore(turn[0]), *turn[1:])
-
-    places = minibatches.deal(shuffle_key, grouped, agent.epochs)
-    keys = jax.random.split(loss_key, places.shape[:2])
-    every = jax.vmap(partial(minibatches.take, grouped))(places)
-    params, opt_states, metrics = update.descend(
-        loss,
-        descents,
-        deal,
-        (places, keys, jax.vmap(jax.vmap(precompute))(keys, every)),
-        stale=agent.stale,
-        max_grad_norm=agent.max_grad_norm,
-        target_kl=agent.target_kl,
-    )
-    metrics["learning_rate"] = agent.learning_rate * decay
-    return state.replace(params=params, opt_states=opt_states), metrics
-
-
-def _loss(
-    agent: "jaxrl.Agent",
-    state: State,
-    batch: Batch,
-    carry: Carry,
-    key: Array,
-    precomputed: list[Any],
-) -> tuple[Array, Metrics]:
-    dropout_key, stages_key = jax.random.split(key)
-    _, out = forward.sequence(agent, state, carry, batch.obs, batch.first, dropout_key)
-    total = jnp.zeros(())
-    metrics: Metrics = {}
-    for (stage, ctx), ready in zip(
-        forward.contexts(agent, state, stages_key), precomputed, strict=True
-    ):
-        ctx = dataclasses.replace(ctx, precomputed=ready)
-        loss, own = contracts.loss(stage, ctx, batch, out)
-        total, metrics = total + loss, metrics | _prefixed(stage, own)
-    kl = masked_mean(batch.log_prob - out.dist.log_prob(batch.action), batch.valid)
-    return total, {**metrics, "loss": total, "kl": kl}
-
-
 @jax.jit
 def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
     """Returns a fresh state, whose rate decays over `horizon` updates."""
@@ -219,12 +159,15 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
         opt_states={},
         memory={},
         envs=envs,
-        obs_moments=Moments.empty(inputs.shape[2:]),
-        reward_scale=RewardScale(jnp.zeros(agent.num_envs), Moments.empty()),
+        obs_moments=Moments.guess(inputs[0])
+        if agent.normalize_obs
+        else Moments.empty(inputs.shape[2:]),
+        reward_scale=RewardScale.empty(agent.num_envs),
         updates=jnp.array(0),
         horizon=horizon,
         stopped=jnp.array(False),
         diverged=jnp.array(False),
+        action_range=forward.action_range(agent),
     )
 
     # Each stage sees the batch's shape as the earlier ones leave it. Nothing is stepped.
@@ -237,14 +180,9 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
         shapes = jax.eval_shape(partial(contracts.process, stage, ctx), shapes)[1]
     minibatches.check(agent, shapes.valid.shape[1])
     capacity.require(capacity.of_tree((state, shapes)) / jax.device_count(), capacity.sizes(agent))
-    for name, rate in _rates(agent).items():
+    for name, rate in update.rates(agent).items():
         state.opt_states[name] = agent.optimizer(rate * jnp.ones(())).init(state.params[name])
     return _strong(state)
-
-
-def _rates(agent: "jaxrl.Agent") -> dict[str, float]:
-    rates = {s.name: getattr(s, "learning_rate", agent.learning_rate) for s in agent.stages}
-    return rates | {"policy": agent.learning_rate}
 
 
 def _strong(tree: Any) -> Any:
@@ -255,7 +193,3 @@ def _strong(tree: Any) -> Any:
 def _all_finite(tree: Any) -> Array:
     packed, _ = packing.pack(tree, CHECKED_TOGETHER)
     return jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(packed)]).all()
-
-
-def _prefixed(stage: Stage, metrics: Metrics) -> Metrics:
-    return {f"{stage.name}.{name}": jnp.asarray(x) for name, x in metrics.items()}

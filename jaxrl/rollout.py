@@ -1,6 +1,7 @@
 """Runs any policy in a batch of gymnax environments."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ __all__ = ["Batch", "Envs", "Policy", "collect", "evaluate", "start"]
 # (key, carry, obs[B], first[B]) -> (carry, action[B], log_prob[B], value[B])
 Policy = Callable[[Array, Any, Array, Array], tuple[Any, Array, Array, Array]]
 Draws = tuple[Any, Any]  # of a step: the policy's key and each environment's, or what they gave
+EVALUATION_STEPS = 120_000, 1_000_000  # the first is past an Atari game's 108,000 frames
 _ALWAYS_READ = (
     *("obs", "first", "action", "log_prob", "value", "reward", "next_obs"),
     *("terminated", "truncated", "episode_return"),
@@ -66,6 +68,16 @@ def is_discrete(space: Any) -> bool:
     return hasattr(space, "n")
 
 
+def first_value(space: Any) -> int:
+    """Returns where a `Discrete` space begins to count; 0 for any other."""
+    return int(getattr(space, "start", 0)) if is_discrete(space) else 0
+
+
+def is_whole(space: Any) -> bool:
+    """Returns whether a space is a `Box` of whole numbers."""
+    return hasattr(space, "low") and jnp.issubdtype(getattr(space, "dtype", float), jnp.integer)
+
+
 def on_host(env: Any) -> bool:
     """Returns whether an environment keeps its state outside JAX, as `envs.host.Host` does."""
     return getattr(env, "on_host", False)
@@ -89,14 +101,16 @@ def clip_action(space: Any, action: Array) -> Array:
     """Returns one action as the environment takes it: in its space's shape and bounds."""
     if is_discrete(space):
         return action
-    return jnp.clip(action.reshape(space.shape), space.low, space.high)
+    # Where JAX has 64 bits, an environment's state has them, and a network's action does not.
+    clipped = jnp.clip(action.reshape(space.shape).astype(float), space.low, space.high)
+    return jnp.round(clipped) if is_whole(space) else clipped
 
 
 def start(env: Any, env_params: Any, key: Array, num_envs: int, carry: Any = ()) -> Envs:
     """Returns `num_envs` environments, freshly reset. `carry` is the policy's initial memory."""
     reset = partial(contracts.reset, env, env_params)
     obs, state = jax.vmap(reset)(jax.random.split(key, num_envs))
-    return Envs(state, obs, jnp.ones(num_envs, bool), carry, jnp.zeros(num_envs))
+    return Envs(state, obs, jnp.ones(num_envs, bool), carry, jnp.zeros(num_envs, jnp.float32))
 
 
 def collect(
@@ -138,7 +152,9 @@ def collect(
             )
             moved, live = select(live, moved, envs), live & ~step.done
         row = {name: getattr(step, name) for name in _ALWAYS_READ}
-        if is_discrete(space) and space.n <= 2**24:  # exact as a float, so it can join the others
+        if (
+            is_discrete(space) and abs(first_value(space)) + space.n <= 2**24
+        ):  # exact as a float, so it can join the others
             row["action"] = row["action"].astype(jnp.float32)
         return (moved, live), (row, step)
 
@@ -151,26 +167,66 @@ def collect(
 
 
 def evaluate(
-    env: Any, env_params: Any, policy: Policy, key: Array, episodes: int, carry: Any = ()
+    env: Any,
+    env_params: Any,
+    policy: Policy,
+    key: Array,
+    episodes: int,
+    carry: Any = (),
+    *,
+    max_steps: int | None = None,
 ) -> Array:
     """Returns the returns of fresh episodes, `[episodes]`.
 
     Each has an environment to itself, since taking the first to end would favour short ones.
-    The same key gives every policy the same starts and the same luck.
+    The same key gives every policy the same starts and the same luck. Episodes are cut after
+    `max_steps`, with a warning unless this is traced. By default that is the environment's own
+    limit, but from 120,000 to a million.
     """
+    returns, cut = play(env, env_params, policy, key, episodes, carry, max_steps)
+    warn_of_cuts(cut, episodes)
+    return returns
 
-    def advance(loop: tuple[Array, Envs, Array, Array]) -> tuple[Array, Envs, Array, Array]:
-        key, envs, live, returns = loop
+
+def play(
+    env: Any,
+    env_params: Any,
+    policy: Policy,
+    key: Array,
+    episodes: int,
+    carry: Any,
+    max_steps: Any,
+) -> tuple[Array, Array]:
+    """Returns what `evaluate` does, and how many episodes it cut."""
+    if max_steps is None:
+        own = getattr(env_params, "max_steps_in_episode", getattr(env, "max_episode_steps", None))
+        max_steps = jnp.clip(0.0 if own is None else 1.0 * own, *EVALUATION_STEPS)
+
+    def advance(loop: Any) -> Any:
+        key, envs, live, returns, steps = loop
         key, step_key = jax.random.split(key)
         policy_key, env_key = jax.random.split(step_key)
         keys = policy_key, jax.random.split(env_key, episodes)
         envs, step = _step(env, env_params, policy, keys, envs)
-        return key, envs, live & ~step.done, jnp.where(live, step.episode_return, returns)
+        returns = jnp.where(live, step.episode_return, returns)
+        return key, envs, live & ~step.done, returns, steps + 1
 
     key, reset_key = jax.random.split(key)
     envs = start(env, env_params, reset_key, episodes, carry)
-    loop = (key, envs, jnp.ones(episodes, bool), jnp.zeros(episodes))
-    return jax.lax.while_loop(lambda loop: loop[2].any(), advance, loop)[3]
+    loop = (key, envs, envs.first, envs.episode_return, 0)
+    *_, live, returns, _ = jax.lax.while_loop(
+        lambda loop: loop[2].any() & (loop[4] < max_steps), advance, loop
+    )
+    return returns, live.sum()
+
+
+def warn_of_cuts(cut: Any, episodes: int) -> None:
+    if not isinstance(cut, jax.core.Tracer) and cut:
+        warnings.warn(
+            f"{cut} of {episodes} episodes of evaluation had not ended and were cut, so their "
+            "returns are partial; the setting evaluation_steps says after how many steps",
+            stacklevel=3,
+        )
 
 
 def _step(
@@ -205,7 +261,7 @@ def _step(
         valid=jnp.ones(size, bool),
         episode_return=envs.episode_return + reward,
         info=info,
-        advantage=jnp.zeros(size),
-        target=jnp.zeros(size),
+        advantage=jnp.zeros_like(reward),
+        target=jnp.zeros_like(reward),
     )
     return Envs(state, obs, step.done, carry, jnp.where(step.done, 0, step.episode_return)), step

@@ -5,7 +5,9 @@ import optax
 from flax import struct
 from jax import Array
 
-from jaxrl.learning.normalization import Moments, RewardScale
+from jaxrl.learning.action_range import ActionRange
+from jaxrl.learning.normalization import Moments
+from jaxrl.learning.reward_scale import RewardScale
 from jaxrl.rollout import Envs
 from jaxrl.stages.protocol import Memory, Params
 
@@ -26,6 +28,7 @@ class State(struct.PyTreeNode):
     horizon: Array  # the updates over which the rate decays; with 0 it is constant
     stopped: Array
     diverged: Array  # stopped because update number `updates + 1` was not finite, and was undone
+    action_range: ActionRange | None = None  # if the network's actions are scaled
 
     @property
     def progress(self) -> Array:

@@ -1,4 +1,4 @@
-"""Checks that a series' column of times runs from midnight, hour by hour."""
+"""Lays a table's rows on whole days of hours, by their times."""
 
 import os
 import warnings
@@ -6,64 +6,91 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from jaxrl.envs.files.times import DAY, HOUR, Times
 from jaxrl.errors import InputError
 
 __all__: list[str] = []
 
-# A date, a clock, or both. A zone is passed over, as the days are those of the wall clock.
-_STAMP = (
-    r"(?i)^(?P<date>.*?)(?:(?:^|,?[\sT_]+)(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.]\d\d)?"
-    r"(?:\.0+)?\s*(?:(?P<half>[ap])\.?m\.?)?\s*[a-z]*(?:[-+]\d\d:?\d*)?)?$"
-)
+_ROWS_IN_A_DAY = (24, 48, 72, 96, 144, 288, 1440)
 
 
-def check_hours(path: str | os.PathLike, times: pd.Series) -> None:
-    """Raises `InputError` at the first row that is out of step. `times` is text, indexed by row."""
-    hours, dated = _hours(times.where(times != ""))
-    if hours[times != ""].isna().any():
-        row = hours[times != ""].isna().idxmax()
-        warnings.warn(
-            f"{path}, row {row}: cannot read the time {times[row][:40]!r}, so the rows are taken "
-            "as consecutive hours from midnight",
-            stacklevel=2,
+def place(path: str | os.PathLike, times: Times) -> tuple[pd.Series, int]:
+    """Returns each row's minutes from the first midnight, in that order; and a row's own minutes.
+
+    Rows follow each other with no gap, but at a clock change whose offsets the file gives: there
+    an hour is missing, or comes twice. Anything else out of step raises `InputError` at its row.
+    """
+
+    def notice(text: str) -> None:
+        warnings.warn(f"{path}: {text}", stacklevel=1)
+
+    def error(row: int, cause: str) -> InputError:
+        return InputError(f"{path}, row {row}: the time {times.text[row][:60]!r} {cause}")
+
+    unread = times.minutes.isna() & (times.text != "")
+    if times.kind == "unreadable" or times.minutes.isna().all():
+        cause = f"cannot read the time {times.text[unread.idxmax()][:40]!r}"
+        notice(f"{cause}, so the rows are taken as consecutive hours from midnight")
+        return pd.Series(np.arange(len(unread)) * HOUR, unread.index), HOUR
+    if unread.any():
+        raise error(unread.idxmax(), "cannot be read")
+    wall = _dated(path, times)
+    absolute = wall - times.offsets.where(times.minutes.notna()).ffill().bfill()
+    if not absolute.is_monotonic_increasing:
+        absolute = absolute.sort_values(kind="stable")
+        wall = wall[absolute.index]
+        notice("its rows are not in the order of their times, and were put in that order")
+
+    steps = absolute.diff().iloc[1:]
+    step = int(steps[steps > 0].mode().min()) if (steps > 0).any() else HOUR
+    step = step if step and HOUR % step == 0 else HOUR
+    leap = (steps == DAY + step) & _is_first_of_march(wall.iloc[1:]) & (times.kind != "count")
+    if wall.iloc[0] % DAY:
+        raise error(wall.index[0], "is the earliest, and should be a day's midnight")
+    if (wrong := (steps != step) & ~leap).any():
+        jump = steps[wrong].iloc[0] / HOUR
+        cause = f"is {jump:g} hours after the last" if jump else "repeats the one before"
+        raise error(
+            wrong.idxmax(),
+            f"{cause}. Every day needs its 24 hours once; at a clock change, give the offsets "
+            "from UTC, or use standard time all year",
         )
-        return
-    drift = (hours - np.arange(len(hours))).dropna()
-    if len(drift) and drift.iloc[0] % 24:
-        row = drift.index[0]
-        raise InputError(f"{path}, row {row}: the time {times[row]!r} should be a day's midnight")
-    jumps = drift.diff() if dated else (drift.diff() + 12) % 24 - 12
-    for row, jump in jumps[jumps.abs() > 0].head(1).items():
-        cause = "repeats the one before" if jump == -1 else f"is {jump + 1:g} hours after the last"
-        raise InputError(
-            f"{path}, row {row}: the time {times[row]!r} {cause}. Every day needs its 24 hours "
-            "once, in order; at a clock change, use standard time all year"
-        )
+
+    counted = pd.Series(np.arange(len(wall)) * step, wall.index)
+    shifts = (wall - absolute) - (wall - absolute).iloc[0]
+    if len(wall) * step % DAY and shifts.any() and (shifts.abs() <= HOUR).all():
+        notice("the clock changes, so a missing hour was interpolated, or a repeated one averaged")
+        return counted + shifts.astype(int), step
+    return counted, step
 
 
-def _hours(times: pd.Series) -> tuple[pd.Series, bool]:
-    """Returns the times as hours, NaN where unreadable, and whether they count the days too."""
-    if times.dropna().str.fullmatch(r"(19|20)\d{8}(\d\d){0,2}").all():  # as in 2024013123
-        times = times.str.ljust(14, "0").str.replace(r"(.{8})", r"\1T", n=1, regex=True)
-    numbers = pd.to_numeric(times.str.replace(",", "."), errors="coerce")
-    if numbers.count() == times.count():
-        step = numbers.diff().abs().median()
-        if step > 100:  # Unix time, which does not say when midnight is
-            return (numbers - numbers.min()) / (3600 if step < 1e5 else 3.6e6), True
-        hours = numbers * (24 if step < 0.05 else 0.01 if step == 100 else 1)  # days, or as in 2300
-        return hours.round(1), hours.max() > 24
-    parts = times.str.extract(_STAMP)
-    hour, minute = (parts[name].astype(float).fillna(0) for name in ("hour", "minute"))
-    half = parts["half"].str.lower()
-    clock = (hour % 12 + 12 * (half == "p")).where(half.notna(), hour) + minute / 60
-    if not any(names := list(parts["date"].dropna().unique())):
-        return clock.where(times.notna()), False
+def _dated(path: str | os.PathLike, times: Times) -> pd.Series:
+    """Returns every row's minutes. What the times leave open follows from the order of the rows."""
+    minutes = times.minutes
+    if times.kind == "date":
+        minutes = minutes.ffill().bfill()
+        sizes, backwards = minutes.value_counts(), not minutes.is_monotonic_increasing
+        if backwards or (usual := sizes.max()) not in _ROWS_IN_A_DAY:
+            cause = "are not in order" if backwards else f"have up to {usual} rows each"
+            raise InputError(f"{path}: its days {cause}, and no column gives the time of day")
+        return minutes + minutes.groupby(minutes).cumcount() * DAY // usual
+    known = minutes.dropna()
+    if times.kind == "clock":  # each step is the shortest way round
+        absolute = known - times.offsets[known.index]
+        steps = (absolute.diff().fillna(0) + DAY / 2) % DAY - DAY / 2
+        known = known - absolute + absolute.iloc[0] + steps.cumsum()
+    if len(known) == len(minutes):
+        return known
+    # An empty cell's time lies evenly between its neighbours', or a step past the last.
+    places, found = np.arange(len(minutes)), np.flatnonzero(minutes.notna())
+    step = np.median(np.diff(known) / np.diff(found)) if len(found) > 1 else HOUR
+    drift = np.interp(places, found, known - step * found)
+    return pd.Series(drift + step * places, minutes.index).round()
 
-    def read(dayfirst: bool) -> pd.Series:
-        local = pd.Index(names).str.replace(r"(\+\d\d:?\d*|-\d\d:\d\d)$", "", regex=True)
-        dates = pd.to_datetime(local, format="mixed", dayfirst=dayfirst, errors="coerce", utc=True)
-        hours = pd.Series((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(hours=1), names)
-        return parts["date"].map(hours).astype(float) + clock
 
-    # Whether 01/02 is in January shows from the next day on.
-    return min(map(read, (False, True)), key=lambda x: (x.diff() != 1).sum()), True
+def _is_first_of_march(minutes: pd.Series) -> pd.Series:
+    """Returns whether each time is the midnight after a 29 February, which some years leave out."""
+    days = (minutes.clip(-1e9, 1e9) // DAY - 1).astype(int).to_numpy().astype("datetime64[D]")
+    months = days.astype("datetime64[M]")
+    leap_day = (months.astype(int) % 12 == 1) & ((days - months).astype(int) == 28)
+    return (minutes % DAY == 0) & leap_day

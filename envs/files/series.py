@@ -3,22 +3,21 @@
 import os
 import re
 import warnings
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from flax import struct
 
+from jaxrl.envs.files import clock, times
 from jaxrl.envs.files.tables import read_table
 from jaxrl.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 __all__: list[str] = []
 
 HOURS = 24
 COLUMNS = ("wind_kwh", "outdoor_c", "buy_cents_kwh", "sell_cents_kwh")
-TIME_COLUMNS = ("time", "timestamp", "datetime", "date_time")
+MAX_ROWS = 1_000_000
 MAX_GAP = 3  # hours
 
 
@@ -50,51 +49,82 @@ def load_series(data: Any) -> Series:
 
 
 def read_series(path: str | os.PathLike) -> Series:
-    """Returns the series in a CSV file. Gaps of up to 3 hours are interpolated, with a warning."""
-    table = _drop_spacers(path, read_table(path, COLUMNS, TIME_COLUMNS))
-    if "label" in table:
-        from jaxrl.envs.files.clock import check_hours
+    """Returns the series in a CSV file or a workbook. All that it mends, it warns of.
 
-        check_hours(path, table["label"])
-    if len(table) == 0 or len(table) % HOURS:
+    Rows are put in the order of their times, and finer ones joined to hours. Gaps of up to 3 hours
+    are interpolated.
+    """
+    table, others = read_table(path, COLUMNS, MAX_ROWS)
+    table = _without_markers(path, _drop_spacers(path, table)[list(COLUMNS)])
+    minutes, step = pd.Series(np.arange(len(table)) * 60, table.index), 60
+    if found := times.find(others.loc[table.index]):
+        minutes, step = clock.place(path, found)
+    hours = (minutes.max() + step) / 60 if len(table) else 0
+    if hours == 0 or hours % HOURS:
         raise InputError(
             f"{path}: its {len(table)} rows are not whole days of {HOURS} hours; "
-            f"day {len(table) // HOURS} is partial, with {len(table) % HOURS}"
+            f"day {hours // HOURS:g} is partial, with {hours % HOURS:g}"
         )
-    negative = table["wind_kwh"][table["wind_kwh"] < 0]
-    if len(negative):
+    if len(negative := table["wind_kwh"][table["wind_kwh"] < 0]):
         raise InputError(
             f"{path}, row {negative.index[0]}: wind_kwh is negative ({negative.iloc[0]:g})"
         )
 
-    empty = table[list(COLUMNS)].isna()
+    table = _without_gaps(path, table.loc[minutes.index], MAX_GAP * 60 // step)
+    table = table.groupby(minutes).mean().reindex(range(0, int(hours) * 60, step))
+    table = table.interpolate(limit_direction="both")
+    table = table.groupby(table.index // 60).mean() * [60 // step, 1, 1, 1]
+    if step < 60:
+        notice = f"its rows of {step} minutes were joined to hours: wind summed, the rest averaged"
+        warnings.warn(f"{path}: {notice}", stacklevel=2)
+    _doubt_units(path, table)
+    return Series.of(table.clip(upper=np.finfo(np.float32).max).to_numpy())
+
+
+def _without_markers(path: str | os.PathLike, table: pd.DataFrame) -> pd.DataFrame:
+    """Empties the cells that hold a logger's mark for a missing value."""
+    marked = table.isin([-999, -999.9, -999.99, -9999, -9999.9, -99_999])
+    marked["outdoor_c"] |= (table["outdoor_c"] <= -99) | (table["outdoor_c"] >= 999)
+    if marked.any(axis=None):
+        row, column = marked.stack().idxmax()
+        notice = (
+            f"{column} is {table.at[row, column]:g}, which counts as empty, as do others like it"
+        )
+        warnings.warn(f"{path}, row {row}: {notice}", stacklevel=3)
+    return table.mask(marked)
+
+
+def _without_gaps(path: str | os.PathLike, table: pd.DataFrame, longest: int) -> pd.DataFrame:
+    empty = table.isna()
     for column in COLUMNS:
-        too_long = empty[column].rolling(MAX_GAP + 1).sum().to_numpy() > MAX_GAP
+        too_long = empty[column].rolling(longest + 1).sum().to_numpy() > longest
         if too_long.any():
             raise InputError(
-                f"{path}, row {table.index[too_long.argmax() - MAX_GAP]}: {column} is empty for "
+                f"{path}, row {table.index[too_long.argmax() - longest]}: {column} is empty for "
                 f"more than {MAX_GAP} hours in a row, too long a gap to interpolate"
             )
     if empty.any(axis=None):
         rows = empty.index[empty.any(axis=1)]
         listed = ", ".join(map(str, rows[:10])) + (", …" if len(rows) > 10 else "")
-        warnings.warn(f"{path}: interpolated the empty cells in row {listed}", stacklevel=2)
-    _doubt_units(path, table)
-    return Series.of(table[list(COLUMNS)].interpolate(limit_direction="both").to_numpy())
+        warnings.warn(f"{path}: interpolated the empty cells in row {listed}", stacklevel=3)
+    return table.interpolate(limit_direction="both")
 
 
-def _doubt_units(path: str | os.PathLike, table: "pd.DataFrame") -> None:
-    outdoor, buy = table["outdoor_c"], table["buy_cents_kwh"]
+def _doubt_units(path: str | os.PathLike, table: pd.DataFrame) -> None:
+    outdoor = table["outdoor_c"]
     doubts = {
         "outdoor_c looks like kelvin, and must be °C": outdoor.median() > 150,
         "outdoor_c looks like °F, and must be °C": 60 < outdoor.max() <= 150,
-        "the prices look like euros, and must be cents per kWh": 0 < buy.abs().max() < 0.5,
     }
+    for column in COLUMNS[2:]:
+        usual = table[column][table[column] != 0].abs().median()  # which a spike does not move
+        doubts[f"{column} looks like euros per kWh, and must be cents"] = usual < 0.5
+        doubts[f"{column} looks like euros per MWh, and must be cents per kWh"] = usual > 20
     for doubt in filter(doubts.get, doubts):
         warnings.warn(f"{path}: {doubt}", stacklevel=3)
 
 
-def _drop_spacers(path: str | os.PathLike, table: "pd.DataFrame") -> "pd.DataFrame":
+def _drop_spacers(path: str | os.PathLike, table: pd.DataFrame) -> pd.DataFrame:
     """Drops the rows of empty cells, unless they must be hours for the days to be whole."""
     filled = table[~table["blank"]]
     if len(filled) == len(table) or len(table) % HOURS:

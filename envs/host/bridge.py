@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -63,10 +64,12 @@ class Host:
         self._lock = threading.Lock()  # so that `close` waits for a step under way
         self._error: BaseException | None = None
         self._halted = False
+        self.not_finite: str | None = None  # what an environment gave as NaN or infinite, if any
         trial = Player(factory(), self.info)
         try:
             self._observations, self._actions = trial.env.observation_space, trial.env.action_space
             self._obs = trial.check()
+            self.max_episode_steps = trial.env.spec and trial.env.spec.max_episode_steps
         finally:
             trial.env.close()
 
@@ -107,10 +110,11 @@ class Host:
         episodes = fleet.pending or [player.episode for player in fleet.players]
         return {"clock": fleet.clock, "episodes": [[x.seed, x.actions[:]] for x in episodes]}
 
-    def restore(self, history: dict[str, Any]) -> None:
-        """Has the next step begin by playing a `history` again."""
+    def restore(self, history: dict[str, Any], observations: Any = None) -> None:
+        """Has the next step first replay a `history`, and warn unless that gives `observations`."""
         fleet = self._fleets[0]
         fleet.clock, fleet.pending = history["clock"], [Episode(*x) for x in history["episodes"]]
+        fleet.expected = observations
 
     def run(self, function: Callable, *arguments: Any) -> Any:
         """Returns what a compiled function gives. An environment's error is raised as itself."""
@@ -130,7 +134,9 @@ class Host:
     def close(self) -> None:
         """Stops the threads and closes each environment, once. A later step makes new ones."""
         with self._lock, ExitStack() as exits:
-            self.restore(self.history())
+            fleet = self._fleets[0]
+            seen = fleet.expected if fleet.pending else [player.obs for player in fleet.players]
+            self.restore(self.history(), seen)
             for fleet in self._fleets:
                 while fleet.players:
                     exits.callback(fleet.players.pop().env.close)
@@ -210,12 +216,20 @@ class Host:
             self._resize(fleet, size)
             self._each(lambda i: fleet.players[i].replay(episodes[i]), size)
             fleet.pending = []
+            fleet.compare()
         clock = fleet.tick()
 
         def step(i: int) -> Any:
             return *fleet.players[i].step(actions[i], None if fleet.waits else int(seeds[i])), clock
 
-        return self._each(step, size)
+        rows = self._each(step, size)
+        for name, at in (("an observation", 4), ("a reward", 1)):
+            if (
+                np.asarray(rows[0][at]).dtype.kind == "f"
+                and not np.isfinite([x[at] for x in rows]).all()
+            ):
+                self.not_finite = name
+        return rows
 
     def _resize(self, fleet: "_Fleet", size: int) -> None:
         while len(fleet.players) > size:
@@ -258,7 +272,22 @@ class _Fleet:
     waits: bool = False  # whether an ended episode is left as it is
     players: list[Player] = dataclasses.field(default_factory=list)
     pending: list[Episode] = dataclasses.field(default_factory=list)  # to be played again
+    expected: Any = None  # the observations that they led to before
     clock: int = 0
+
+    def compare(self) -> None:
+        """Warns if playing the episodes again has led elsewhere."""
+        if self.expected is None:
+            return
+        found = np.array([player.obs for player in self.players], float)
+        gaps = np.abs(found - np.asarray(self.expected, float)).reshape(len(found), -1).max(1)
+        if (gaps > 0).any():
+            warnings.warn(
+                f"the resume is not exact: played again from their seeds, {(gaps > 0).sum()} of "
+                f"{len(gaps)} environments show other observations, by up to {gaps.max():.3g}. "
+                "They keep something across resets, or have chance that the seed does not fix",
+                stacklevel=1,
+            )
 
     def tick(self) -> int:
         self.clock = (self.clock + 1) % 2**32

@@ -134,4 +134,4 @@ class Microgrid(environment.Environment):
 def _uniform(key: Array, size: int) -> Array:
     """Returns uniform draws from both words of each hash; JAX's own makes one draw of the two."""
     bits = threefry_2x32(jax.random.key_data(key)[-2:], jnp.arange(size, dtype=jnp.uint32))
-    return (bits >> 8).astype(jnp.float32) / 2**24
+    return (bits >> 8).astype(float) / 2**24

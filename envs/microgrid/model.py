@@ -129,10 +129,10 @@ def midnight(day: Array, devices: Devices) -> State:
         time=jnp.int32(0),
         day=day,
         devices=devices,
-        battery_kwh=jnp.float32(0),
+        battery_kwh=jnp.zeros(()),
         price_counter=jnp.int32(0),
         shifted_kwh=jnp.zeros(HOURS),
-        slots=jnp.full((HOURS, len(devices.patience)), EMPTY, jnp.float32),
+        slots=jnp.full((HOURS, len(devices.patience)), EMPTY, float),
     )
 
 
@@ -162,7 +162,7 @@ def advance(state: State, action: Array, draws: Array, p: Params) -> tuple[State
     level, tier, discharge, charge = jnp.unravel_index(action, ACTION_SHAPE)
     wind, outdoor, buy, sell = p.series.values[state.day, state.time]
 
-    counter = state.price_counter + tier - MARKET_TIER
+    counter = state.price_counter + jnp.int32(tier) - MARKET_TIER
     tier = jnp.where(counter > p.max_counter, MARKET_TIER, tier)
     state, load = _serve_loads(state, tier - MARKET_TIER, draws, p)
 
@@ -269,7 +269,7 @@ def _by_halving(houses: Devices, budget: Array, p: Params) -> Array:
         short = jnp.sum(jnp.where(houses.indoor_c < middle, houses.power, 0)) < budget
         return jnp.where(short, middle, low), jnp.where(short, high, middle)
 
-    bounds = (jnp.float32(p.min_c - 1), jnp.float32(p.max_c + 1))
+    bounds = (jnp.asarray(p.min_c - 1, float), jnp.asarray(p.max_c + 1, float))
     return jax.lax.fori_loop(0, 24, halve, bounds)[1]  # float32 has 24 bits
 
 

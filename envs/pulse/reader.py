@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, get_args
 
-from jaxrl.envs.files.tables import read_text
+from jaxrl.envs.files.text import read_text
 from jaxrl.envs.pulse.problem import SCALE_DENSITY, Limit, Problem, Quantity, Span
 from jaxrl.errors import InputError, nearest, unknown
 
@@ -36,7 +36,7 @@ def load_problem(
     try:
         values = tomllib.loads(_text(source))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{source}: not TOML in UTF-8 ({error})") from error
+        raise InputError(f"{source}: not TOML ({error})") from error
     top = _Table(str(source), "", values, _PROBLEM_KEYS)
     changes = {"duration_ms": duration_ms, "samples": samples}
     top.values |= {key: value for key, value in changes.items() if value is not None}

@@ -8,6 +8,7 @@ import itertools
 import logging
 import os
 import secrets
+import signal
 import sys
 import time
 import traceback
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import InputError, unknown
-from jaxrl.experiments.cli import parsing, report, startup
+from jaxrl.experiments.cli import cache, parsing, report, startup
 from jaxrl.experiments.commands import Command, Training
 from jaxrl.experiments.registry import COMMANDS, STUDY_OF
 
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     whole_process = arguments is None
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+        warnings.showwarning = _warn
         try:
             return _dispatch(arguments, whole_process)
         except KeyboardInterrupt as stop:  # `progress.Interrupted` has a message and a number
@@ -69,6 +70,8 @@ def _run(config: Command, whole_process: bool) -> int:
     import jax
 
     from jaxrl.experiments.runs import cluster
+    from jaxrl.experiments.runs.progress import Interrupted
+    from jaxrl.experiments.runs.record import refuse_lost_data
     from jaxrl.runtime import parallel
 
     if isinstance(config, Training):
@@ -79,7 +82,15 @@ def _run(config: Command, whole_process: bool) -> int:
         stamp = "{}-{:06}-{:04x}".format(*parallel.agree(day, clock, secrets.randbits(16)))
         out = Path("runs", f"{config.command().replace(' ', '-')}-{stamp}")
         config = dataclasses.replace(config, out=out)
-    study = STUDY_OF[type(config)]
+    refuse_lost_data(config)
+    study, resumable = STUDY_OF[type(config)], config.out if hasattr(config, "resume") else None
+
+    def stop(number: int, _: object) -> None:
+        raise Interrupted(number, resumable)
+
+    if whole_process:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, stop)
     result = study.resolve(study.commands[type(config)])(config)
 
     if result.failure:
@@ -135,6 +146,10 @@ def _fail(message: str, code: int) -> int:
         sys.stderr.flush()
         os._exit(code)  # a plain exit would wait for the other processes, which may never come
     return code
+
+
+def _warn(message: Warning | str, *_: Any, **__: Any) -> None:
+    _say(f"warning: {cache.mend(str(message))}")
 
 
 def _say(message: str) -> None:

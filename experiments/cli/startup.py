@@ -3,9 +3,8 @@
 import atexit
 import gc
 import os
-from contextlib import suppress
-from pathlib import Path
 
+from jaxrl.experiments.cli import cache
 from jaxrl.experiments.commands import Command
 
 __all__: list[str] = []
@@ -20,7 +19,7 @@ def prepare(config: Command) -> None:
 
     from jaxrl.utils import cores
 
-    _use_cache()
+    cache.use()
     chosen = jax.config.jax_num_cpu_devices > 0 or "device_count" in os.getenv("XLA_FLAGS", "")
     if not chosen and (wanted := config.cpu_devices()) > 1:
         jax.config.update("jax_num_cpu_devices", min(cores(), wanted))
@@ -30,16 +29,3 @@ def make_deterministic() -> None:
     """Bars a GPU's racing sums, and the choice of kernels by timing them, which varies by run."""
     flags = "--xla_gpu_exclude_nondeterministic_ops=true --xla_gpu_autotune_level=0"
     os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} {flags}".strip()
-
-
-def _use_cache() -> None:
-    """Keeps compiled programs in the user's cache folder, unless JAX was told of another."""
-    import jax
-
-    if jax.config.jax_compilation_cache_dir is None:
-        with suppress(OSError, RuntimeError):  # a home that is absent or read-only gets no cache
-            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxrl")
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from jaxrl.envs.files.tables import read_list
+from jaxrl.envs.files.lists import read_list
 from jaxrl.envs.mario import console
 from jaxrl.errors import InputError
 from jaxrl.experiments.mario.config import MarioReplay
@@ -42,7 +42,7 @@ def replay(config: MarioReplay) -> Result:
 
 def read_actions(path: Path, action_set: str) -> list[int]:
     count = len(console.buttons(action_set))
-    actions = read_list(path, "action", MAX_ACTIONS)
+    actions = read_list(path, "action", MAX_ACTIONS, [*console.BUTTONS, "jump"])
     if len(wrong := actions[~actions.isin(range(count))]):
         cause = f"{wrong.iloc[0]:g} is no action; {action_set} has 0 to {count - 1}"
         raise InputError(f"{path}, row {wrong.index[0]}: {cause}")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrl import Agent
-from jaxrl.envs.files.tables import read_json
+from jaxrl.envs.files.text import read_json
 from jaxrl.envs.maze import Layout, generate_maze, read_maze
 from jaxrl.envs.maze.environment import Walk
 from jaxrl.errors import InputError
@@ -78,9 +78,9 @@ def _mazes(config: MazeStudy) -> list[tuple[int, Layout]]:
         return list(enumerate(generate_maze(size, generator) for size in np.repeat([7, 9, 11], 3)))
     paths = []
     for path in map(Path, config.mazes):
-        inside = sorted(path.glob("[!.]*.[cC][sS][vV]")) if path.is_dir() else [path]
+        inside = _tables_in(path) if path.is_dir() else [path]
         if not inside:
-            raise InputError(f"{path} has no .csv file directly in it")
+            raise InputError(f"{path} has no .csv file or workbook directly in it")
         paths += inside
     if len(paths) * len(config.strengths()) > MAX_ROWS:
         raise InputError(f"mazes times alphas may be {MAX_ROWS:,} at the most")
@@ -88,6 +88,11 @@ def _mazes(config: MazeStudy) -> list[tuple[int, Layout]]:
         (int(path.stem) if path.stem.isdecimal() else place, read_maze(path))
         for place, path in enumerate(paths)
     ]
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    """Excel's lock files begin with a tilde."""
+    return sorted(x for x in folder.glob("[!.~]*") if x.suffix.lower() in (".csv", ".xlsx"))
 
 
 def _agents(

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxrl.envs import microgrid
 from jaxrl.envs.files.series import HOURS, Series, load_series
-from jaxrl.envs.files.tables import read_json
+from jaxrl.envs.files.text import read_json
 from jaxrl.envs.microgrid import Params, model
 from jaxrl.envs.microgrid.model import GRID_OBSERVATIONS, NUM_ACTIONS, PRESETS, Devices
 from jaxrl.errors import InputError, nearest, unknown

@@ -13,7 +13,8 @@ import pandas as pd
 import scipy.io
 
 from jaxrl.envs.bloch import GAMMA
-from jaxrl.envs.files.tables import MAX_BYTES, read_bytes, read_table
+from jaxrl.envs.files.tables import read_table
+from jaxrl.envs.files.text import MAX_BYTES, read_bytes
 from jaxrl.envs.pulse.reader import MAX_SAMPLES
 from jaxrl.errors import InputError
 
@@ -113,7 +114,7 @@ def resample(b1_uT: np.ndarray, samples: int, stretch: float = 1.0) -> np.ndarra
 
 
 def _read_csv(path: str | Path) -> np.ndarray:
-    rows = read_table(path, [column.lower() for column in COLUMNS])
+    rows, _ = read_table(path, [column.lower() for column in COLUMNS], MAX_SAMPLES)
     if (blank := rows.pop("blank")).any():
         warnings.warn(f"{path}, row {blank.idxmax()}: empty rows are not samples", stacklevel=1)
     rows = rows[~blank].set_axis(COLUMNS, axis=1)
@@ -131,6 +132,8 @@ def _read_csv(path: str | Path) -> np.ndarray:
 
 def _read_mat(path: str | Path) -> np.ndarray:
     data = read_bytes(path)
+    if data.startswith(b"MATLAB 7.3"):
+        raise InputError(f"{path}: MATLAB's v7.3 files are not read; save it again with '-v7'")
     try:
         shape = {name: shape for name, shape, _ in scipy.io.whosmat(io.BytesIO(data))}.get("result")
         fits = shape is not None and len(shape) == 2 and 2 in shape and max(shape) <= MAX_SAMPLES

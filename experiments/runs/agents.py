@@ -111,7 +111,7 @@ def load(
     if not changes or rollout.on_host(agent.env):
         return agent, read(agent)
     state = read(trained := rebuild(run_dir, record, make))
-    if all(name.startswith("env.") for name in changes):
+    if all(name.startswith(("env.", "evaluation_steps")) for name in changes):
         agent = agent.replace(stages=trained.stages)  # whose memory follows the training's sizes
     fresh = jax.eval_shape(agent.init, key := jax.random.key(0))
     if _shapes((fresh.params, fresh.obs_moments)) != _shapes((state.params, state.obs_moments)):

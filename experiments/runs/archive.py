@@ -17,7 +17,7 @@ from jaxrl import Agent, State
 from jaxrl.errors import InputError
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.record import CHECKPOINT
-from jaxrl.runtime import checkpoint, parallel
+from jaxrl.runtime import checkpoint, parallel, storage
 from jaxrl.runtime.checkpoint import numbered
 
 __all__: list[str] = []
@@ -100,11 +100,10 @@ class Archive:
         if self._path is None or (entry := self.entries.get(run)) is None:
             return None
         if self._opened[0] != entry.part:
-            like = jax.eval_shape(
-                lambda: jax.vmap(agent.init)(jax.random.split(jax.random.key(0), entry.size))
-            )
+            keys = jax.random.split(jax.random.key(0), entry.size)
+            likes = (jax.eval_shape(jax.vmap(x.init), keys) for x in storage.variants(agent))
             try:
-                stack = checkpoint.load(self._path / f"part-{entry.part}", like)
+                stack = checkpoint.load(self._path / f"part-{entry.part}", likes)
             except InputError as error:
                 raise InputError(f"{error}{self._advice()}") from error
             self._opened = entry.part, parallel.to_host(stack)

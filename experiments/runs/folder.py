@@ -8,7 +8,7 @@ import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatch
 from importlib import metadata
 from pathlib import Path
@@ -66,15 +66,25 @@ class Folder:
         if resume and (path / "config.json").exists():
             old = records.read_record(path)
             if changed := records.difference(old, self._record, config):
-                raise InputError(f"--resume {path}: {changed}; repeat the run's flags")
+                raise InputError(f"--resume {path}: {changed}")
             records.warn_of_changes(old, config)
             self._steps_before = old.get("steps") or 0
             self._was_finished = (path / "summary.json").exists()
             return
-        if path.exists():
+        if path.exists() and not (resume is None and self._was_interrupted(path, config)):
             _check_free(path, [*_OURS, *files], resume is not None)
         path.mkdir(parents=True, exist_ok=True)
         self.begin()
+
+    def _was_interrupted(self, path: Path, config: Command) -> bool:
+        """Returns whether a folder holds just this command, unfinished. It is then begun again."""
+        if not (path / "config.json").is_file() or (path / "summary.json").exists():
+            return False
+        with suppress(InputError):  # another program's config.json is refused as any file is
+            old = records.read_record(path)
+            same_files = old.get("inputs") == self._record["inputs"]
+            return same_files and not records.difference(old, self._record, config)
+        return False
 
     def check_checkpoint(self, number: int | None) -> None:
         """Refuses to go on from the checkpoint that this process sees, if it is not the run's."""

@@ -1,6 +1,7 @@
 """Watches a training command: its clock, its progress bar, and when it should save or stop."""
 
 import math
+import shlex
 import signal
 import sys
 import threading
@@ -21,13 +22,11 @@ __all__: list[str] = []
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM ended a run, which was saved first."""
+    """Ctrl-C or SIGTERM ended a command. `out` is its folder, if it can be resumed."""
 
     def __init__(self, number: int, out: Path | None):
-        super().__init__(
-            f"stopped by {signal.Signals(number).name} and saved; "
-            f"to go on, repeat the command with --resume --out {out}"
-        )
+        advice = f"; to go on, repeat the command with --resume --out {shlex.quote(str(out))}"
+        super().__init__(f"stopped by {signal.Signals(number).name}{advice if out else ''}")
         self.number = number
 
 

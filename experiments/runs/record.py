@@ -7,13 +7,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from jaxrl.envs.files.tables import read_json
+from jaxrl.envs.files.text import read_json
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command
 
 __all__: list[str] = []
 
-FORMAT = 1
+FORMAT = 2
 CHECKPOINT = "checkpoint"
 # Keys that describe a run, and that no flag gives.
 DESCRIPTIVE = ("format_version", "command", "versions", "devices", "deterministic", "inputs")
@@ -32,8 +32,10 @@ def read_record(path: str | os.PathLike) -> Record:
     known = optional | record if isinstance(record, dict) else {}
     if not all(isinstance(known.get(name), kind) for name, kind in kinds.items()):
         raise InputError(f"{file} was not written by jaxrl")
-    if (version := record["format_version"]) != FORMAT:
-        raise InputError(f"{file} has format {version}, and this jaxrl reads {FORMAT}; upgrade it")
+    if (version := record["format_version"]) > FORMAT:
+        raise InputError(
+            f"{file} has format {version}, and this jaxrl reads up to {FORMAT}; upgrade it"
+        )
     return record
 
 
@@ -73,9 +75,26 @@ def difference(old: Record, new: Record, config: Command) -> str | None:
     ignored = {*DESCRIPTIVE, *config.inputs, "settings", "steps", "data"}
     for name in {**now, **was}:
         if name not in ignored and was.get(name) != now.get(name):
+            if name == "data_sha256" and name in was:
+                given = now.get("data", "the built-in")
+                return f"its data has other numbers than {given}; {_use_copy(config, old)}"
             before = repr(was[name]) if name in was else "not set"
-            return f"{name} was {before}, and is {now.get(name)!r} here"
+            return f"{name} was {before}, and is {now.get(name)!r} here; repeat the run's flags"
     return None
+
+
+def refuse_lost_data(config: Command) -> None:
+    """Says where its copy is, if the data of a run that is to be resumed has gone."""
+    given = getattr(config, "data", None) or config.settings().get("env.data")
+    resumes = getattr(config, "resume", False) and Path(config.out or "", "config.json").is_file()
+    if resumes and isinstance(given, str | os.PathLike) and not os.path.exists(given):
+        old = read_record(config.out or "")
+        if "data_sha256" in old:
+            raise InputError(f"{given} is no longer there; {_use_copy(config, old)}")
+
+
+def _use_copy(config: Command, record: Record) -> str:
+    return f"to go on, give the run's own copy, {data_copy(Path(config.out or ''), record)}"
 
 
 def _at_defaults(config: Command, record: Record) -> Record:
@@ -93,7 +112,7 @@ def _at_defaults(config: Command, record: Record) -> Record:
 def _fingerprint(path: Path) -> str:
     digest = hashlib.sha256()
     for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-        if file.is_file() and (file == path or file.suffix.lower() in (".csv", ".npz")):
+        if file.is_file() and (file == path or file.suffix.lower() in (".csv", ".xlsx", ".npz")):
             with file.open("rb") as opened:
                 digest.update(hashlib.file_digest(opened, "sha256").digest())
     return digest.hexdigest()

@@ -68,8 +68,7 @@ def train(
     return dataclasses.replace(
         result,
         summary=result.summary | {"diverged_at_update": update},
-        failure=f"the loss turned NaN or infinite at update {update}, so training stopped; the "
-        "checkpoint holds the state before it. Try a lower learning_rate",
+        failure=f"{fitting.why_diverged(agent, state)}. The checkpoint holds the state before it",
     )
 
 
@@ -84,7 +83,7 @@ def _fit(
     folder.check_checkpoint(number := max(checkpoint.numbered(saved, "save"), default=None))
     resumed = None if number is None else saved
     fresh = {"horizon_steps": float(config.steps), "logs": {}, "seconds": [0.0, 0.0]}
-    note: Any = checkpoint.note(resumed) if resumed else fresh
+    note: Any = checkpoint.about(resumed)["note"] if resumed else fresh
     watch, size = Watch(config, note["seconds"]), agent.num_envs * agent.num_steps
     state = agent.load(resumed) if resumed else agent.init(training_key(config.seed), config.steps)
     folder.check_steps(config.steps, note["horizon_steps"], int(state.updates) * size)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from jaxrl import Agent, State
-from jaxrl.envs.files.tables import read_json
+from jaxrl.envs.files.text import read_json
 from jaxrl.errors import InputError
 from jaxrl.experiments.runs import Result, agents, cluster, training
 from jaxrl.experiments.runs.archive import Archive

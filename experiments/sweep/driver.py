@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxrl import Agent, State
+from jaxrl import Agent, State, rollout
 from jaxrl.errors import InputError
 from jaxrl.experiments.runs import training
 from jaxrl.experiments.runs.archive import Archive
@@ -15,7 +15,7 @@ from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.loggers import publisher
 from jaxrl.experiments.runs.progress import Watch
 from jaxrl.experiments.sweep.config import Sweep
-from jaxrl.runtime import fitting, parallel
+from jaxrl.runtime import evaluation, fitting, parallel
 from jaxrl.runtime.plan import Plan
 from jaxrl.runtime.slots import Slots
 from jaxrl.stages.protocol import Metrics
@@ -71,7 +71,8 @@ def train(plan: Plan, config: Sweep, folder: Folder) -> tuple[Archive, Log, Watc
                     rows.assign(**watch.lap(steps, rows["return"].mean() if reports else np.nan))
                 )
                 if slots.finished:
-                    scores = slots.take(slots.finished, jax.tree_util.Partial(_score))
+                    scores, cut = slots.take(slots.finished, jax.tree_util.Partial(_score))
+                    rollout.warn_of_cuts(cut.sum(), len(cut) * evaluation.EPISODES)
                     archive.add(slots.finished, slots.take(slots.finished), scores)
                 watch.save_if_due(partial(save, slots))
         save()
@@ -82,5 +83,6 @@ def _row(plan: Plan, run: int, updates: int, metrics: Metrics) -> dict[str, floa
     return {"run": run, "seed": plan.seed(run), **fitting.row(plan.agent(run), updates, metrics)}
 
 
-def _score(agent: Agent, state: State, seed: Array) -> Array:
-    return agent.evaluate(state, training.evaluation_key(seed)).mean()
+def _score(agent: Agent, state: State, seed: Array) -> tuple[Array, Array]:
+    returns, cut = evaluation.play(agent, state, training.evaluation_key(seed))
+    return returns.mean(), cut

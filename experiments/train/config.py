@@ -49,15 +49,15 @@ class Evaluate(Command):
     sample: bool = False
     """Draw the actions, in place of playing the likeliest."""
     set: Assignments = ()
-    """Changes to the environment, such as env.gravity=12."""
+    """Changes to the environment, such as env.gravity=12, or to evaluation_steps."""
     level: Annotated[str | None, arg(metavar="W-S", help_behavior_hint="")] = None
     """Another level of a game; short for --set env.level=W-S."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self.settings():
-            if not name.startswith("env."):
-                raise InputError(f"--set {name}: only the environment may change, as env.NAME")
+            if not (name.startswith("env.") or name == "evaluation_steps"):
+                raise InputError(f"--set {name}: only env.NAME and evaluation_steps may change")
 
     def settings(self) -> dict[str, Any]:
         return assignments("--set", self.set) | ({"env.level": self.level} if self.level else {})

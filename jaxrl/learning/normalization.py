@@ -1,4 +1,4 @@
-"""Running statistics, and the scaling of observations and rewards by them."""
+"""Running statistics, and the standardizing of observations by them."""
 
 from typing import Self
 
@@ -7,61 +7,63 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl.fast.recurrence import accumulate
 from jaxrl.utils import select
 
 __all__: list[str] = []
 
-LIMIT = 10.0  # in deviations: a value that was always constant must not swamp the rest
+LIMIT = 10.0  # in deviations: an observation that was always constant must not swamp the rest
+RESOLUTION = 1e-6  # a spread below this share of the mean is float32's rounding
+_TINY = 1e-30
 
 
 class Moments(struct.PyTreeNode):
-    """The mean and population variance of all values seen. Before any, they are 0 and 1."""
+    """The mean and population variance of all values seen. Before any, they are only a guess."""
 
     count: Array
     mean: Array
     variance: Array
+    rounding: Array  # [2, ...]: what the mean and the variance have yet to move by (Kahan 1965)
 
     @classmethod
     def empty(cls, shape: tuple[int, ...] = ()) -> Self:
-        return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
+        zeros = jnp.zeros((2, *shape), jnp.float32)
+        return cls(jnp.float32(0), zeros[0], zeros[0] + 1, zeros)
+
+    @classmethod
+    def guess(cls, x: Array) -> Self:
+        """Returns moments in the units of a first few values, `[B, ...]`, that count for nothing.
+
+        A part that does not vary among them gets the variance of all parts together.
+        """
+        mean, variance = x.mean(0), (x - x[0]).var(0)
+        overall = (x - x.ravel()[0]).var()
+        variance = jnp.where(variance > 0, variance, jnp.where(overall > 0, overall, 1))
+        return cls.empty(x.shape[1:]).replace(mean=mean, variance=variance)
 
     def add(self, x: Array, valid: Array) -> Self:
         """Returns the moments with the `valid` steps of `x`, `[T, B, ...]` (Chan et al. 1979)."""
-        added = jnp.sum(valid, dtype=jnp.float32)
-
-        def average(values: Array) -> Array:
-            return select(valid, values, jnp.zeros(())).sum((0, 1)) / jnp.maximum(added, 1)
-
-        shift = average(x - self.mean)
-        variance = average((x - self.mean - shift) ** 2)
+        x, added = x.astype(jnp.float32), jnp.sum(valid, dtype=jnp.float32)
+        shift = average(x - self.mean, valid)
+        variance = average((x - self.mean - shift) ** 2, valid)
         share = added / jnp.maximum(self.count + added, 1)
-        return self.replace(
-            count=self.count + added,
-            mean=self.mean + share * shift,
-            variance=(1 - share) * (self.variance + share * shift**2) + share * variance,
-        )
 
-    def scale(self, x: Array) -> Array:
-        """Returns `x` in standard deviations, within ±`LIMIT`."""
-        return jnp.clip(x * jax.lax.rsqrt(self.variance + 1e-8), -LIMIT, LIMIT)
+        old = jnp.stack([self.mean, self.variance])
+        toward = jnp.stack([shift, variance + (1 - share) * shift**2])
+        kept = jnp.stack([self.mean, (1 - share) * self.variance])
+        # Late in a run, a move is smaller than float32's spacing, so what is lost is carried on.
+        move = share * toward.at[1].add(-self.variance) + self.rounding
+        late = share < 0.01
+        new = jnp.where(late, old + move, kept + share * toward)
+        rounding = jnp.where(late, move - (new - old), 0)
+        return type(self)(self.count + added, new[0], jnp.maximum(new[1], 0), rounding)
 
     def standardize(self, x: Array) -> Array:
-        """Returns the distance of `x` from the mean, scaled."""
-        return self.scale(x - self.mean)
+        """Returns the distance of `x` from the mean in standard deviations, within ±`LIMIT`."""
+        variance = self.variance + (RESOLUTION * self.mean) ** 2 + _TINY
+        return jnp.clip((x - self.mean) * jax.lax.rsqrt(variance), -LIMIT, LIMIT)
 
 
-class RewardScale(struct.PyTreeNode):
-    """Each environment's discounted sum of rewards so far, `[B]`, and the moments of such sums."""
-
-    discounted: Array
-    moments: Moments
-
-    def add(self, rewards: Array, done: Array, valid: Array, gamma: float) -> Self:
-        """Returns the statistics after a rollout, whose arrays are `[T, B]`."""
-        kept = jnp.where(valid, gamma, 1) * ~jnp.roll(done, 1, axis=0).at[0].set(False)
-        totals = accumulate(
-            kept.astype(rewards.dtype), jnp.where(valid, rewards, 0), self.discounted
-        )
-        discounted = jnp.where(done[-1], 0, totals[-1])
-        return self.replace(discounted=discounted, moments=self.moments.add(totals, valid))
+def average(x: Array, valid: Array) -> Array:
+    """Returns the mean of `[T, B, ...]` over the `valid` steps, or 0 if there are none."""
+    count = jnp.sum(valid, dtype=x.dtype)
+    return select(valid, x, jnp.zeros((), x.dtype)).sum((0, 1)) / jnp.maximum(count, 1)

@@ -1,77 +1,124 @@
-"""The gradient steps of an update: epochs of minibatches, on packed weights."""
+"""An update: the stages' losses on each minibatch, and the weights that they train."""
 
-from collections.abc import Callable
+import dataclasses
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from jaxrl.fast import packing
+import jaxrl
+from jaxrl.learning import descent, forward, minibatches
 from jaxrl.learning.optimizers import Descent
-from jaxrl.stages.protocol import Metrics, Params
-from jaxrl.utils import select
+from jaxrl.networks.actor_critic import Carry
+from jaxrl.rollout import Batch
+from jaxrl.runtime import contracts
+from jaxrl.stages.protocol import Metrics, Params, Stage
+from jaxrl.state import State
+from jaxrl.utils import masked_mean
 
 __all__: list[str] = []
 
 
-def descend(
-    loss: Callable[[dict[str, Params], Any], tuple[Array, Metrics]],
-    descents: dict[str, Descent],
-    deal: Callable[[Any], Any],
-    plans: Any,
-    *,
-    stale: bool,
-    max_grad_norm: float | None,
-    target_kl: float | None,
-) -> tuple[dict[str, Params], dict[str, Any], Metrics]:
-    """Returns the new weights and optimiser states by name, and the metrics' means.
+def update(
+    agent: "jaxrl.Agent",
+    state: State,
+    batch: Batch,
+    all_valid: bool,
+    shuffle_key: Array,
+    loss_key: Array,
+) -> tuple[State, Metrics]:
+    """Descends the stages' losses, `epochs` × `minibatches` times."""
+    decay = 1 - (1 - agent.rate_floor) * state.progress
+    rows = batch.valid.size // agent.minibatches
+    descents = {
+        name: Descent(
+            agent.optimizer, rate * decay, state.params[name], state.opt_states[name], rows
+        )
+        for name, rate in rates(agent).items()
+    }
+    grouped = minibatches.group(batch, agent.minibatches, minibatches.keep_columns(agent))
 
-    `plans` are `[epochs, minibatches, ...]`. `deal` makes one epoch's into turns,
-    `[minibatches, ...]`, and a gradient step is taken on `loss(params, turn)` for each.
-    """
+    def restore(minibatch: Batch) -> Batch:
+        """Makes `valid` a constant again, if it was one, so that no mean counts it."""
+        valid = jnp.ones_like(minibatch.valid) if all_valid else minibatch.valid
+        return minibatch.replace(valid=valid)
 
-    @jax.jit  # so that it is traced once
-    def gradient(packed: dict[str, Any], turn: Any) -> Any:
-        def of_packed(weights: dict[str, Any]) -> tuple[Array, Metrics]:
-            return loss({name: descents[name].unpack(x) for name, x in weights.items()}, turn)
+    def precompute(key: Array, minibatch: Batch) -> list[Any]:
+        contexts = forward.contexts(agent, state, jax.random.fold_in(key, 2**32 - 1))
+        return [contracts.precompute(s, ctx, restore(minibatch)) for s, ctx in contexts]
 
-        grads, metrics = jax.grad(of_packed, has_aux=True)({k: x[0] for k, x in packed.items()})
-        grads = jax.lax.optimization_barrier(grads)  # else XLA packs them again for each use
-        if max_grad_norm is not None:
-            clip = optax.clip_by_global_norm(max_grad_norm + 1e-30)  # 0 would give 0/0
-            grads["policy"], _ = clip.update(grads["policy"], optax.EmptyState())
-        return grads, jax.tree.map(lambda x: x.astype(float), metrics)
+    def deal(plan: Any) -> Any:
+        dealt = minibatches.take(grouped, plan[0])
+        return dealt, jax.tree.map(lambda x: x[:, 0], dealt.carry), *plan[1:]
 
-    def step(loop: Any, turn: Any) -> tuple[Any, None]:
-        packed, too_far, totals = loop
-        grads, metrics = turn if stale else gradient(packed, turn)
-        moved = {name: descents[name].step(x, grads[name]) for name, x in packed.items()}
-        if target_kl is not None:
-            too_far |= metrics["kl"] > target_kl
-            moved = select(too_far, packed, moved)
-        return (moved, too_far, jax.tree.map(jnp.add, totals, packing.pack(metrics)[0])), None
+    def loss(params: dict[str, Params], turn: Any) -> tuple[Array, Metrics]:
+        moved = state.replace(params=_with_fixed(agent, state.params, params))
+        return _loss(agent, moved, dropout, restore(turn[0]), *turn[1:])
 
-    def epoch(loop: Any, plan: Any) -> tuple[Any, None]:
-        turns = deal(plan)
-        if stale:  # all workers see the same weights, so they can go at once
-            turns = jax.vmap(partial(gradient, loop[0]))(turns)
-        return jax.lax.scan(step, loop, turns)
-
-    packed = {name: descent.start for name, descent in descents.items()}
-    metrics = jax.eval_shape(lambda: gradient(packed, _first(deal(_first(plans))))[1])
-    zeros, unpack_metrics = packing.pack(jax.tree.map(jnp.zeros_like, metrics))
-    (packed, _, totals), _ = jax.lax.scan(epoch, (packed, jnp.array(False), zeros), plans)
-
-    params, opt_states = {}, {}
-    for name, descent in descents.items():
-        params[name], opt_states[name] = descent.finish(packed[name])
-    epochs, minibatches = jax.tree.leaves(plans)[0].shape[:2]
-    means = jax.tree.map(lambda x: x / (epochs * minibatches), unpack_metrics(totals))
-    return params, opt_states, means
+    dropout = forward.uses_dropout(agent, state)
+    places = minibatches.deal(shuffle_key, grouped, agent.epochs)
+    keys = jax.random.split(loss_key, places.shape[:2])
+    every = jax.vmap(partial(minibatches.take, grouped))(places)
+    params, opt_states, metrics = descent.descend(
+        loss,
+        descents,
+        deal,
+        (places, keys, jax.vmap(jax.vmap(precompute))(keys, every)),
+        stale=agent.stale,
+        max_grad_norm=agent.max_grad_norm,
+        target_kl=agent.target_kl,
+    )
+    metrics["learning_rate"] = agent.learning_rate * decay
+    params = _with_fixed(agent, state.params, params)
+    return state.replace(params=params, opt_states=opt_states), metrics
 
 
-def _first(tree: Any) -> Any:
-    return jax.tree.map(lambda x: x[0], tree)
+def _with_fixed(agent: "jaxrl.Agent", old: Params, new: Params) -> Params:
+    """Returns the `new` weights, but the `old` where they are not to be trained: a stage's
+    `fixed_params`, any `batch_stats`, and all the policy's collections but `params`."""
+    fixed: dict[Any, tuple] = {stage.name: stage.fixed_params for stage in agent.stages}
+
+    def pick(path: Any, before: Array, after: Array) -> Array:
+        owner, *keys = (getattr(x, "key", getattr(x, "idx", None)) for x in path)
+        if owner == "policy":
+            return after if keys[0] == "params" else before
+        return before if "batch_stats" in keys or (keys and keys[0] in fixed[owner]) else after
+
+    return jax.tree.map_with_path(pick, old, new)
+
+
+def _loss(
+    agent: "jaxrl.Agent",
+    state: State,
+    dropout: bool,
+    batch: Batch,
+    carry: Carry,
+    key: Array,
+    precomputed: list[Any],
+) -> tuple[Array, Metrics]:
+    dropout_key, stages_key = jax.random.split(key)
+    _, out = forward.sequence(agent, state, carry, batch.obs, batch.first, dropout_key)
+    total = jnp.zeros(())
+    metrics: Metrics = {}
+    contexts = forward.contexts(agent, state, stages_key)
+    for (stage, ctx), ready in zip(contexts, precomputed, strict=True):
+        ctx = dataclasses.replace(ctx, precomputed=ready)
+        loss, own = contracts.loss(stage, ctx, batch, out)
+        total, metrics = total + loss, metrics | prefixed(stage, own)
+    if dropout:  # its noise is no move of the policy
+        _, out = forward.sequence(agent, state, carry, batch.obs, batch.first)
+    # The mean of ρ − 1 − log ρ is the KL divergence too, and no term of it is negative.
+    log_ratio = out.dist.log_prob(batch.action) - batch.log_prob
+    kl = masked_mean(jnp.maximum(jnp.expm1(log_ratio) - log_ratio, 0), batch.valid)
+    return total, {**metrics, "loss": total, "kl": kl}
+
+
+def rates(agent: "jaxrl.Agent") -> dict[str, float]:
+    rates = {s.name: getattr(s, "learning_rate", agent.learning_rate) for s in agent.stages}
+    return rates | {"policy": agent.learning_rate}
+
+
+def prefixed(stage: Stage, metrics: Metrics) -> Metrics:
+    return {f"{stage.name}.{name}": jnp.asarray(x) for name, x in metrics.items()}

@@ -1,6 +1,6 @@
 """Encoders: observations `[T, B, ...]` to features `[T, B, F]`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -35,13 +35,20 @@ class MLP(nn.Module):
 
 
 class Conv(nn.Module):
-    """Encodes pictures `[T, B, height, width, (channels)]` by convolutions, then dense layers."""
+    """Encodes pictures by convolutions, then dense layers. `layout` says where any channels are.
+
+    With "auto" they are first if that axis is the shortest, and is at most 4 or the others are
+    equal, as in Gymnasium's stack of frames, (4, 84, 84).
+    """
 
     channels: tuple[int, ...] = setting((16,), 1, help="filters in each convolution, for pictures")
     kernel: int = setting(3, 1, unit="pixels", help="their side")
     stride: int = setting(1, 1, unit="pixels", help="their stride")
     hidden: tuple[int, ...] = setting((64,), 1, help="units in each dense layer")
     activation: Activation = setting("relu", help="tanh, relu, elu or silu")
+    layout: Literal["auto", "first", "last"] = setting(
+        "auto", kw_only=True, help="where a picture has its channels: auto, first or last"
+    )
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
@@ -50,6 +57,8 @@ class Conv(nn.Module):
                 "a convolutional network needs observations shaped (height, width) or "
                 f"(height, width, channels), not {obs.shape[2:]}; use the MLP"
             )
+        if obs.ndim == 5 and self._channels_first(*obs.shape[2:]):
+            obs = jnp.moveaxis(obs, 2, -1)
         pictures = _floats(obs).reshape(*obs.shape[:4], -1)
         x = jax.lax.collapse(pictures.transpose(4, 2, 3, 1, 0), 3, 5)
         for index, width in enumerate(self.channels):
@@ -57,6 +66,15 @@ class Conv(nn.Module):
             x = getattr(nn, self.activation)(x)
         x = features_last(jax.lax.collapse(jnp.moveaxis(x, 0, 2), 0, 3), obs.shape[:2])
         return MLP(self.hidden, self.activation)(x, train)
+
+    @nn.nowrap
+    def _channels_first(self, first: int, *others: int) -> bool:
+        if self.layout != "auto":
+            return self.layout == "first"
+        stored: Any = self.get_variable("params", "Conv_0")
+        if stored is not None and stored["kernel"].shape[2] != first:  # trained with them last
+            return False
+        return first < min(others) and (first <= 4 or others[0] == others[1])
 
 
 def _floats(obs: Array) -> Array:

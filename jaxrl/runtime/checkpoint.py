@@ -7,7 +7,8 @@ gets its name only once it is whole. The one before it is kept, in case the disk
 import os
 import re
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,32 +16,60 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.errors import InputError
-from jaxrl.runtime import parallel
+from jaxrl.errors import InputError, refuse_url
+from jaxrl.runtime import migrations, parallel
 from jaxrl.utils import Tree, is_key, wrap_keys
 
 __all__: list[str] = []
 
-FORMAT = 1
+FORMAT = 2
 
 
-def save(path: str | os.PathLike, tree: Any, note: Any = None) -> None:
-    """Writes `tree`, and a `note` for JSON, into the folder `path`. Every process must call it."""
+def save(path: str | os.PathLike, tree: Any, note: Any = None, playing: Any = None) -> None:
+    """Writes `tree` and two values for JSON into the folder `path`. Each process must call it."""
     import orbax.checkpoint as ocp
 
+    refuse_url(path)
     folder = Path(path).absolute()
     earlier = numbered(folder, "save")
     (number,) = parallel.agree(max(earlier, default=-1) + 1)
-    arrays = ocp.args.StandardSave(parallel.to_host(_flatten(tree)))
+    arrays, name = parallel.to_host(_flatten(tree)), f"save-{number}"
+    # Orbax joins an OCDBT store's parts by a glob, in which brackets would match other names.
+    handler = ocp.StandardCheckpointHandler(use_ocdbt="[" not in str(folder))
     try:
-        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as writer:
-            metadata = {"format": FORMAT, "note": note}
-            writer.save(folder / f"save-{number}", args=arrays, custom_metadata=metadata)
+        folder.mkdir(parents=True, exist_ok=True)
+        with _reachable(folder) as place, ocp.Checkpointer(handler) as writer:
+            metadata = {"format": FORMAT, "note": note, "playing": playing}
+            writer.save(place / name, args=ocp.args.StandardSave(arrays), custom_metadata=metadata)
+            if jax.process_index() == 0:
+                _check_opens(writer, place / name, arrays)
     except (OSError, ValueError) as error:
         raise OSError(f"cannot save to {path}; earlier saves are whole: {_cause(error)}") from error
     if jax.process_index() == 0:
         for old in list(earlier.values())[:-1]:
             shutil.rmtree(old)
+
+
+def _check_opens(writer: Any, save: Path, arrays: dict[str, Any]) -> None:
+    """Removes a save whose arrays cannot all be found again, before it displaces a good one."""
+    try:
+        found = writer.metadata(save).item_metadata.tree
+        if {k: tuple(x.shape) for k, x in found.items()} != {k: x.shape for k, x in arrays.items()}:
+            raise ValueError("it lacks arrays")
+    except Exception as error:  # Orbax raises many kinds
+        shutil.rmtree(save, ignore_errors=True)
+        raise OSError(f"the save did not open again ({_cause(error)})") from None
+
+
+@contextmanager
+def _reachable(folder: Path) -> Iterator[Path]:
+    """Yields the folder, or a link to it if TensorStore would take its name for something else."""
+    if os.name == "nt" or not re.search(r"\\|\.__lock", str(folder)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "checkpoint")).symlink_to(folder)
+        yield link
 
 
 def numbered(folder: Path | None, stem: str, suffix: str = "") -> dict[int, Path]:
@@ -50,18 +79,29 @@ def numbered(folder: Path | None, stem: str, suffix: str = "") -> dict[int, Path
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
-def note(path: str | os.PathLike) -> Any:
-    """Returns the note that was saved in `path`."""
+def about(path: str | os.PathLike) -> dict[str, Any]:
+    """Returns the `format` of what was saved in `path`, its `note`, and any `playing`."""
     with _reading(path) as (_, _, metadata):
-        return metadata.custom_metadata["note"]
+        return metadata.custom_metadata
 
 
-def load(path: str | os.PathLike, like: Tree) -> Tree:
-    """Returns the tree saved in `path`, on the default device. `like` gives its shapes."""
-    shapes = jax.eval_shape(_flatten, like)
-    with _reading(path) as (reader, folder, metadata):
-        _check_fit(path, metadata.item_metadata.tree, shapes)
-        arrays = reader.restore(folder, {k: np.empty(x.shape, x.dtype) for k, x in shapes.items()})
+def load(path: str | os.PathLike, likes: Iterable[Tree]) -> Tree:
+    """Returns the tree saved in `path`, on the default device, as the first fitting `likes`."""
+    with _reading(path) as (_, _, metadata):
+        version, stored = metadata.custom_metadata["format"], metadata.item_metadata.tree
+    misfits = []
+    for like in likes:
+        shapes = jax.eval_shape(_flatten, like)
+        added = migrations.added(version, shapes, stored)
+        misfits.append(_misfit(added | stored, shapes))
+        if not misfits[-1]:
+            break
+    else:
+        raise InputError(f"{path} was saved by another agent: {misfits[0]}")
+    with _reading(path) as (reader, folder, _):
+        wanted = {name: np.empty(shapes[name].shape, shapes[name].dtype) for name in stored}
+        arrays = reader.restore(folder, wanted) | added
+    arrays |= migrations.changed(version, arrays)
 
     def leaf(where: Any, shape: Any) -> jax.Array:
         return jax.device_put(
@@ -80,13 +120,13 @@ def _reading(path: str | os.PathLike) -> Iterator[tuple[Any, Path, Any]]:
     if not saves:
         raise InputError(f"{path} holds no checkpoint")
     try:
-        with ocp.StandardCheckpointer() as reader:
-            metadata = reader.metadata(saves[-1])
-            if (version := metadata.custom_metadata["format"]) != FORMAT:
+        with _reachable(saves[-1].parent) as place, ocp.StandardCheckpointer() as reader:
+            metadata = reader.metadata(place / saves[-1].name)
+            if (version := metadata.custom_metadata["format"]) > FORMAT:
                 raise InputError(
-                    f"{path} has format {version}, and this jaxrl reads {FORMAT}; upgrade it"
+                    f"{path} has format {version}, and this jaxrl reads up to {FORMAT}; upgrade it"
                 )
-            yield reader, saves[-1], metadata
+            yield reader, place / saves[-1].name, metadata
     except InputError:
         raise
     except Exception as error:  # Orbax raises the bare class for a damaged array
@@ -101,13 +141,12 @@ def _cause(error: Exception) -> str:
     return re.split(r" \[\w+(?:=| locations)", text)[0][-300:]
 
 
-def _check_fit(path: str | os.PathLike, saved: dict[str, Any], wanted: dict[str, Any]) -> None:
+def _misfit(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
     for name in sorted({*saved, *wanted}):
         shapes = [tuple(tree[name].shape) if name in tree else "absent" for tree in (saved, wanted)]
         if shapes[0] != shapes[1]:
-            raise InputError(
-                f"{path} was saved by another agent: {name} is {shapes[0]} there, {shapes[1]} here"
-            )
+            return f"{name} is {shapes[0]} there, {shapes[1]} here"
+    return None
 
 
 def _flatten(tree: Any) -> dict[str, jax.Array]:

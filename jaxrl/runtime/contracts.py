@@ -3,6 +3,7 @@
 The checks are on shapes, so they run while tracing and cost nothing afterwards.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -59,6 +60,16 @@ def network(module: Any, found: Any, carry: Any, first: Array, space: Any) -> No
     _alike(module, "__call__", "carries", carries, each_step, "initial_carry's after each step")
 
 
+def observations(like: Array, obs: Any, first: Any) -> None:
+    """Refuses a policy's inputs that are not a batch of what `like` is a batch of."""
+    shape = jnp.shape(obs)
+    if shape == like.shape[1:] or jnp.shape(first) != shape[:1]:
+        raise InputError(
+            f"a policy takes a batch, obs {['B', *like.shape[1:]]} and first ['B'], and got "
+            f"{list(shape)} and {list(jnp.shape(first))}; for one observation pass obs[None]"
+        )
+
+
 def init(stage: Any, ctx: Any, batch: Any) -> Any:
     with blame(stage, "init"):
         return _results(stage, "init", stage.init(ctx, batch), "params", "memory")
@@ -79,6 +90,15 @@ def process(stage: Any, ctx: Any, batch: Any) -> Any:
         raise _error(stage, "process", "must return (memory, batch, metrics), in that order")
     _alike(stage, "process", "memory", memory, ctx.memory, "init's")
     _shaped(stage, "process", "batch.reward", new.reward, new.valid.shape, "[T, B]")
+    # A stage that rebuilds the whole batch, as `Replay` does, changes `first` too.
+    if new.first is batch.first and not (
+        new.advantage is batch.advantage and new.target is batch.target
+    ):
+        warnings.warn(
+            f"{type(stage).__name__}.process sets batch.advantage or batch.target, which are "
+            "overwritten when the batch is valued; change the rewards here, or those two in `loss`",
+            stacklevel=1,
+        )
     return found
 
 

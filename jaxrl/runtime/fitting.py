@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import jaxrl
-from jaxrl import rollout
+from jaxrl import loop, rollout
 from jaxrl.errors import InputError
 from jaxrl.learning import minibatches
 from jaxrl.runtime import capacity, parallel
@@ -39,15 +39,30 @@ def chunks(
         yield state, {name: x[: updates - before] for name, x in metrics.items()}
 
 
+def why_diverged(agent: "jaxrl.Agent", state: State) -> str:
+    """Returns what made a state's next update not finite, and what to do about it."""
+    if rollout.on_host(agent.env):
+        faulty = agent.env.not_finite
+    else:
+        batch = jax.device_get(jax.jit(loop.next_rollout)(agent, state))
+        parts = {"an observation": batch.obs, "a reward": batch.reward}
+        parts["a next observation"] = batch.next_obs
+        faulty = next((name for name, x in parts.items() if not np.isfinite(x).all()), None)
+    stopped = f"training stopped, as update {state.updates + 1} was not finite"
+    if faulty:
+        return f"{stopped}: the environment gave {faulty} that is NaN or infinite"
+    return f"{stopped}; try a lower learning_rate"
+
+
 def compile_chunk(
     agent: "jaxrl.Agent", state: State, total: int, devices: Sequence[jax.Device] | None
 ) -> Any:
     """Returns a chunk of `train`, compiled, and its three arguments on the devices."""
     chunk, mesh = chunk_for(agent, int(jax.device_get(state.horizon))), mesh_for(agent, devices)
     split, whole = parallel.split(mesh), parallel.whole(mesh)
-    placement = jax.tree.map(lambda _: whole, state).replace(
-        envs=split, reward_scale=state.reward_scale.replace(discounted=split, moments=whole)
-    )
+    placement = jax.tree.map(lambda _: whole, state)
+    scale = placement.reward_scale.replace(discounted=split, steps=split)
+    placement = placement.replace(envs=split, reward_scale=scale)
     state = parallel.place(state, placement)
     agent, until = jax.device_put((agent, total), whole if whole.is_fully_addressable else None)
     placed = jax.jit(

@@ -43,7 +43,14 @@ class Plan:
     """The runs of a sweep: each seed of the first agent, then each of the next."""
 
     def __init__(self, agents: Sequence["jaxrl.Agent"], key: Array, seeds: int | Sequence[int]):
-        self.seeds = seeds if isinstance(seeds, Sequence | np.ndarray) else range(seeds)
+        given: Any = seeds if isinstance(seeds, range) else np.asarray(seeds).tolist()
+        self.seeds = range(given) if type(given) is int else given
+        if not isinstance(self.seeds, range) and not (
+            isinstance(given, list) and all(type(x) is int and 0 <= x < 2**32 for x in given)
+        ):
+            raise InputError(
+                f"seeds must be a count, or whole numbers from 0 up, not {given!r:.60}"
+            )
         self.agents, self.key = agents, key
         if not 1 <= len(self) <= MAX_RUNS:
             raise InputError(f"a sweep must have from 1 to {MAX_RUNS:,} runs, not {len(self):,}")

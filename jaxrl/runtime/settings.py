@@ -86,6 +86,11 @@ def convert(name: str, value: Any, declared: Any, old: Any) -> Any:
     options = get_args(declared)
     if isinstance(value, dict | list) and not _is_plain(value):
         raise InputError(f"{name} must be a plain value, not {value!r}")
+    if callable(value) and float in (declared, *options):
+        raise InputError(
+            f"{name} must be a number, not a schedule. The rate falls linearly to rate_floor; for "
+            "another shape, chain optax.scale_by_schedule in the agent's optimizer"
+        )
     if not _is_plain(value) or (value is None and (old is None or type(None) in options)):
         return value  # an array may be a tracer, and cannot be checked
     if get_origin(declared) is Literal:
@@ -125,6 +130,8 @@ def _walk(
         value = getattr(node, field.name)
         if dataclasses.is_dataclass(value):
             yield from _walk(value, f"{prefix}{field.name}.", traced)
+        elif field.type is float and callable(value):
+            convert(prefix + field.name, value, float, None)  # which refuses it
         elif _is_plain(value) or (traced and getattr(value, "shape", None) == ()):
             yield prefix + field.name, field, value
 

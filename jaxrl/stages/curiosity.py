@@ -52,6 +52,8 @@ class RND(Curiosity):
 
     encoder: nn.Module = setting(MLP((64, 32), "elu"), static=True)
 
+    fixed_params = (1,)
+
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         inputs, keys = ctx.inputs(batch.next_obs), jax.random.split(ctx.key)
         return [self.encoder.init(key, inputs, False) for key in keys], Moments.empty()
@@ -109,4 +111,7 @@ def _transitions(ctx: Context, batch: Batch) -> tuple[Array, Array, Array]:
         action = jax.nn.one_hot(batch.action, action_size(space))
     else:  # only the clipped action had any effect
         action = jax.vmap(jax.vmap(partial(clip_action, space)))(batch.action)
-    return ctx.inputs(batch.obs), action.reshape(*batch.valid.shape, -1), ctx.inputs(batch.next_obs)
+    action = action.reshape(*batch.valid.shape, -1).astype(jnp.float32)
+    if ctx.action_range is not None:
+        action = ctx.action_range.shrink(action)
+    return ctx.inputs(batch.obs), action, ctx.inputs(batch.next_obs)

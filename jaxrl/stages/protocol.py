@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
 from jaxrl.distributions import Distribution
+from jaxrl.learning.action_range import ActionRange
 from jaxrl.networks import Output
 from jaxrl.rollout import Batch, Policy
 
@@ -32,6 +33,7 @@ class Context:
     action_space: Any
     inputs: Callable[[Array], Array]  # observations [T, B, ...] as the policy's network gets them
     precomputed: Any = None  # in `loss`: what the stage's `precompute` made of this minibatch
+    action_range: ActionRange | None = None  # its `shrink` gives actions in the network's units
 
 
 class Stage(struct.PyTreeNode):
@@ -40,6 +42,8 @@ class Stage(struct.PyTreeNode):
     A float field is a leaf, so it may be traced. Mark sizes and flags as static, with
     `setting(default, static=True)`. A field `learning_rate` replaces the agent's for `params`.
     """
+
+    fixed_params: ClassVar[tuple] = ()  # keys or indices in `params` that no optimiser may change
 
     @property
     def name(self) -> str:

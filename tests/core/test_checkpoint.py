@@ -67,3 +67,32 @@ def test_fit_refuses_a_state_of_another_size(agent, saved):
 def test_an_empty_folder_is_reported(agent, tmp_path):
     with pytest.raises(InputError, match="holds no checkpoint"):
         agent.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", ["run[1]", "Drive [work]/run", "a*b?c", "50% {x} #1", "a\\b", "é 日本", "x.__lock"]
+)
+def test_any_legal_path_works(agent, saved, tmp_path, name):
+    for _ in range(3):
+        agent.save(tmp_path / name, saved)
+    assert_trees_close(agent.load(tmp_path / name), saved)
+
+
+def test_a_save_that_would_not_open_counts_for_nothing(agent, saved, tmp_path, monkeypatch):
+    import orbax.checkpoint as ocp
+
+    handler = ocp.StandardCheckpointHandler
+    agent.save(folder := tmp_path / "run[1]", saved)
+    with monkeypatch.context() as broken, pytest.raises(OSError, match="did not open again"):
+        init = handler.__init__  # left to itself, Orbax loses the arrays under such a name
+        broken.setattr(handler, "__init__", lambda self, use_ocdbt: init(self))
+        agent.save(folder, saved)
+    assert [path.name for path in folder.iterdir()] == ["save-0"]
+    assert_trees_close(agent.load(folder), saved)
+
+
+def test_a_url_is_no_folder(agent, saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="gs://… is a URL"):
+        agent.save("gs://bucket/run", saved)
+    assert not (tmp_path / "gs:").exists()

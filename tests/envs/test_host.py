@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from jaxrl import InputError, envs, rollout
 from jaxrl.envs.host import Host
+from jaxrl.envs.host.player import Player
 from toys import KEY, always, assert_trees_close, tiny
 
 POLE = partial(gymnasium.make, "CartPole-v1", max_episode_steps=14)
@@ -158,15 +159,25 @@ class Endless(Adder):
         return self.buffer, 1, False, False, {}
 
 
-def evaluation(host):
+def evaluation(host, **options):
     params = host.evaluation_params(host.default_params)
-    return host.run(lambda key: rollout.evaluate(host, params, always(0), key, 2), KEY)
+    return host.run(lambda key: rollout.evaluate(host, params, always(0), key, 2, **options), KEY)
 
 
-def test_an_endless_evaluation_is_cut_off(monkeypatch):
-    monkeypatch.setattr("jaxrl.envs.host.player.EVALUATION_STEPS", 7)
-    with Host(Endless) as host:
-        assert evaluation(host).tolist() == [7, 7]
+def test_an_endless_evaluation_is_cut_off():
+    with Host(Endless) as host, pytest.warns(match="2 of 2 episodes"):
+        assert evaluation(host, max_steps=7).tolist() == [7, 7]
+
+
+@pytest.mark.slow
+def test_an_episode_runs_to_a_limit_that_only_the_environment_knows():
+    class Long(Adder):
+        def step(self, action):
+            self.buffer += 1
+            return self.buffer, 1, False, self.buffer[0] == 10_500, {}
+
+    with Host(Long, threads=1) as host:
+        assert evaluation(host).tolist() == [10_500] * 2
 
 
 def test_ctrl_c_ends_an_evaluation():
@@ -236,3 +247,94 @@ def test_an_argument_called_data_is_the_environments_own(cli, monkeypatch):
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     cli("train gymnasium:Adder-v0 --set env.data=any --num-envs 1 --steps 32 --out run")
     assert "eval_return  3" in cli("evaluate run --episodes 1").out
+
+
+class Echo(gymnasium.Env):
+    """Notes the actions that it gets, and always shows `obs`."""
+
+    def __init__(self, got, actions, observations=Adder.observation_space, obs=(0.0,)):
+        self.got, self.action_space, self.observation_space = got, actions, observations
+        self.obs = np.array(obs)
+
+    def reset(self, *, seed=None, options=None):
+        return self.obs, {}
+
+    def step(self, action):
+        self.got.append(action)
+        return self.obs, 0, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("space", "given", "expected"),
+    [
+        (spaces.Discrete(5, start=2), 6, 6),
+        (spaces.Box(0, 9, (2,), int), [1.9, 1.2], [2, 1]),
+        (spaces.Box(-0.3, 0.3, (2,), np.float64), [-5.0, 5.0], [-0.3, 0.3]),
+    ],
+)
+def test_an_action_arrives_as_a_member_of_its_space(space, given, expected):
+    with Host(partial(Echo, got := [], space)) as host:
+        params = host.default_params
+        start = rollout.start(host, params, KEY, 1)
+        jax.block_until_ready(
+            rollout.collect(host, params, always(jnp.array(given)), KEY, start, 1)
+        )
+    assert np.array(got[-1]).tolist() == expected
+    assert space.contains(got[-1])
+
+
+@pytest.mark.slow
+def test_the_policy_takes_and_gives_values_that_count_from_the_start():
+    actions, observations = spaces.Discrete(5, start=2), spaces.Discrete(3, start=10)
+    with Host(partial(Echo, got := [], actions, observations, 12)) as host:
+        agent = tiny(host, "ppo", True, num_steps=16)
+        state = agent.fit(KEY, 64)
+    assert set(got) == {2, 3, 4, 5, 6}
+    assert state.obs_moments.mean.tolist() == [0, 0, 1]
+    played = agent.policy(state, greedy=False)(KEY, (), np.full(99, 12), np.ones(99, bool))[1]
+    assert set(played.tolist()) == {2, 3, 4, 5, 6}
+
+
+@pytest.mark.parametrize(("dtype", "obs"), [(np.uint8, 0.5), (np.int64, 2**31)])
+def test_an_observation_that_its_type_cannot_hold_is_refused(dtype, obs):
+    with pytest.raises(InputError, match=f"holds {obs}.* a float dtype"):
+        Host(partial(Echo, [], spaces.Discrete(2), spaces.Box(0, 9, (1,), dtype), [obs]))
+
+
+@pytest.mark.slow
+def test_an_inexact_resume_is_reported(tmp_path):
+    class Worn(Adder):
+        """Keeps something across resets."""
+
+        def reset(self, *, seed=None, options=None):
+            self.wear = getattr(self, "wear", -1) + 1
+            return super().reset()
+
+        def step(self, action):
+            obs, *rest = super().step(action)
+            return obs + 1.7 * self.wear, *rest
+
+    with Host(Worn) as host:
+        tiny(host).save(tmp_path, tiny(host).fit(KEY, 16))
+    with Host(Worn) as host, pytest.warns(match="not exact: .* 4 of 4 .* by up to 1.7"):
+        tiny(host).fit(tiny(host).load(tmp_path), 32)
+
+
+def test_an_atari_game_is_seldom_seeded_and_still_replays(monkeypatch):
+    class Cartridge(Adder):
+        ale = None
+
+        def reset(self, *, seed=None, options=None):
+            seeds.append(seed)
+            gymnasium.Env.reset(self, seed=seed)
+            self.level = self.np_random.random()
+            return super().reset()
+
+    monkeypatch.setattr("jaxrl.envs.host.player.RESEED_STEPS", 9)
+    seeds, (one, other) = [], (Player(Cartridge(), ()) for _ in range(2))
+    one.reset(0)
+    for step in range(1, 17):
+        one.step(0, step)
+    assert seeds == [0, None, None, 9, None, None]
+    other.replay(one.episode)
+    assert (other.env.level, other.obs) == (one.env.level, one.obs)

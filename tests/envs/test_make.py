@@ -30,3 +30,9 @@ def test_a_value_goes_to_the_constructor_or_the_parameters():
 def test_an_unknown_name_gets_the_nearest(typed, meant):
     with pytest.raises(InputError, match=f"nearest is '{meant}'"):
         envs.make(typed)
+
+
+def test_a_fork_that_has_overwritten_gymnax_is_named(monkeypatch):
+    monkeypatch.delattr("gymnax.environments.environment.Environment.is_truncated")
+    with pytest.raises(InputError, match=r"older code than gymnax 1\.1.* reinstall gymnax"):
+        envs.make("CartPole-v1")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxrl import InputError
-from jaxrl.envs.files import tables
+from jaxrl.envs.files import text as texts
 from jaxrl.envs.files.series import Series, format_days, parse_days, read_series, synthetic_series
 
 HEADER = "wind_kwh,outdoor_c,buy_cents_kwh,sell_cents_kwh"
@@ -83,7 +83,7 @@ def test_a_broken_file_is_refused_with_its_cause(read, text, message):
 
 def test_a_file_past_the_limit_is_refused(read):
     with pytest.raises(InputError, match="larger than the limit"):
-        read(" " * (tables.MAX_BYTES + 1))
+        read(" " * (texts.MAX_BYTES + 1))
 
 
 def test_scores_are_by_day_and_zero_on_a_flat_one():

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from jaxrl import InputError
+from jaxrl.envs.files.lists import read_list
 from jaxrl.envs.files.series import COLUMNS, read_series
-from jaxrl.envs.files.tables import read_list
 from jaxrl.envs.maze import generate_maze, read_maze
 from jaxrl.experiments.rf.files import read_pulse
 

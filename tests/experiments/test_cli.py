@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import warnings
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from folders import SWEEP, TRAIN, read, untimed
 from jaxrl import InputError
 from jaxrl.experiments import configs, generic
-from jaxrl.experiments.cli import parsing
+from jaxrl.experiments.cli import cache, parsing
 from jaxrl.experiments.runs import agents
 from jaxrl.experiments.runs.folder import Folder
 from toys import finish, python
@@ -143,3 +144,37 @@ def test_tensorboard_and_a_function_get_the_rows_of_metrics_csv(tmp_path):
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
         losses.update((event.step, x.simple_value) for x in event.summary.value if x.tag == "loss")
     assert losses == pytest.approx(dict(zip(metrics["env_steps"], metrics["loss"], strict=True)))
+
+
+def test_a_command_that_was_interrupted_may_use_its_folder_again(cli, monkeypatch):
+    with monkeypatch.context() as pressed:
+        pressed.setattr(Folder, "finish", lambda *_: signal.raise_signal(signal.SIGINT))
+        cli("maze generate --out run", code=130)
+    assert "run" in cli("maze generate --seed 1 --out run", code=2).err
+    cli("maze generate --out run")
+    cli("maze generate --out run", code=2)
+
+
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 25)
+    for name, used in (("a-cache", 3), ("b-cache", 1), ("c-cache", 2), ("mine", 0)):
+        (tmp_path / name).write_text("0123456789")
+        os.utime(tmp_path / name, (used, 0))
+    cache.trim(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a-cache", "c-cache", "mine"]
+
+
+@pytest.mark.slow
+def test_a_cut_entry_of_the_cache_warns_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
+    Path("m.csv").write_text(MAZE)
+
+    def errors():
+        return finish(python("-m", "jaxrl", "maze", "replay", "m.csv", "--actions", "E"))[1]
+
+    assert not errors()
+    for path in Path("cache").glob("*-cache"):
+        path.write_bytes(path.read_bytes()[:20])
+    assert "was damaged" in errors()
+    assert not errors()

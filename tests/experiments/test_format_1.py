@@ -1,15 +1,21 @@
 """What the release abb8f68 stored. `plays.json` has what its agents made of their observations."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium.spaces import Box, Discrete
 
 from folders import read, untimed
+from jaxrl import InputError
+from jaxrl.envs.host import Host
 from jaxrl.experiments import saved
-from toys import KEY
+from jaxrl.networks import MLP, Conv
+from toys import KEY, tiny
 
 STORED = Path(__file__).parents[1] / "format_1"
 
@@ -84,3 +90,47 @@ def test_format_1_resumes(name, flags, cli):
     )
     assert untimed("run")["update"].max() == 11
     assert len(untimed("run")) == len(untimed(STORED / name)) * 11 // 10
+
+
+class Spaces(gymnasium.Env):
+    """Has the spaces of the environment that a stored agent met, and pays its action."""
+
+    def __init__(self, observations, actions):
+        self.observation_space, self.action_space = observations, actions
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), np.sum(action), True, False, {}
+
+
+def on_host(observations, actions, encoder):
+    host = Host(partial(Spaces, observations, actions))
+    return host, tiny(host, encoder=encoder, minibatches=1)
+
+
+def test_frames_stay_channel_last_and_actions_keep_their_start():
+    frames, then = Box(0, 255, (2, 5, 5), np.uint8), read(STORED / "plays.json")["frames"]
+    host, agent = on_host(frames, Discrete(5, start=2), Conv((2,), hidden=(3,)))
+    with host:
+        state = agent.load(STORED / "frames")
+        value = agent.policy(state)(KEY, (), state.envs.obs, state.envs.first)[3]
+        np.testing.assert_allclose(value, then["value"], atol=1e-4)
+        assert np.median(agent.evaluate(state, KEY, 9)) == then["return"]
+
+
+def test_a_whole_numbered_box_is_neither_scaled_nor_rounded_up():
+    host, agent = on_host(Discrete(3, start=4), Box(0, 9, (1,), int), MLP((3,)))
+    with host:
+        state = agent.load(STORED / "dial")
+        assert state.envs.obs.tolist() == [5] * 4
+        assert agent.evaluate(state, KEY, 1) == read(STORED / "plays.json")["dial"]["return"] == 5
+        state.params["policy"]["params"]["policy"]["bias"] += 0.6  # its mean goes from 5.3 to 5.9
+        assert agent.evaluate(state, KEY, 1) == 5
+
+
+def test_an_agent_without_normalization_refuses_one_that_had_it():
+    agent, _ = saved.load(STORED / "train")
+    with pytest.raises(InputError, match="normalize_obs=True"):
+        agent.set({"normalize_obs": False}).load(STORED / "train" / "checkpoint")

@@ -78,7 +78,7 @@ def test_nothing_is_overwritten(run, cli):
 def test_a_run_that_turns_nan_stops_and_keeps_its_last_good_state(cli):
     printed = cli(TRAIN, "--set learning_rate=1e30 --out run", code=1)
     update = read("run/summary.json")["diverged_at_update"]
-    assert f"at update {update}" in printed.err
+    assert f"update {update} was not finite; try a lower" in printed.err
     _, state = saved.load("run")
     assert state.updates == update - 1
     assert all(jax.numpy.isfinite(x).all() for x in jax.tree.leaves(state.params))
@@ -103,6 +103,7 @@ def test_a_run_that_turns_nan_stops_and_keeps_its_last_good_state(cli):
         ("train CartPole-v1 --step 5", "--steps"),
         ("train Catch-bsuite --set env.rows=-1", "rows': -1"),
         ("train DeepSea-bsuite --set env.size=0", "size': 0"),
+        ("train CartPole-v1 --out gs://bucket/run", "is a URL"),
         ("evaluate nowhere", "no config.json"),
         ("bench train --peer-python nowhere", "--peer-python"),
     ],
@@ -116,7 +117,7 @@ def test_a_damaged_run_is_reported(run, cli):
     shutil.copytree(run, "run")
     shutil.rmtree("run/checkpoint")
     assert "holds no checkpoint" in cli("evaluate run", code=2).err
-    Path("run/config.json").write_text('{"format_version": 2, "command": "train"}')
+    Path("run/config.json").write_text('{"format_version": 99, "command": "train"}')
     assert "upgrade" in cli("evaluate run", code=2).err
     Path("run/config.json").write_text("{")
     assert "not JSON" in cli("evaluate run", code=2).err

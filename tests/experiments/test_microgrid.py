@@ -87,7 +87,10 @@ def test_a_run_resumes_on_the_same_numbers_only(run, cli):
     write_series("moved.csv", synthetic_series().values[:6])
     write_series("other.csv", synthetic_series().values[1:7])
     again = f"{SMALL} --test-days 1-2 --steps 3072 --out run --resume --data"
-    assert "data_sha256" in cli(again, "other.csv", code=2).err
+    copy = "give the run's own copy, run/checkpoint/"
+    for data, cause in (("other.csv", "other numbers than other.csv"), ("gone", "no longer there")):
+        error = cli(again, data, code=2).err
+        assert cause in error and copy in error
     cli(again, "moved.csv")
     steps = pd.read_csv("run/training_days.csv")["env_steps"]
     assert steps.unique().tolist() == [768, 1536, 2304, 3072]

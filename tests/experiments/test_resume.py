@@ -142,14 +142,24 @@ def test_signals_and_kills_change_nothing(command, runs, cli):
 @pytest.mark.slow
 def test_ctrl_c_saves_and_a_run_under_way_is_not_resumed_twice(cli):
     endless = f"{TRAIN} --steps 1e9"
-    process = start(endless, "run")
+    process = start(endless, out := Path("Drive [work]/run[1]"))
     try:
-        wait_for_rows(process, "run", 2)
-        assert "in use" in cli(endless, "--out run --resume", code=2).err
+        wait_for_rows(process, out, 2)
+        assert "in use" in cli(endless, "--resume --out", out, code=2).err
     finally:
         process.send_signal(signal.SIGINT)
-    assert "--resume --out run" in finish(process, 130)[1]
-    assert saved.load("run")[1].updates == untimed("run")["update"].max()
+    assert "--resume --out 'Drive [work]/run[1]'" in finish(process, 130)[1]
+    assert saved.load(out)[1].updates == untimed(out)["update"].max()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["maze study", "rf design inversion"])
+def test_sigterm_tells_a_study_how_to_go_on(command, cli):
+    process = start(command, "run")
+    while process.poll() is None and not Path("run/config.json").exists():
+        time.sleep(0.05)
+    process.send_signal(signal.SIGTERM)
+    assert "repeat the command with --resume --out run" in finish(process, 143)[1]
 
 
 @pytest.mark.slow

@@ -1,0 +1,196 @@
+"""Finds the times of a table's rows, in whichever columns and spelling it has them."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+__all__: list[str] = []
+
+HOUR, DAY = 60, 1440  # times are in minutes
+
+_STAMP = (
+    r"(?i)^(?P<date>.*?)(?:(?:^|,?[\sT_]+)(?!\d\d?\.(?:0[1-9]|1[0-2])\.\d)"  # 31.01.24 is a date
+    r"(?P<hour>\d\d?)[:.h](?P<minute>\d\d)"
+    r"(?:[:.](?P<second>\d\d))?(?:[.,]\d+)?\s*(?:(?P<half>[ap])\.?m\.?)?\s*[a-z]*\s*)?"
+    r"(?:(?P<sign>\+|-(?=\d\d:\d\d$))(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?$"
+)
+_LOOKS_LIKE_TIME = (
+    r"(?i).*(?:\d:\d\d|\d[-/.]\d\d?[-/.]\d|\d{8}T\d|\d[ .-]*[a-z]{3,9}\.?[ ,-]+\d"
+    r"|[a-z]{3} \d\d?,? \d{4}).*|\d\d?\s*[-–]\s*\d\d?"
+)
+# Words in a column's name. Numbers are times only under these, or if their pattern shows it.
+_NAMES = {
+    "time": r"(date_?|start_?)?time(_?stamp)?(_.*)?",
+    "hour": r"(hours?|hr|hh|he|h)(_(of_day|of_year|ending|beginning|utc))?",
+    "minute": r"minutes?|mi",
+    "day": r"days?|dd?|dy|doy|day_?of_?year|date",
+    "month": r"month|mo",
+    "year": r"year|yr|yyyy",
+}
+_NOT_THE_START = r"(^|_)(end|to|until|stop)(_|$|time)|updat|creat|modif|publi|export|sunrise|sunset"
+
+
+class Times(NamedTuple):
+    text: pd.Series  # as the file has them
+    minutes: pd.Series  # on the wall clock; NaN where a cell is empty or cannot be read
+    offsets: pd.Series  # from UTC, 0 where none is given
+    kind: str  # "clock" alone, "date" alone, a "count" of hours, or a "stamp" with both
+
+
+def find(columns: pd.DataFrame) -> Times | None:
+    """Returns the times that text columns hold, alone or together, or `None` if they hold none."""
+    ordered = sorted(columns.items(), key=lambda x: bool(re.search(_NOT_THE_START, str(x[0]))))
+    found: dict[str, list[Times]] = {}
+    for name, cells in ordered:
+        for kind, times in _read(str(name), cells.str.slice(0, 100)):
+            found.setdefault(kind, []).append(times)
+    first = {kind: several[0] for kind, several in found.items()}
+
+    if stamps := found.get("stamp"):  # UTC's and the local time may stand side by side
+        return next((x for x in stamps if x.minutes.min() % DAY == 0), stamps[0])
+    date, clock = first.get("date") or _date_of(first), first.get("clock")
+    if clock and "minute" in first:
+        clock = _joined(clock, first["minute"], "clock")
+    if date and clock:
+        return _joined(date._replace(minutes=date.minutes.ffill()), clock, "stamp")
+    return first.get("count") or clock or date or first.get("unreadable")
+
+
+def _joined(one: Times, other: Times, kind: str) -> Times:
+    text = (one.text + " " + other.text).str.strip()
+    return Times(text, one.minutes + other.minutes, other.offsets, kind)
+
+
+def _date_of(parts: dict[str, Times]) -> Times | None:
+    """Returns the dates of a column of days, and of any for the month and the year."""
+    if "day" not in parts:
+        return None
+    day = parts["day"]
+    numbers = {
+        name: parts[name].minutes.ffill() for name in ("year", "month", "day") if name in parts
+    }
+    if "month" in numbers and day.minutes.max() <= 31:
+        dates = pd.DataFrame({"year": 2000} | numbers).clip(0, 9999)  # a leap year has every day
+        minutes = _since_1970(pd.to_datetime(dates, errors="coerce"))
+    elif "year" in numbers:  # days of the year
+        years = pd.DataFrame({"year": numbers["year"].clip(0, 9999), "month": 1, "day": 1})
+        minutes = _since_1970(pd.to_datetime(years, errors="coerce")) + DAY * (numbers["day"] - 1)
+    else:  # if they begin again, as those of a week or a month do, they only count changes
+        steps = numbers["day"].diff().fillna(0)
+        again = (steps < 0).any() and (steps > 0).any() and numbers["day"].max() <= 366
+        in_blocks = (steps != 0).sum() <= len(steps) / 23
+        minutes = DAY * (
+            steps.mask(steps < 0, 1).cumsum() if again and in_blocks else numbers["day"]
+        )
+    return day._replace(minutes=minutes, kind="date")
+
+
+def _read(name: str, cells: pd.Series) -> Iterator[tuple[str, Times]]:
+    """Yields what one column says of the time, if anything."""
+    filled, zeros = cells[cells != ""], pd.Series(0.0, cells.index)
+    role = next((role for role, pattern in _NAMES.items() if re.fullmatch(pattern, name)), None)
+    if filled.empty:
+        return
+    text = cells
+    if filled.str.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d(\d\d){0,3}").all():  # as in 2024013123
+        parts = r"^(....)(..)(..)(..)(..).*"
+        text = cells.str.ljust(12, "0").str.replace(parts, r"\1-\2-\3 \4:\5", regex=True)
+        text = text.where(cells != "", "")
+    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
+    numbers = numbers.where(numbers.abs() < 1e19)
+    if numbers.count() == len(filled):
+        if found := _from_numbers(role, numbers):
+            yield found[0], Times(cells, found[1].round(), zeros, found[0])
+    elif role == "time" or text[cells != ""].head(100).str.fullmatch(_LOOKS_LIKE_TIME).mean() > 0.5:
+        minutes, offsets, kind = _from_text(text.where(cells != ""))
+        if minutes.count() < len(filled) / 2:
+            kind = "unreadable"
+        if minutes.nunique() > 1 or kind in ("date", "unreadable"):  # else it is the export's own
+            yield kind, Times(cells, minutes, offsets, kind)
+
+
+def _from_numbers(role: str | None, numbers: pd.Series) -> tuple[str, pd.Series] | None:
+    values = np.unique(numbers.dropna())
+    steps, (low, high) = np.diff(values), values[[0, -1]]
+    step = float(np.median(steps)) if len(steps) else 0.0
+    regular = len(steps) > 10 and np.isclose(steps, step, rtol=0.01).mean() > 0.9
+    if regular or role == "time":
+        for unit in (1, 1e3, 1e6, 1e9):  # Unix time, which does not say when midnight is
+            if 3e8 * unit < low < 5e9 * unit and step >= 60 * unit:
+                return "stamp", (numbers - low) / unit / 60
+        if 2e4 < low < 8e4 and 0 < step < 0.05:  # a spreadsheet's days since 1899
+            return "stamp", (numbers - 25_569) * DAY
+    if role in ("minute", "day", "month", "year"):
+        return role, numbers
+    if role is None:
+        every_hour = low in (0, 1) and values.tolist() == [low + hour for hour in range(24)]
+        if not (every_hour and numbers.diff().isin([1, -1, 0, 23, -23]).mean() > 0.9):
+            return None
+    if role == "time" and step > 100:  # seconds from any start
+        return "stamp", (numbers - low) / (60 if step < 1e5 else 6e4)
+    if role == "time" and 0 < step < 0.05:  # parts of a day
+        return "clock" if high <= 1 else "count", numbers * DAY
+    if 2300 <= high <= 2400 and step >= 5:  # as in 2345
+        return "clock", _from_zero(numbers // 100 * HOUR + numbers % 100)
+    if high > 24:
+        return "count", (numbers - (low == 1)) * HOUR
+    return "clock", _from_zero(numbers * HOUR)
+
+
+def _from_zero(clock: pd.Series) -> pd.Series:
+    """Returns times of day that run to 24:00, and so name each period's end, by their starts."""
+    return clock - clock.min() if clock.max() == DAY and clock.min() <= HOUR else clock
+
+
+def _from_text(cells: pd.Series) -> tuple[pd.Series, pd.Series, str]:
+    # Of a span such as "00:00 - 01:00 (CET)" or "00-01", the start is kept.
+    starts = cells.str.replace(r"\s*\(.*?\)|\s+(?:[-–]|to)\s+.*$", "", regex=True)
+    starts = (
+        starts.str.replace(r"^((?:.*\s)?\d\d?:\d\d)[-–]\d\d?:\d\d$", r"\1", regex=True)
+        if _are_spans(starts)
+        else starts
+    )
+    starts = starts.str.replace(r"^(\d\d?)(?:\s*[-–]\s*\d\d?)?$", r"\1:00", regex=True)
+    starts = starts.str.replace(r"(T\d\d)(?=[-+Z]|$)", r"\1:00", regex=True)
+    starts = starts.str.replace(
+        r"(:\d\d)-(\d\d)(\d\d)?$", lambda x: f"{x[1]}-{x[2]}:{x[3] or '00'}", regex=True
+    )
+    parts = starts.str.extract(_STAMP)
+    hour, minute, second, zone, zone_minute = (
+        pd.to_numeric(parts[name], errors="coerce").fillna(0)
+        for name in ("hour", "minute", "second", "zone", "zone_minute")
+    )
+    half = parts["half"].fillna("").str.lower()
+    hour = (hour % 12 + 12 * (half == "p")).where(half != "", hour)
+    clock = (hour * HOUR + minute + second / 60).round().where(cells.notna())
+    clock = _from_zero(clock.where(clock <= DAY))
+    offsets = (zone * HOUR + zone_minute) * np.where(parts["sign"] == "-", -1, 1)
+    if not any(names := list(parts["date"].dropna().unique())):
+        return clock, offsets, "clock"
+
+    def read(dayfirst: bool) -> pd.Series:
+        # Where one spelling fails on many dates, trying each by itself would take minutes.
+        spelled = pd.Index(names)
+        options = {"format": "mixed", "dayfirst": dayfirst, "errors": "coerce", "utc": True}
+        if pd.to_datetime(spelled[:50], **options).isna().mean() > 0.5:
+            return clock * np.nan
+        dates = pd.Series(pd.to_datetime(spelled, **options).tz_localize(None), names)
+        return parts["date"].map(_since_1970(dates)).astype(float) + clock
+
+    # Whether 01/02 is in January shows from the other days, which then leave no gaps.
+    readings = [read(False)] if re.match(r"\d{4}", names[0]) else [read(False), read(True)]
+    minutes = min(readings, key=lambda x: (x.isna().sum(), (x.sort_values().diff() > DAY).sum()))
+    return minutes, offsets, "stamp" if (minutes % DAY > 0).any() else "date"
+
+
+def _are_spans(cells: pd.Series) -> bool:
+    """Returns whether what follows a hyphen is a period's end. An offset hardly ever changes."""
+    return cells.str.extract(r"\d:\d\d[-–](\d\d?:\d\d)$")[0].nunique() > 2
+
+
+def _since_1970(dates: pd.Series) -> pd.Series:
+    seconds = dates.to_numpy().astype("datetime64[s]").astype(np.int64)
+    return pd.Series(seconds / 60, dates.index).where(dates.notna())

@@ -1,0 +1,44 @@
+"""Lets a network give continuous actions as if their bounds were ±1."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl.distributions import Normal
+
+__all__: list[str] = []
+
+WIDEST = 2.0  # radii: a wider deviation only piles the clipped actions up on the bounds
+_UNBOUNDED = 1e30  # as many environments write infinity as float32's largest number
+
+
+class ActionRange(struct.PyTreeNode):
+    """For each axis, where the network's 0 and 1 lie. It stays with the weights that it suits."""
+
+    centre: Array
+    radius: Array
+    bounded: Array  # 1 or 0
+
+    @classmethod
+    def of(cls, space: Any) -> Self:
+        """An axis that lacks a bound keeps its unit, and centres on the legal value nearest 0."""
+        low, high = (
+            jnp.broadcast_to(jnp.asarray(x, jnp.float32), space.shape).ravel()
+            for x in (space.low, space.high)
+        )
+        bounded = (-low < _UNBOUNDED) & (high < _UNBOUNDED) & (low < high)
+        centre = jnp.where(bounded, low / 2 + high / 2, jnp.clip(0, low, high))
+        return cls(centre, jnp.where(bounded, high / 2 - low / 2, 1), jnp.float32(bounded))
+
+    def stretch(self, dist: Normal) -> Normal:
+        """Returns the distribution in the environment's units. Its deviation levels off."""
+        excess = (dist.std * self.bounded / WIDEST) ** 4
+        std = dist.std * jax.lax.rsqrt(jnp.sqrt(1 + excess))
+        return Normal(self.centre + self.radius * dist.mean, self.radius * std)
+
+    def shrink(self, action: Array) -> Array:
+        """Returns flat actions, `[..., n]`, in the network's units."""
+        return (action - self.centre) / self.radius
