@@ -13,6 +13,7 @@ from jaxrl.errors import InputError
 __all__: list[str] = []
 
 MAX_BYTES = 32 * 2**20  # a century of hours
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost any bytes pass for the last
 
 
 def read_bytes(path: str | os.PathLike) -> bytes:
@@ -31,10 +32,9 @@ def read_text(path: str | os.PathLike) -> str:
     """Returns a file's text, in the encodings that editors and Excel save."""
     from charset_normalizer import from_bytes
 
-    found = from_bytes(read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=99)
-    if (best := found.best()) is None:
+    if not (found := from_bytes(read_bytes(path), cp_isolation=_ENCODINGS, threshold=99)):
         raise InputError(f"{path}: it is not text in UTF-8, UTF-16 or Windows-1252")
-    return str(best)
+    return str(min(found, key=lambda match: _ENCODINGS.index(match.encoding)))
 
 
 def read_sheet(path: str | os.PathLike) -> str:

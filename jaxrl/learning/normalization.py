@@ -41,10 +41,14 @@ class Moments(struct.PyTreeNode):
         return cls.empty(x.shape[1:]).replace(mean=mean, variance=variance)
 
     def add(self, x: Array, valid: Array) -> Self:
-        """Returns the moments with the `valid` steps of `x`, `[T, B, ...]` (Chan et al. 1979)."""
-        x, added = x.astype(jnp.float32), jnp.sum(valid, dtype=jnp.float32)
-        shift = average(x - self.mean, valid)
-        variance = average((x - self.mean - shift) ** 2, valid)
+        """Returns the moments with the `valid` steps of `x`, `[T, B, ...]`."""
+        x = x.astype(jnp.float32)
+        shift = _average(x - self.mean, valid)
+        variance = _average((x - self.mean - shift) ** 2, valid)
+        return self.merge(jnp.sum(valid, dtype=jnp.float32), shift, variance)
+
+    def merge(self, added: Array, shift: Array, variance: Array) -> Self:
+        """Adds values whose mean lies `shift` from this one (Chan et al. 1979)."""
         share = added / jnp.maximum(self.count + added, 1)
 
         old = jnp.stack([self.mean, self.variance])
@@ -63,7 +67,7 @@ class Moments(struct.PyTreeNode):
         return jnp.clip((x - self.mean) * jax.lax.rsqrt(variance), -LIMIT, LIMIT)
 
 
-def average(x: Array, valid: Array) -> Array:
+def _average(x: Array, valid: Array) -> Array:
     """Returns the mean of `[T, B, ...]` over the `valid` steps, or 0 if there are none."""
     count = jnp.sum(valid, dtype=x.dtype)
     return select(valid, x, jnp.zeros((), x.dtype)).sum((0, 1)) / jnp.maximum(count, 1)

@@ -8,7 +8,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl.fast.recurrence import accumulate
-from jaxrl.learning.normalization import Moments, average
+from jaxrl.learning.normalization import Moments
 from jaxrl.rollout import Batch
 
 __all__: list[str] = []
@@ -50,20 +50,30 @@ class RewardScale(struct.PyTreeNode):
             axis=1,
         )
         sums, weights, steps = running
-        moments = self.moments.add(sums, valid)
-
         mean, square, length, mode = self.centring
-        share = jnp.sum(valid, dtype=jnp.float32) / jnp.maximum(moments.count, 1)
-        terminated = batch.terminated & valid
-        mean += share * average(rewards - mean, valid)
-        length = jnp.where(length > 0, length, jnp.round(average(steps, terminated)))
-        square += share * (average((sums - mean * weights) ** 2, valid) - square)
-        uneven = average(jnp.float32((length > 0) & (terminated != (steps >= length))), valid) > 0
+        count, ended = jnp.sum(valid, dtype=jnp.float32), batch.terminated
+        share = count / jnp.maximum(self.moments.count + count, 1)
+
+        def averages(*parts: Array) -> Array:
+            """One sum is one launch, and one exchange between devices."""
+            return jnp.where(valid, jnp.stack(parts), 0).sum((1, 2)) / jnp.maximum(count, 1)
+
+        sums_off = sums - self.moments.mean
+        shift, mean_off, ends, lengths = averages(sums_off, rewards - mean, ended, steps * ended)
+        mean += share * mean_off
+        length = jnp.where(length > 0, length, jnp.round(lengths / jnp.maximum(ends, 1e-30)))
+        variance, new_square, uneven = averages(
+            (sums_off - shift) ** 2,
+            (sums - mean * weights) ** 2,
+            (length > 0) & (ended != (steps >= length)),
+        )
+        moments = self.moments.merge(count, shift, variance)
+        square += share * (new_square - square)
 
         whole = moments.variance + moments.mean**2
         decided = jnp.where(square < (1 - WORTHWHILE) * whole, ON, OFF)
         mode = jnp.where((mode == UNDECIDED) & (square > CONSTANT * whole), decided, mode)
-        centring = jnp.stack([mean, square, length, jnp.where(uneven, OFF, mode)])
+        centring = jnp.stack([mean, square, length, jnp.where(uneven > 0, OFF, mode)])
         last = jnp.where(done[-1], 0, running[:, -1])
         return type(self)(last[0], moments, last[1:].T, centring)
 

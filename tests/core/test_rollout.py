@@ -5,7 +5,8 @@ import pytest
 
 from jaxrl import rollout
 from jaxrl.distributions import Normal
-from jaxrl.learning.normalization import Moments, RewardScale
+from jaxrl.learning.normalization import Moments
+from jaxrl.learning.reward_scale import RewardScale
 from jaxrl.utils import any_lane
 from toys import KEY, Counter, Params, always
 
@@ -82,10 +83,13 @@ def test_moments_are_those_of_all_valid_steps(seed):
 
 
 def test_rewards_are_scaled_by_their_discounted_sums():
-    ones, done = jnp.ones((4, 1)), jnp.array([[0], [0], [1], [0]], bool)
-    scale = RewardScale(jnp.zeros(1), Moments.empty()).add(ones, done, ones > 0, 0.5)
+    _, batch = rollout.collect(
+        Counter(), Params(), always(0), KEY, rollout.start(Counter(), Params(), KEY, 1), 4
+    )
+    scale = RewardScale.empty(1).add(batch, 0.5)
     assert scale.moments.variance == pytest.approx(np.var([1, 1.5, 1.75, 1]))
     assert scale.discounted.item() == 1
+    assert scale.apply(2.0) == pytest.approx(2 / np.std([1, 1.5, 1.75, 1]))
 
 
 def test_any_lane_keeps_a_branch_real_under_vmap():
