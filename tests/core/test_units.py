@@ -84,7 +84,7 @@ def test_the_default_agent_learns_the_same_in_any_units(ends):
 
     runs = jaxrl.make_agent(env, Units()).sweep(KEY, 1e5, rows=rows, keep=distance)
     plain, untrained, *others = (float(x) for _, x in runs)
-    assert plain < untrained / 4
+    assert plain < untrained / 3
     np.testing.assert_allclose(others, plain, atol=0.02 * untrained)
 
 

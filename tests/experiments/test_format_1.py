@@ -95,24 +95,25 @@ def test_format_1_resumes(name, flags, cli):
 class Spaces(gymnasium.Env):
     """Has the spaces of the environment that a stored agent met, and pays its action."""
 
-    def __init__(self, observations, actions):
-        self.observation_space, self.action_space = observations, actions
+    def __init__(self, observations, actions, show):
+        self.observation_space, self.action_space, self.show = observations, actions, show
 
     def reset(self, *, seed=None, options=None):
-        return self.observation_space.sample(), {}
+        return self.show(), {}
 
     def step(self, action):
-        return self.observation_space.sample(), np.sum(action), True, False, {}
+        return self.show(), np.sum(action), True, False, {}
 
 
-def on_host(observations, actions, encoder):
-    host = Host(partial(Spaces, observations, actions))
+def on_host(observations, actions, encoder, show):
+    host = Host(partial(Spaces, observations, actions, show), threads=1)
     return host, tiny(host, encoder=encoder, minibatches=1)
 
 
 def test_frames_stay_channel_last_and_actions_keep_their_start():
     frames, then = Box(0, 255, (2, 5, 5), np.uint8), read(STORED / "plays.json")["frames"]
-    host, agent = on_host(frames, Discrete(5, start=2), Conv((2,), hidden=(3,)))
+    frames.seed(0)
+    host, agent = on_host(frames, Discrete(5, start=2), Conv((2,), hidden=(3,)), frames.sample)
     with host:
         state = agent.load(STORED / "frames")
         value = agent.policy(state)(KEY, (), state.envs.obs, state.envs.first)[3]
@@ -121,7 +122,7 @@ def test_frames_stay_channel_last_and_actions_keep_their_start():
 
 
 def test_a_whole_numbered_box_is_neither_scaled_nor_rounded_up():
-    host, agent = on_host(Discrete(3, start=4), Box(0, 9, (1,), int), MLP((3,)))
+    host, agent = on_host(Discrete(3, start=4), Box(0, 9, (1,), int), MLP((3,)), lambda: 5)
     with host:
         state = agent.load(STORED / "dial")
         assert state.envs.obs.tolist() == [5] * 4
