@@ -46,7 +46,9 @@ def place(path: str | os.PathLike, times: Times) -> tuple[pd.Series, int]:
     step = step if step and HOUR % step == 0 else HOUR
     leap = (steps == DAY + step) & _is_first_of_march(wall.iloc[1:]) & (times.kind != "count")
     if wall.iloc[0] % DAY:
-        raise error(wall.index[0], "is the earliest, and should be a day's midnight")
+        ends = '; if it ends a period, put "end" in its column\'s name'
+        hint = ends if wall.iloc[0] % DAY == step and times.kind == "stamp" else ""
+        raise error(wall.index[0], f"is the earliest, and should be a day's midnight{hint}")
     if (wrong := (steps != step) & ~leap).any():
         jump = steps[wrong].iloc[0] / HOUR
         cause = f"is {jump:g} hours after the last" if jump else "repeats the one before"

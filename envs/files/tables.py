@@ -41,6 +41,8 @@ def read_table(
     except csv.Error as error:
         raise InputError(f"{path}: not a CSV file ({error})") from error
     filled = [n for n, row in rows.items() if any(row)]
+    if filled and _are_units(dict(zip(header, rows[filled[0]], strict=False)), columns):
+        del rows[filled.pop(0)]
     if len(filled) > max_rows or len(rows) > 2 * max_rows:
         raise InputError(f"{path}: it has more rows than the limit of {max_rows:,}")
 
@@ -95,6 +97,13 @@ def read_grid(path: str | os.PathLike, max_size: int) -> pd.DataFrame:
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     return ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+
+
+def _are_units(row: dict[str, str], columns: Sequence[str]) -> bool:
+    """Returns whether a row only repeats the units that end the columns' names, as kWh or °C."""
+    cells = [row.get(name, "") for name in columns]
+    units = (f"_{plain_name(cell, ())}".rstrip("_") for cell in cells)
+    return any(cells) and all(map(str.endswith, columns, units))
 
 
 def _find_header(

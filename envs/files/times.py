@@ -30,7 +30,8 @@ _NAMES = {
     "month": r"month|mo",
     "year": r"year|yr|yyyy",
 }
-_NOT_THE_START = r"(^|_)(end|to|until|stop)(_|$|time)|updat|creat|modif|publi|export|sunrise|sunset"
+_THE_END = r"(^|_)(end|ending|to|until|stop)(_|$|time)"
+_NOT_THE_START = rf"{_THE_END}|updat|creat|modif|publi|export|sunrise|sunset"
 
 
 class Times(NamedTuple):
@@ -95,9 +96,10 @@ def _read(name: str, cells: pd.Series) -> Iterator[tuple[str, Times]]:
     if filled.empty:
         return
     text = cells
-    if filled.str.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d(\d\d){0,3}").all():  # as in 2024013123
+    if filled.str.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d:?(\d\d){0,3}").all():  # as in 2024013123
         parts = r"^(....)(..)(..)(..)(..).*"
-        text = cells.str.ljust(12, "0").str.replace(parts, r"\1-\2-\3 \4:\5", regex=True)
+        text = cells.str.replace(":", "").str.ljust(12, "0")
+        text = text.str.replace(parts, r"\1-\2-\3 \4:\5", regex=True)
         text = text.where(cells != "", "")
     numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
     numbers = numbers.where(numbers.abs() < 1e19)
@@ -108,6 +110,8 @@ def _read(name: str, cells: pd.Series) -> Iterator[tuple[str, Times]]:
         minutes, offsets, kind = _from_text(text.where(cells != ""))
         if minutes.count() < len(filled) / 2:
             kind = "unreadable"
+        if kind == "stamp" and re.search(_THE_END, name) and minutes.min() % DAY <= HOUR:
+            minutes -= minutes.min() % DAY
         if minutes.nunique() > 1 or kind in ("date", "unreadable"):  # else it is the export's own
             yield kind, Times(cells, minutes, offsets, kind)
 
@@ -123,6 +127,8 @@ def _from_numbers(role: str | None, numbers: pd.Series) -> tuple[str, pd.Series]
                 return "stamp", (numbers - low) / unit / 60
         if 2e4 < low < 8e4 and 0 < step < 0.05:  # a spreadsheet's days since 1899
             return "stamp", (numbers - 25_569) * DAY
+    if role == "minute" and high > HOUR:
+        return "count", numbers
     if role in ("minute", "day", "month", "year"):
         return role, numbers
     if role is None:
@@ -180,9 +186,12 @@ def _from_text(cells: pd.Series) -> tuple[pd.Series, pd.Series, str]:
         dates = pd.Series(pd.to_datetime(spelled, **options).tz_localize(None), names)
         return parts["date"].map(_since_1970(dates)).astype(float) + clock
 
-    # Whether 01/02 is in January shows from the other days, which then leave no gaps.
-    readings = [read(False)] if re.match(r"\d{4}", names[0]) else [read(False), read(True)]
-    minutes = min(readings, key=lambda x: (x.isna().sum(), (x.sort_values().diff() > DAY).sum()))
+    # Whether 01/02 is in January shows from a number past 12, or else from leaving no gaps.
+    leading = pd.Series(names).str.extract(r"^\D*(\d+)\D+(\d+)").astype(float).max()
+    orders = [bool(12 < leading[0] <= 31)] if leading.max() > 12 else [False, True]
+    minutes = min(map(read, orders), key=lambda x: (x.sort_values().diff() > DAY).sum())
+    if minutes.isna().all() and clock.nunique() > 1:  # dates in another language
+        return clock, offsets, "clock"
     return minutes, offsets, "stamp" if (minutes % DAY > 0).any() else "date"
 
 

@@ -55,6 +55,9 @@ TIMES = {
         "Delivery Start (CET)": t.strftime("%d.%m.%Y %H:%M:%S"),
     },
     "start": lambda t: {"startTime": t.strftime("%Y-%m-%dT%H:%M:%S.000Z")},
+    "ending": lambda t: {"Interval Ending": t.shift(1)},
+    "compact": lambda t: {"time(UTC)": t.strftime("%Y%m%d:%H%M")},
+    "minutes": lambda t: {"Minutes": (t - HOURS[0]) // pd.Timedelta(minutes=1)},
     "unnamed": lambda t: {"": t},
     "apart": lambda t: {"Päivä": t.strftime("%d.%m.%y"), "Klo": t.strftime("%H:%M")},
     "periods": lambda t: {"Datum": t.strftime("%d.%m.%Y"), "Zeit": spans(t, "%H:%M", "-")},
@@ -101,6 +104,13 @@ def test_days_and_hours_as_numbers(file):
     assert_reads(file(table(Date=HOURS.strftime("%m/%d/%Y"))))
 
 
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M", "%m/%d/%y %H:%M", "%d. Okt. %Y %H:%M"])
+def test_a_whole_year_keeps_its_order(spelling, file):
+    times = pd.date_range("2023-01-01", periods=365 * 24, freq="h").strftime(spelling)
+    values = np.resize(VALUES[:71], (len(times), 4))
+    assert_reads(file(table(values, time=times)), values)
+
+
 def test_a_year_may_lack_29_february(file):
     times = pd.date_range("2024-02-28", periods=96, freq="h")
     assert_reads(file(table(time=times[times.day != 29])))
@@ -133,6 +143,13 @@ def test_a_marker_is_an_empty_cell(marker, file):
     rows.loc[5, "outdoor_c"], expected[5, 1] = marker, VALUES[[4, 6], 1].mean()
     with pytest.warns(match="row 7"):
         assert_reads(file(rows), expected)
+
+
+def test_a_row_of_units_must_give_the_right_ones(file):
+    header, rows = table(time=HOURS).to_csv(index=False).split("\n", 1)
+    assert_reads(file(f"{header}\nUTC,[kWh],°C,cents/kWh,-\n{rows}"))
+    with pytest.raises(InputError, match="row 2: wind_kwh is 'MWh'"):
+        read_series(file(f"{header}\nUTC,MWh,°C,cents/kWh,-\n{rows}"))
 
 
 def with_wind(first, second, others="4"):
