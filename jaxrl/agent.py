@@ -172,7 +172,10 @@ class Agent(struct.PyTreeNode):
         """
 
         def choose(key: Array, dist: Any) -> Array:
-            return storage.as_trained(self, state, dist.mode() if greedy else dist.sample(key))
+            action = dist.mode() if greedy else dist.sample(key)
+            if state.truncates is None:
+                return action
+            return jnp.where(state.truncates, jnp.trunc(action), action)
 
         def policy_of(params: Params) -> Policy:
             played = state.replace(params=state.params | {"policy": params})

@@ -54,6 +54,7 @@ def step(agent: "jaxrl.Agent", state: State) -> tuple[State, Metrics]:
     # The moments move only now, so that acting and updating saw the same inputs.
     new = new.replace(obs_moments=moments, memory=after(update_metrics["loss"], new.memory))
     new = new.replace(key=key, updates=state.updates + 1)
+    new = new.replace(truncates=jax.tree.map(jnp.zeros_like, new.truncates))  # training rounds
     stops = [contracts.stop(stage, ctx) for stage, ctx in forward.contexts(agent, new, stop_key)]
     new = new.replace(stopped=jnp.array(stops).any())
 
@@ -153,6 +154,7 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
     inputs = forward.cast(agent, envs.obs[None])
     with contracts.blame(agent.network, "__call__(carry, obs[T, B, ...], first[T, B], train)"):
         policy_params = agent.network.init(network_key, carry, inputs, envs.first[None], False)
+    whole_actions = rollout.is_whole(agent.env.action_space(agent.env_params))
     state = State(
         key=key,
         params={"policy": policy_params},
@@ -168,6 +170,7 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
         stopped=jnp.array(False),
         diverged=jnp.array(False),
         action_range=forward.action_range(agent),
+        truncates=jnp.array(False) if whole_actions else None,
     )
 
     # Each stage sees the batch's shape as the earlier ones leave it. Nothing is stepped.

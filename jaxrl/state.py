@@ -29,6 +29,7 @@ class State(struct.PyTreeNode):
     stopped: Array
     diverged: Array  # stopped because update number `updates + 1` was not finite, and was undone
     action_range: ActionRange | None = None  # if the network's actions are scaled
+    truncates: Array | None = None  # a whole-numbered Box's actions, as format 1 did; or rounds
 
     @property
     def progress(self) -> Array:

@@ -15,6 +15,7 @@ from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.record import CHECKPOINT, Record, data_copy
 from jaxrl.networks import Conv
 from jaxrl.runtime import settings as declared
+from jaxrl.runtime import storage
 from jaxrl.runtime.settings import convert
 
 __all__: list[str] = []
@@ -113,11 +114,12 @@ def load(
     state = read(trained := rebuild(run_dir, record, make))
     if all(name.startswith(("env.", "evaluation_steps")) for name in changes):
         agent = agent.replace(stages=trained.stages)  # whose memory follows the training's sizes
-    fresh = jax.eval_shape(agent.init, key := jax.random.key(0))
-    if _shapes((fresh.params, fresh.obs_moments)) != _shapes((state.params, state.obs_moments)):
+    stored = _shapes((state.params, state.obs_moments))
+    fits = (x for x in storage.shapes(agent) if _shapes((x.params, x.obs_moments)) == stored)
+    if (fresh := next(fits, None)) is None:
         raise InputError(f"with {dict(changes)}, the network of {run_dir} no longer fits")
     if _shapes(fresh.envs) != _shapes(state.envs):
-        fresh = agent.init(key)
+        fresh = agent.init(jax.random.key(0))
         state = state.replace(envs=fresh.envs, reward_scale=fresh.reward_scale)
     return agent, state
 

@@ -100,8 +100,10 @@ class Archive:
         if self._path is None or (entry := self.entries.get(run)) is None:
             return None
         if self._opened[0] != entry.part:
-            keys = jax.random.split(jax.random.key(0), entry.size)
-            likes = (jax.eval_shape(jax.vmap(x.init), keys) for x in storage.variants(agent))
+            likes = (
+                jax.tree.map(lambda x: x.update(shape=(entry.size, *x.shape)), one)
+                for one in storage.shapes(agent)
+            )
             try:
                 stack = checkpoint.load(self._path / f"part-{entry.part}", likes)
             except InputError as error:

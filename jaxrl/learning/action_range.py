@@ -8,6 +8,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl.distributions import Normal
+from jaxrl.rollout import is_whole
 
 __all__: list[str] = []
 
@@ -29,9 +30,11 @@ class ActionRange(struct.PyTreeNode):
             jnp.broadcast_to(jnp.asarray(x, jnp.float32), space.shape).ravel()
             for x in (space.low, space.high)
         )
-        bounded = (-low < _UNBOUNDED) & (high < _UNBOUNDED) & (low < high)
+        limit = 2.0**31 if is_whole(space) else _UNBOUNDED  # Gymnasium's infinity, in int32
+        bounded = (-low < limit) & (high < limit) & (low < high)
         centre = jnp.where(bounded, low / 2 + high / 2, jnp.clip(0, low, high))
-        return cls(centre, jnp.where(bounded, high / 2 - low / 2, 1), jnp.float32(bounded))
+        radius = jnp.where(bounded, high / 2 - low / 2, 1)
+        return cls(centre, radius, jnp.float32(bounded))
 
     def stretch(self, dist: Normal) -> Normal:
         """Returns the distribution in the environment's units. Its deviation levels off."""

@@ -85,7 +85,7 @@ def policy(agent: "jaxrl.Agent", state: State, choose: Callable[[Array, Any], Ar
 
     def policy(key: Array, carry: Carry, obs: Array, first: Array) -> Any:
         obs, first = jnp.asarray(obs), jnp.asarray(first)
-        contracts.observations(state.envs.obs, obs, first)
+        contracts.observations(state.obs_moments.mean.shape, obs, first)
         carry, out = one_step(agent, state, carry, obs, first)
         action = choose(key, out.dist)
         log_prob = out.dist.log_prob(action)

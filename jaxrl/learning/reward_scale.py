@@ -16,6 +16,7 @@ __all__: list[str] = []
 OFF, UNDECIDED, ON = -1.0, 0.0, 1.0
 WORTHWHILE = 0.5  # centring must take at least this share off the sums' mean square
 CONSTANT = 1e-10  # and if it leaves less than this share, the rewards have not varied yet
+SLOWEST = 1e-4  # the least share of a rollout in the mean, which would stall in float32
 LARGEST_MEAN = 10.0  # of uncentred sums, once they are scaled
 
 
@@ -52,7 +53,7 @@ class RewardScale(struct.PyTreeNode):
         sums, weights, steps = running
         mean, square, length, mode = self.centring
         count, ended = jnp.sum(valid, dtype=jnp.float32), batch.terminated
-        share = count / jnp.maximum(self.moments.count + count, 1)
+        share = jnp.maximum(count / jnp.maximum(self.moments.count + count, 1), SLOWEST)
 
         def averages(*parts: Array) -> Array:
             """One sum is one launch, and one exchange between devices."""

@@ -76,15 +76,12 @@ def update(
 
 
 def _with_fixed(agent: "jaxrl.Agent", old: Params, new: Params) -> Params:
-    """Returns the `new` weights, but the `old` where they are not to be trained: a stage's
-    `fixed_params`, any `batch_stats`, and all the policy's collections but `params`."""
-    fixed: dict[Any, tuple] = {stage.name: stage.fixed_params for stage in agent.stages}
+    """Returns the `new` weights, but the `old` for a stage's `fixed_params` and `batch_stats`."""
+    fixed = {(stage.name, str(key)) for stage in agent.stages for key in stage.fixed_params}
 
     def pick(path: Any, before: Array, after: Array) -> Array:
-        owner, *keys = (getattr(x, "key", getattr(x, "idx", None)) for x in path)
-        if owner == "policy":
-            return after if keys[0] == "params" else before
-        return before if "batch_stats" in keys or (keys and keys[0] in fixed[owner]) else after
+        keys = tuple(jax.tree_util.keystr((x,), simple=True) for x in path)
+        return before if "batch_stats" in keys or keys[:2] in fixed else after
 
     return jax.tree.map_with_path(pick, old, new)
 

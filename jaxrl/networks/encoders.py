@@ -1,5 +1,8 @@
 """Encoders: observations `[T, B, ...]` to features `[T, B, F]`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal
 
 import jax
@@ -13,6 +16,7 @@ from jaxrl.runtime.settings import setting
 
 __all__: list[str] = []
 
+_AUTO = ContextVar("auto", default=True)
 Activation = Literal["tanh", "relu", "elu", "silu"]
 
 
@@ -32,6 +36,16 @@ class MLP(nn.Module):
             x = getattr(nn, self.activation)(Dense(width)(x))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
         return features_last(x, obs.shape[:2])
+
+
+@contextmanager
+def channels_last() -> Iterator[None]:
+    """Has every `Conv` that is traced take "auto" for "last", however deep in a user's module."""
+    token = _AUTO.set(False)
+    try:
+        yield
+    finally:
+        _AUTO.reset(token)
 
 
 class Conv(nn.Module):
@@ -69,7 +83,7 @@ class Conv(nn.Module):
 
     @nn.nowrap
     def _channels_first(self, first: int, *others: int) -> bool:
-        if self.layout != "auto":
+        if self.layout != "auto" or not _AUTO.get():
             return self.layout == "first"
         stored: Any = self.get_variable("params", "Conv_0")
         if stored is not None and stored["kernel"].shape[2] != first:  # trained with them last

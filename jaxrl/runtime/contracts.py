@@ -60,13 +60,13 @@ def network(module: Any, found: Any, carry: Any, first: Array, space: Any) -> No
     _alike(module, "__call__", "carries", carries, each_step, "initial_carry's after each step")
 
 
-def observations(like: Array, obs: Any, first: Any) -> None:
-    """Refuses a policy's inputs that are not a batch of what `like` is a batch of."""
-    shape = jnp.shape(obs)
-    if shape == like.shape[1:] or jnp.shape(first) != shape[:1]:
+def observations(inputs: tuple[int, ...], obs: Array, first: Array) -> None:
+    """Refuses a policy's arguments that are no batch. `inputs` is one observation's shape."""
+    alone = obs.shape == inputs and jnp.issubdtype(obs.dtype, jnp.floating)
+    if alone or first.shape != obs.shape[:1] or not obs.ndim:
         raise InputError(
-            f"a policy takes a batch, obs {['B', *like.shape[1:]]} and first ['B'], and got "
-            f"{list(shape)} and {list(jnp.shape(first))}; for one observation pass obs[None]"
+            f"a policy takes a batch, obs [B, ...] and first [B], and got {list(obs.shape)} and "
+            f"{list(first.shape)}; for one observation pass obs[None]"
         )
 
 

@@ -16,7 +16,7 @@ _ADDED = {
     r"reward_scale\.steps": 0,
     r"reward_scale\.centring": (0, 0, 0, OFF),
     r"action_range\.(centre|bounded)": 0,
-    r"action_range\.radius": 1,
+    r"action_range\.radius|truncates": 1,
 }
 
 

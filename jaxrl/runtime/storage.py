@@ -1,5 +1,6 @@
 """An agent's checkpoint: its state, where any host environments stand, and how it is played."""
 
+import inspect
 import json
 import os
 from collections.abc import Iterator
@@ -7,11 +8,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 import jaxrl
-from jaxrl import rollout
+from jaxrl import loop, rollout
 from jaxrl.errors import InputError
+from jaxrl.networks.encoders import channels_last
 from jaxrl.runtime import checkpoint, settings
 from jaxrl.state import State
 
@@ -24,8 +25,7 @@ def save(agent: "jaxrl.Agent", path: str | os.PathLike, state: State, note: dict
 
 
 def load(agent: "jaxrl.Agent", path: str | os.PathLike) -> State:
-    key = jax.random.key(0)
-    state = checkpoint.load(path, (jax.eval_shape(x.init, key) for x in variants(agent)))
+    state = checkpoint.load(path, shapes(agent))
     about = checkpoint.about(path)
     stored, own = about.get("playing") or {}, _playing(agent)
     if state.updates:  # format 1 does not say, but its moments show it
@@ -44,27 +44,16 @@ def load(agent: "jaxrl.Agent", path: str | os.PathLike) -> State:
     return state
 
 
-def variants(agent: "jaxrl.Agent") -> Iterator["jaxrl.Agent"]:
-    """Yields the agents whose states this one can play. Format 1 took all channels to be last."""
-    yield agent
-    names = [k for k, x in agent.settings().items() if k.endswith(".layout") and x == "auto"]
-    if names:
-        yield agent.set(dict.fromkeys(names, "last"))
-
-
-def as_trained(agent: "jaxrl.Agent", state: State, action: Array) -> Array:
-    """Returns an action that is rounded as in format 1, if the agent was trained there.
-
-    The bridge then truncated the actions of a whole-numbered `Box`, and no axis counted as bounded.
-    """
-    space, scaled = agent.env.action_space(agent.env_params), state.action_range
-    if scaled is None or not (rollout.is_whole(space) and rollout.on_host(agent.env)):
-        return action
-    return jnp.where(scaled.bounded, action, jnp.trunc(action))
+def shapes(agent: "jaxrl.Agent") -> Iterator[State]:
+    """Yields those of the states that an agent can play. Format 1 took all channels to be last."""
+    yield jax.eval_shape(agent.init, key := jax.random.key(0))
+    with channels_last():  # `jit` would give what it has traced before
+        older = jax.eval_shape(lambda: inspect.unwrap(loop.init)(agent, key, jnp.array(0)))
+    yield older
 
 
 def _playing(agent: "jaxrl.Agent") -> dict[str, Any]:
-    """Returns the settings that decide what given weights do, as JSON holds them."""
-    own = settings.read(agent.network, "network.") | {"normalize_obs": agent.normalize_obs}
-    free = (".dropout", ".dtype", ".layout")  # these change no result, or else a shape
-    return json.loads(json.dumps({k: x for k, x in own.items() if not k.endswith(free)}))
+    """Returns the settings that change what weights do, but not their shapes."""
+    own = settings.read(agent.network, "network.")
+    own = {k: x for k, x in own.items() if k.endswith((".activation", ".stride", ".layout"))}
+    return json.loads(json.dumps(own | {"normalize_obs": agent.normalize_obs}))

@@ -58,7 +58,7 @@ def test_an_agent_that_would_play_a_checkpoint_wrongly_refuses_it(change, tmp_pa
     agent.save(tmp_path, state := agent.train(agent.init(KEY), 1)[0])
     with pytest.raises(InputError, match=f"trained with {next(iter(change))}="):
         agent.set(change).load(tmp_path)
-    assert_trees_close(agent.set({"gamma": 0.5}).load(tmp_path), state)
+    assert_trees_close(agent.set({"network.encoder.dropout": 0.5}).load(tmp_path), state)
 
 
 def test_weight_decay_spares_what_is_fixed():

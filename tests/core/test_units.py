@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -141,6 +142,8 @@ def test_the_networks_range_maps_onto_the_bounds():
     np.testing.assert_allclose(dist.mean, [260, 1e-3, 6, 1], rtol=1e-5)
     np.testing.assert_allclose(dist.std, [3, 1e-4, 0.1, 0.1], rtol=1e-5)
     np.testing.assert_allclose(scaled.shrink(dist.mean), 1, rtol=1e-5)
+    whole = ActionRange.of(gymnasium.spaces.Box(3, np.inf, (1,), np.int32))
+    assert (whole.centre, whole.radius) == (3, 1)
 
 
 @pytest.mark.slow

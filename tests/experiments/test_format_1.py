@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+from flax import linen as nn
 from gymnasium.spaces import Box, Discrete
 
 from folders import read, untimed
@@ -110,10 +111,20 @@ def on_host(observations, actions, encoder, show):
     return host, tiny(host, encoder=encoder, minibatches=1)
 
 
-def test_frames_stay_channel_last_and_actions_keep_their_start():
+class Own(nn.Module):
+    """A user's encoder, with no setting that reaches its `Conv`."""
+
+    @nn.compact
+    def __call__(self, obs, train):
+        nn.share_scope(self, conv := Conv((2,), hidden=(3,), name="inner"))
+        return conv(obs, train)
+
+
+@pytest.mark.parametrize("encoder", [Conv((2,), hidden=(3,)), Own()], ids=["ours", "own"])
+def test_frames_stay_channel_last_and_actions_keep_their_start(encoder):
     frames, then = Box(0, 255, (2, 5, 5), np.uint8), read(STORED / "plays.json")["frames"]
     frames.seed(0)
-    host, agent = on_host(frames, Discrete(5, start=2), Conv((2,), hidden=(3,)), frames.sample)
+    host, agent = on_host(frames, Discrete(5, start=2), encoder, frames.sample)
     with host:
         state = agent.load(STORED / "frames")
         value = agent.policy(state)(KEY, (), state.envs.obs, state.envs.first)[3]
@@ -129,6 +140,8 @@ def test_a_whole_numbered_box_is_neither_scaled_nor_rounded_up():
         assert agent.evaluate(state, KEY, 1) == read(STORED / "plays.json")["dial"]["return"] == 5
         state.params["policy"]["params"]["policy"]["bias"] += 0.6  # its mean goes from 5.3 to 5.9
         assert agent.evaluate(state, KEY, 1) == 5
+        trained = agent.set({"learning_rate": 0}).fit(state, 16 * (state.updates.item() + 1))
+        assert agent.evaluate(trained, KEY, 1) == 6  # as its training now rounds
 
 
 def test_an_agent_without_normalization_refuses_one_that_had_it():
