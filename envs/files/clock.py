@@ -51,7 +51,7 @@ def place(path: str | os.PathLike, times: Times) -> tuple[pd.Series, int]:
         raise error(wall.index[0], f"is the earliest, and should be a day's midnight{hint}")
     if (wrong := (steps != step) & ~leap).any():
         jump = steps[wrong].iloc[0] / HOUR
-        cause = f"is {jump:g} hours after the last" if jump else "repeats the one before"
+        cause = f"is {jump:g} hours after the last" if jump else "repeats the last, to the minute"
         raise error(
             wrong.idxmax(),
             f"{cause}. Every day needs its 24 hours once; at a clock change, give the offsets "

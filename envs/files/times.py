@@ -131,10 +131,10 @@ def _from_numbers(role: str | None, numbers: pd.Series) -> tuple[str, pd.Series]
         return "count", numbers
     if role in ("minute", "day", "month", "year"):
         return role, numbers
+    if role != "hour" and (periods := _periods_in_a_day(numbers, values)):
+        return "clock", (numbers - low) * DAY / periods
     if role is None:
-        every_hour = low in (0, 1) and values.tolist() == [low + hour for hour in range(24)]
-        if not (every_hour and numbers.diff().isin([1, -1, 0, 23, -23]).mean() > 0.9):
-            return None
+        return None
     if role == "time" and step > 100:  # seconds from any start
         return "stamp", (numbers - low) / (60 if step < 1e5 else 6e4)
     if role == "time" and 0 < step < 0.05:  # parts of a day
@@ -144,6 +144,17 @@ def _from_numbers(role: str | None, numbers: pd.Series) -> tuple[str, pd.Series]
     if high > 24:
         return "count", (numbers - (low == 1)) * HOUR
     return "clock", _from_zero(numbers * HOUR)
+
+
+def _periods_in_a_day(numbers: pd.Series, values: np.ndarray) -> int:
+    """Returns how many there are, if the numbers count them from 0 or 1; or else 0."""
+    count, moves = len(values), numbers.diff()
+    counts = values[0] in (0, 1) and np.array_equal(values - values[0], np.arange(count))
+    in_turn = moves.isin([1, -1, 0, count - 1, 1 - count]).mean() > 0.9
+    again = (moves.abs() == count - 1).any()  # or else they may only number the rows
+    return (
+        count if counts and in_turn and (count == 24 or (count in (48, 96, 288) and again)) else 0
+    )
 
 
 def _from_zero(clock: pd.Series) -> pd.Series:

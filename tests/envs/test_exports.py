@@ -93,6 +93,14 @@ def test_a_start_at_noon_is_refused(form, file):
         read_series(file(table(**TIMES[form](HOURS.shift(12)))))
 
 
+@pytest.mark.parametrize("parts", [2, 4])
+def test_periods_that_are_numbered_within_each_day_are_joined(parts, file):
+    finer = np.repeat(VALUES / [parts, 1, 1, 1], parts, axis=0)
+    with pytest.warns(match=f"rows of {60 // parts} minutes were joined"):
+        assert_reads(file(table(finer, Period=np.arange(72 * parts) % (24 * parts) + 1)))
+    assert_reads(file(table(VALUES[:48], row=range(48))), VALUES[:48])
+
+
 def test_days_and_hours_as_numbers(file):
     for first in (0, 1):
         rows = table(day=HOURS.day, hour=HOURS.hour + first)
