@@ -1,4 +1,4 @@
-"""Environments by name: ours, all of gymnax's, and as `gymnasium:NAME` any of Gymnasium's.
+"""Environments by name: ours, all of gymnax's, and as `SUITE:NAME` those of other suites.
 
 Importing gymnax starts JAX's backend, after which the devices can no longer be chosen. So this
 module imports it, and our environments, only when one is made.
@@ -10,12 +10,12 @@ from functools import partial
 from importlib import metadata
 from typing import Any
 
+from jaxrl.envs import suites
 from jaxrl.errors import InputError, unknown
 from jaxrl.runtime import settings
 
 __all__ = ["make", "names"]
 
-_GYMNASIUM = "gymnasium:"
 _OURS = {
     "Mario": "jaxrl.envs.mario:Mario",
     "Maze": "jaxrl.envs.maze:Maze",
@@ -24,8 +24,11 @@ _OURS = {
 }
 
 
-def names() -> list[str]:
-    """Returns the names that `make` takes, those added by `gymnax.register` included."""
+def names(suite: str | None = None) -> list[str]:
+    """Returns the names that `make` takes: ours and gymnax's, or those of a `suite`."""
+    if suite is not None:
+        found = suites.named(suite)
+        return [f"{found.name}:{name}" for name in found.names()]
     return [*_OURS, *_gymnax().registered_envs]
 
 
@@ -40,8 +43,8 @@ def make(name: str, /, **values: Any) -> tuple[Any, Any]:
         for key, p in accepted.items()
         if key in values
     }
-    if name.lower().startswith(_GYMNASIUM):  # only Gymnasium knows which arguments exist
-        given = values | given
+    if _passes_on(name):
+        given = {key: x for key, x in values.items() if is_argument(name, key)} | given
     try:
         env = factory(**given)
         params = env.default_params
@@ -68,11 +71,29 @@ def arguments(name: str) -> dict[str, inspect.Parameter]:
     }
 
 
+def is_argument(name: str, key: str) -> bool:
+    """Returns whether a setting goes to an environment's constructor, and not its parameters."""
+    if key in arguments(name):
+        return True
+    if not _passes_on(name):
+        return False
+    return key != "max_steps_in_episode" or "adapters" not in _factory(name).func.__module__
+
+
+def _passes_on(name: str) -> bool:
+    """Returns whether only the suite knows which arguments exist."""
+    parameters = inspect.signature(_factory(name)).parameters.values()
+    return _has_suite(name) and any(p.kind == p.VAR_KEYWORD for p in parameters)
+
+
+def _has_suite(name: str) -> bool:
+    return ":" in name and (name.partition(":")[0].lower() in suites.SUITES or name not in names())
+
+
 def _factory(name: str) -> Any:
-    if name.lower().startswith(_GYMNASIUM):
-        return partial(
-            pkgutil.resolve_name("jaxrl.envs.host.bridge:registered"), name[len(_GYMNASIUM) :]
-        )
+    if _has_suite(name):
+        suite, _, own = name.partition(":")
+        return partial(*suites.named(suite).factory(own))
     if name not in names():
         raise unknown("environment", name, names())
     # gymnax's own `make` hides the constructor, whose signature says which arguments exist.

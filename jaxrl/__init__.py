@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import distributions, envs, losses, networks, returns, rollout
+    from jaxrl import distributions, envs, losses, networks, returns, rollout, spaces
     from jaxrl.agent import Agent
     from jaxrl.errors import InputError
     from jaxrl.presets import make_agent
@@ -47,6 +47,7 @@ __all__ = [
     "returns",
     "rollout",
     "setting",
+    "spaces",
 ]
 
 _HOMES = {

@@ -17,8 +17,9 @@ from jaxrl import loop, rollout
 from jaxrl.errors import InputError, unknown
 from jaxrl.learning import forward, minibatches
 from jaxrl.learning.optimizers import Optimizer, adam
+from jaxrl.networks import foreign
 from jaxrl.rollout import Policy
-from jaxrl.runtime import evaluation, fitting, parallel, plan, settings, storage, sweeps
+from jaxrl.runtime import contracts, evaluation, fitting, parallel, plan, settings, storage, sweeps
 from jaxrl.runtime.settings import setting
 from jaxrl.stages.actor_critic import PPO
 from jaxrl.stages.protocol import Metrics, Params, Stage
@@ -71,6 +72,18 @@ class Agent(struct.PyTreeNode):
         kw_only=True,
         help="after which an evaluation cuts an episode; by default 120,000 or more",
     )
+    episode_metrics: tuple[str, ...] | None = setting(
+        None,
+        static=True,
+        kw_only=True,
+        help="keys of info to average over episodes' ends; by default its numbers",
+    )
+    overlap: bool = setting(
+        False, static=True, kw_only=True, help="a host environment steps on during each update"
+    )
+
+    def __post_init__(self) -> None:
+        foreign.adopt(self, "network")
 
     def init(self, key: Array, steps: float = 0) -> State:
         """Returns a fresh state. The rate decays over `steps`, or if 0 over those of `fit`."""
@@ -171,7 +184,7 @@ class Agent(struct.PyTreeNode):
         `initial_carry(B)`. Continuous actions are not clipped to the environment's bounds.
         """
 
-        def choose(key: Array, dist: Any) -> Array:
+        def choose(key: Array, dist: Any, _: Any) -> Array:
             action = dist.mode() if greedy else dist.sample(key)
             if state.truncates is None:
                 return action
@@ -190,9 +203,15 @@ class Agent(struct.PyTreeNode):
 
         An environment that holds tasks back from training gives them by `evaluation_params`.
         """
-        returns, cut = rollout.run(self.env, evaluation.play, self, state, key, episodes, greedy)
+        return self.play(state, key, episodes, greedy)["return"]
+
+    def play(
+        self, state: State, key: Array, episodes: int = 128, greedy: bool = True
+    ) -> dict[str, Array]:
+        """Returns the `return` and the `episode_metrics` of `evaluate`'s episodes, `[episodes]`."""
+        found, cut = evaluation.in_rounds(self, state, key, episodes, greedy)
         rollout.warn_of_cuts(cut, episodes)
-        return returns
+        return found
 
     def updates_for(self, steps: float) -> int:
         """Returns how many updates it takes to make at least `steps` environment steps."""
@@ -232,12 +251,15 @@ class Agent(struct.PyTreeNode):
 
     def check(self) -> None:
         """Raises `InputError` if the settings cannot work. `init` and `fit` call it."""
+        contracts.environment(self.env)
         for prefix, part in self._parts().items():
             settings.check(part, prefix)
         if hasattr(self.env_params, "check"):
             self.env_params.check()
         if self.pause and rollout.on_host(self.env):
             raise InputError("pause cannot be set for a host environment, whose steps are final")
+        if self.overlap and not rollout.on_host(self.env):
+            raise InputError("overlap is for a host environment; a JAX one gains nothing by it")
         minibatches.check(self, self.num_envs)
 
     def _parts(self) -> dict[str, Any]:

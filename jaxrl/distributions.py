@@ -2,16 +2,17 @@
 
 import functools
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
-__all__ = ["Categorical", "Distribution", "Normal"]
+__all__ = ["Categorical", "Distribution", "MultiCategorical", "Normal"]
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _FEW = 8
@@ -42,6 +43,16 @@ class Categorical(struct.PyTreeNode):
         """Returns −Σ π·log π, `[...]`."""
         return -self._total(jnp.exp(x) * jnp.where(x == -jnp.inf, 0, x) for x in self._log_probs())
 
+    def masked(self, mask: Array) -> Self:
+        """Returns the distribution over the actions where `mask`, `[..., n]`, is set.
+
+        Where it allows none, as often at an episode's end, it is ignored.
+        """
+        chex.assert_equal_shape([mask, self.logits])
+        legal = jnp.asarray(mask, bool) & (self.logits > -jnp.inf)
+        legal |= ~legal.any(-1, keepdims=True)
+        return self.replace(logits=jnp.where(legal, self.logits, -jnp.inf))
+
     def _noise(self, key: Array) -> Array:
         return jax.random.gumbel(key, self.logits.shape, self.logits.dtype)
 
@@ -64,6 +75,37 @@ class Categorical(struct.PyTreeNode):
 
     def _total(self, parts: Iterable[Array]) -> Array:
         return _sum(parts).reshape(self.logits.shape[-2::-1]).T
+
+
+class MultiCategorical(struct.PyTreeNode):
+    """k independent choices, by `logits` `[..., k, n]`. One of fewer values is padded with −∞."""
+
+    logits: Array
+
+    @classmethod
+    def of(cls, logits: Array, sizes: Sequence[int]) -> Self:
+        """Returns it for the choices' logits end to end, `[..., sum(sizes)]`."""
+        return cls(pad_choices(logits, sizes, -jnp.inf))
+
+    def sample(self, key: Array) -> Array:
+        """Returns a drawn action, `[..., k]`."""
+        return Categorical(self.logits).sample(key)
+
+    def mode(self) -> Array:
+        """Returns the likeliest action, `[..., k]`."""
+        return Categorical(self.logits).mode()
+
+    def log_prob(self, action: Array) -> Array:
+        """Returns log π of all the choices together, `[...]`."""
+        return Categorical(self.logits).log_prob(action).sum(-1)
+
+    def entropy(self) -> Array:
+        """Returns the entropy of all the choices together, `[...]`."""
+        return Categorical(self.logits).entropy().sum(-1)
+
+    def masked(self, mask: Array) -> Self:
+        """Returns the distribution over the values where `mask`, `[..., k, n]`, is set."""
+        return self.replace(logits=Categorical(self.logits).masked(mask).logits)
 
 
 class Normal(struct.PyTreeNode):
@@ -98,7 +140,20 @@ class Normal(struct.PyTreeNode):
         return self.mean + self.std * noise
 
 
-Distribution = Categorical | Normal
+Distribution = Categorical | MultiCategorical | Normal
+
+
+def pad_choices(x: Array, sizes: Sequence[int], fill: Any) -> Array:
+    """Returns `[..., sum(sizes)]` as a row for each size, `[..., len(sizes), max(sizes)]`."""
+    chex.assert_axis_dimension(x, -1, sum(sizes))
+    if len(set(sizes)) == 1:
+        return x.reshape(*x.shape[:-1], len(sizes), sizes[0])
+    edges = [(0, 0)] * (x.ndim - 1)
+    parts = jnp.split(x, np.cumsum(sizes)[:-1], axis=-1)
+    rows = (
+        jnp.pad(y, [*edges, (0, max(sizes) - y.shape[-1])], constant_values=fill) for y in parts
+    )
+    return jnp.stack(list(rows), axis=-2)
 
 
 def draw_ahead(like: Any, key: Array) -> Array | None:

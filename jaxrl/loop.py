@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 import jaxrl
-from jaxrl import distributions, returns, rollout
+from jaxrl import distributions, returns, rollout, spaces
 from jaxrl.fast import packing
-from jaxrl.learning import bootstrap, forward, minibatches, update
-from jaxrl.learning.normalization import Moments
+from jaxrl.learning import bootstrap, episode_metrics, forward, minibatches, observations, update
 from jaxrl.learning.reward_scale import RewardScale
 from jaxrl.networks.actor_critic import Carry
 from jaxrl.rollout import Batch, Envs
@@ -27,14 +27,24 @@ CHECKED_TOGETHER = 2**17  # an array up to this size costs less to copy than a l
 
 
 def step(agent: "jaxrl.Agent", state: State) -> tuple[State, Metrics]:
-    """Collects a rollout, lets the stages process it, values it, and learns from it."""
-    key, collect_key, process_key, stop_key, *update_keys = jax.random.split(state.key, 6)
-    envs, batch = _collect(agent, state, collect_key)
+    """Collects a rollout and learns from it; or with `overlap`, from the one before."""
+    envs, batch = collect(agent, state)
+    if not agent.overlap:
+        return learn(agent, state, envs, batch)
+    new, metrics = learn(agent, state, state.envs, state.pending)
+    return new.replace(envs=envs, pending=batch), metrics
+
+
+def collect(agent: "jaxrl.Agent", state: State) -> tuple[Envs, Batch]:
+    """Returns the environments after the state's next rollout, and that rollout."""
+    return _collect(agent, state, jax.random.split(state.key, 6)[1])
+
+
+def learn(agent: "jaxrl.Agent", state: State, envs: Envs, batch: Any) -> tuple[State, Metrics]:
+    """Lets the stages process a rollout that led to `envs`, values it, and learns from it."""
+    key, _, process_key, stop_key, *update_keys = jax.random.split(state.key, 6)
     played = batch.valid
-    metrics = {
-        "episodes": batch.done.sum(),
-        "return_sum": jnp.where(batch.done, batch.episode_return, 0).sum(),
-    }
+    metrics = episode_metrics.sums(agent, batch)
     moments = state.obs_moments
     if agent.normalize_obs:
         moments = moments.add(forward.cast(agent, batch.obs), batch.valid)
@@ -43,7 +53,7 @@ def step(agent: "jaxrl.Agent", state: State) -> tuple[State, Metrics]:
     new = state.replace(envs=envs, obs_moments=seen)
     new, batch, stage_metrics = _process(agent, new, process_key, batch)
     new = new.replace(obs_moments=state.obs_moments)
-    all_valid = batch.valid is played and not agent.pause
+    all_valid = batch.valid is played and not (agent.pause or rollout.idles(agent.env))
     batch = _value(agent, new, batch)
     # Every sum over the devices comes either before the update's loop or after it.
     scale = new.reward_scale
@@ -71,11 +81,14 @@ def _collect(agent: "jaxrl.Agent", state: State, key: Array) -> tuple[Envs, Batc
     def draw(key: Array) -> tuple[Array, Array | None]:
         return key, distributions.draw_ahead(like[1].dist, key)
 
-    def choose(drawn: Any, dist: Any) -> Array:
+    def choose(drawn: Any, dist: Any, mask: Array | None) -> Array:
         key, action = drawn[0], distributions.sample(dist, *drawn)
         # A draw hashes the counters from 0 up, so the stages' key comes from the last.
         for stage, ctx in forward.contexts(agent, state, jax.random.fold_in(key, 2**32 - 1)):
-            action = contracts.act(stage, ctx, dist, action)
+            chosen = contracts.act(stage, dataclasses.replace(ctx, action_mask=mask), dist, action)
+            if mask is not None and chosen is not action:  # a stage may know nothing of masks
+                chosen = select(dist.log_prob(chosen) > -jnp.inf, chosen, action)
+            action = chosen
         return action
 
     policy = forward.policy(agent, state, choose)
@@ -89,14 +102,9 @@ def _collect(agent: "jaxrl.Agent", state: State, key: Array) -> tuple[Envs, Batc
         pause=agent.pause,
         draw=draw,
     )
-    if first_action := rollout.first_value(agent.env.action_space(agent.env_params)):
+    if np.any(first_action := spaces.first_value(agent.env.action_space(agent.env_params))):
         batch = batch.replace(action=batch.action - first_action)  # as the distribution counts
     return envs, batch
-
-
-def next_rollout(agent: "jaxrl.Agent", state: State) -> Batch:
-    """Returns what the next `step` collects."""
-    return _collect(agent, state, jax.random.split(state.key, 6)[1])[1]
 
 
 def _process(
@@ -122,8 +130,9 @@ def _value(agent: "jaxrl.Agent", state: State, batch: Batch) -> Batch:
     Columns that a stage has appended were played by older weights, so they are valued again.
     """
 
-    def critic(carry: Carry, obs: Array) -> Array:
-        return forward.one_step(agent, state, carry, obs, jnp.zeros(len(obs), bool))[1].value
+    def critic(carry: Carry, obs: Any) -> Array:
+        first = jnp.zeros(len(jax.tree.leaves(obs)[0]), bool)
+        return forward.one_step(agent, state, carry, obs, first)[1].value
 
     last = state.envs.carry
     if batch.valid.shape[1] > agent.num_envs:
@@ -151,19 +160,18 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
     key, env_key, network_key, stages_key = jax.random.split(key, 4)
     carry = agent.initial_carry(agent.num_envs)
     envs = rollout.start(agent.env, agent.env_params, env_key, agent.num_envs, carry)
-    inputs = forward.cast(agent, envs.obs[None])
+    inputs = forward.cast(agent, forward.timed(envs.obs))
+    network = forward.network(agent, envs.obs)
     with contracts.blame(agent.network, "__call__(carry, obs[T, B, ...], first[T, B], train)"):
-        policy_params = agent.network.init(network_key, carry, inputs, envs.first[None], False)
-    whole_actions = rollout.is_whole(agent.env.action_space(agent.env_params))
+        policy_params = network.init(network_key, carry, inputs, envs.first[None], False)
+    whole_actions = spaces.is_whole(agent.env.action_space(agent.env_params))
     state = State(
         key=key,
         params={"policy": policy_params},
         opt_states={},
         memory={},
         envs=envs,
-        obs_moments=Moments.guess(inputs[0])
-        if agent.normalize_obs
-        else Moments.empty(inputs.shape[2:]),
+        obs_moments=observations.first_moments(inputs, agent.normalize_obs),
         reward_scale=RewardScale.empty(agent.num_envs),
         updates=jnp.array(0),
         horizon=horizon,
@@ -175,6 +183,7 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
 
     # Each stage sees the batch's shape as the earlier ones leave it. Nothing is stepped.
     shapes = jax.eval_shape(lambda: _collect(agent.replace(stages=()), state, key)[1])
+    episode_metrics.of(agent, shapes.info, axes=2)  # which refuses a wrong name
     for stage, ctx in forward.contexts(agent, state, stages_key):
         params, memory = contracts.init(stage, ctx, jax.tree.map(jnp.zeros_like, shapes))
         memory = _strong(memory)
@@ -185,7 +194,25 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
     capacity.require(capacity.of_tree((state, shapes)) / jax.device_count(), capacity.sizes(agent))
     for name, rate in update.rates(agent).items():
         state.opt_states[name] = agent.optimizer(rate * jnp.ones(())).init(state.params[name])
-    return _strong(state)
+    return _strong(_ahead(agent, state, env_key))
+
+
+@jax.jit
+def restart(agent: "jaxrl.Agent", state: State) -> State:
+    """Returns the state with new episodes, for environments that cannot go on with their own."""
+    key, carry = jax.random.fold_in(state.key, 2**32 - 1), agent.initial_carry(agent.num_envs)
+    envs = rollout.start(agent.env, agent.env_params, key, agent.num_envs, carry)
+    scale = state.reward_scale
+    scale = scale.replace(discounted=0 * scale.discounted, steps=0 * scale.steps)
+    return _strong(_ahead(agent, state.replace(envs=envs, reward_scale=scale), key))
+
+
+def _ahead(agent: "jaxrl.Agent", state: State, key: Array) -> State:
+    """With `overlap`, collects the rollout that the next update learns from."""
+    if not agent.overlap:
+        return state
+    envs, batch = _collect(agent, state, jax.random.fold_in(key, 2**32 - 1))
+    return state.replace(envs=envs, pending=batch)
 
 
 def _strong(tree: Any) -> Any:

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from flax import linen as nn
-
 from jaxrl.agent import Agent
 from jaxrl.errors import unknown
 from jaxrl.learning.optimizers import rmsprop
-from jaxrl.networks import MLP, ActorCritic, Conv
-from jaxrl.rollout import action_size, is_discrete
+from jaxrl.networks import ActorCritic, Conv
+from jaxrl.runtime import contracts
+from jaxrl.spaces import action_size, choices, is_discrete
 from jaxrl.stages.actor_critic import A2C, PPO
 from jaxrl.stages.curiosity import ICM, RND
 from jaxrl.stages.exploration import EpsilonArgmax
@@ -46,20 +45,26 @@ def make_agent(
     curiosity: bool | str = False,
     recurrent: bool = False,
     *,
-    encoder: nn.Module | None = None,
+    encoder: Any = None,
 ) -> Agent:
     """Returns an agent for a gymnax environment. `algo` is `ppo`, `a2c`, `a3c` or `a3c++`.
 
-    `curiosity` adds an `ICM`, or with "rnd" an `RND`; `recurrent` adds a GRU. `encoder` replaces
-    the default `MLP()`; if it is a `Conv`, the curiosity sees through one too.
+    `curiosity` adds an `ICM`, or with "rnd" an `RND`; `recurrent` adds a GRU. `encoder`, a module
+    of Linen, NNX or Equinox, replaces the default `MLP()`; if it is a `Conv`, the curiosity sees
+    through one too. An environment with `usual(agent)`, as Atari's, chooses its own defaults.
     """
     if algo not in ALGORITHMS:
         raise unknown("algorithm", algo, ALGORITHMS)
+    contracts.environment(env)
     space = env.action_space(env_params)
-    network = ActorCritic(
-        action_size(space), not is_discrete(space), encoder or MLP(), gru=64 if recurrent else 0
-    )
+    sizes = choices(space)
+    continuous, gru = not (sizes or is_discrete(space)), 64 if recurrent else 0
+    network = ActorCritic(action_size(space), continuous, gru=gru, choices=sizes)
     agent = Agent(env, env_params, network, **ALGORITHMS[algo])
+    agent = env.usual(agent) if hasattr(env, "usual") else agent
+    if encoder is not None:
+        agent = agent.replace(network=agent.network.copy(encoder=encoder))
+    encoder = agent.network.encoder
     if curiosity:
         name = curiosity.lower() if isinstance(curiosity, str) else "icm"
         if name not in CURIOSITIES:

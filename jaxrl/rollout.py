@@ -1,6 +1,5 @@
 """Runs any policy in a batch of gymnax environments."""
 
-import math
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -11,15 +10,15 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl.errors import InputError
 from jaxrl.fast import packing, resets
 from jaxrl.runtime import contracts
+from jaxrl.spaces import clip_action, first_value, is_discrete
 from jaxrl.utils import select
 
 __all__ = ["Batch", "Envs", "Policy", "collect", "evaluate", "start"]
 
 # (key, carry, obs[B], first[B]) -> (carry, action[B], log_prob[B], value[B])
-Policy = Callable[[Array, Any, Array, Array], tuple[Any, Array, Array, Array]]
+Policy = Callable[[Array, Any, Any, Array], tuple[Any, Array, Array, Array]]
 Draws = tuple[Any, Any]  # of a step: the policy's key and each environment's, or what they gave
 EVALUATION_STEPS = 120_000, 1_000_000  # the first is past an Atari game's 108,000 frames
 _ALWAYS_READ = (
@@ -32,7 +31,7 @@ class Envs(struct.PyTreeNode):
     """Environments between two steps. Every leaf is `[B, ...]`."""
 
     state: Any
-    obs: Array
+    obs: Any
     first: Array  # whether `obs` begins an episode
     carry: Any  # the policy's memory
     episode_return: Array
@@ -41,17 +40,17 @@ class Envs(struct.PyTreeNode):
 class Batch(struct.PyTreeNode):
     """A rollout. Every leaf is `[T, B, ...]`."""
 
-    obs: Array  # as the environment gave it, not normalized
+    obs: Any  # an array or a tree, as the environment gave it, not normalized
     first: Array
     carry: Any  # the policy's memory before `obs`
     action: Array  # as drawn; only the environment gets it clipped
     log_prob: Array
     value: Array
     reward: Array
-    next_obs: Array  # at an episode's end its final observation, never the reset one
+    next_obs: Any  # at an episode's end its final observation, never the reset one
     terminated: Array
     truncated: Array
-    valid: Array  # false while a paused environment waits
+    valid: Array  # false while an environment waits: paused, or spending a step on its reset
     episode_return: Array  # the environment's own rewards so far, this step's included
     info: dict[str, Any]
     advantage: Array  # zero until the agent has valued the batch, as is `target`
@@ -63,24 +62,14 @@ class Batch(struct.PyTreeNode):
         return self.terminated | self.truncated
 
 
-def is_discrete(space: Any) -> bool:
-    """Returns whether a space is `Discrete`, without importing gymnax, which starts JAX."""
-    return hasattr(space, "n")
-
-
-def first_value(space: Any) -> int:
-    """Returns where a `Discrete` space begins to count; 0 for any other."""
-    return int(getattr(space, "start", 0)) if is_discrete(space) else 0
-
-
-def is_whole(space: Any) -> bool:
-    """Returns whether a space is a `Box` of whole numbers."""
-    return hasattr(space, "low") and jnp.issubdtype(getattr(space, "dtype", float), jnp.integer)
-
-
 def on_host(env: Any) -> bool:
     """Returns whether an environment keeps its state outside JAX, as `envs.host.Host` does."""
     return getattr(env, "on_host", False)
+
+
+def idles(env: Any) -> bool:
+    """Returns whether an environment spends a step on each reset, and says so in `info["idle"]`."""
+    return getattr(env, "idles", False)
 
 
 def run(env: Any, function: Callable, *arguments: Any) -> Any:
@@ -88,26 +77,9 @@ def run(env: Any, function: Callable, *arguments: Any) -> Any:
     return env.run(function, *arguments) if on_host(env) else function(*arguments)
 
 
-def action_size(space: Any) -> int:
-    """Returns the number of discrete actions, or the length of a continuous one."""
-    if is_discrete(space):
-        return int(space.n)
-    if not hasattr(space, "low"):
-        raise InputError(f"actions must be Discrete or a Box, not {type(space).__name__}")
-    return math.prod(space.shape)
-
-
-def clip_action(space: Any, action: Array) -> Array:
-    """Returns one action as the environment takes it: in its space's shape and bounds."""
-    if is_discrete(space):
-        return action
-    # Where JAX has 64 bits, an environment's state has them, and a network's action does not.
-    clipped = jnp.clip(action.reshape(space.shape).astype(float), space.low, space.high)
-    return jnp.round(clipped) if is_whole(space) else clipped
-
-
 def start(env: Any, env_params: Any, key: Array, num_envs: int, carry: Any = ()) -> Envs:
     """Returns `num_envs` environments, freshly reset. `carry` is the policy's initial memory."""
+    contracts.environment(env)
     reset = partial(contracts.reset, env, env_params)
     obs, state = jax.vmap(reset)(jax.random.split(key, num_envs))
     return Envs(state, obs, jnp.ones(num_envs, bool), carry, jnp.zeros(num_envs, jnp.float32))
@@ -134,10 +106,10 @@ def collect(
     # On a CPU each hash is a loop of its own, so all steps' keys are made at once.
     policy_key, env_key = jax.random.split(key)
     env_keys = jax.random.split(env_key, (num_steps, len(envs.first)))
-    move: Callable = contracts.step
+    move = _mover(env)
     if resets.suit(env, env_params, envs.state, envs.obs):
         env_keys = jax.vmap(jax.vmap(partial(resets.draw, env, env_params)))(env_keys)
-        move = resets.step
+        move = jax.vmap(partial(resets.step, env), (None, 0, 0, 0))
     keys = jax.vmap(draw or (lambda key: key))(jax.random.split(policy_key, num_steps)), env_keys
 
     def advance(loop: tuple[Envs, Array], keys: Draws) -> Any:
@@ -152,16 +124,14 @@ def collect(
             )
             moved, live = select(live, moved, envs), live & ~step.done
         row = {name: getattr(step, name) for name in _ALWAYS_READ}
-        if (
-            is_discrete(space) and abs(first_value(space)) + space.n <= 2**24
-        ):  # exact as a float, so it can join the others
-            row["action"] = row["action"].astype(jnp.float32)
+        if is_discrete(space) and abs(first_value(space)) + space.n <= 2**24:
+            row["action"] = row["action"].astype(jnp.float32)  # exact, so it can join the others
         return (moved, live), (row, step)
 
     loop = (envs, jnp.ones_like(envs.first))
     (envs, _), (rows, batch) = packing.record(advance, loop, keys)
     rows["action"] = rows["action"].astype(batch.action.dtype)
-    if not pause:  # as a constant, which XLA folds into every mask
+    if not (pause or idles(env)):  # as a constant, which XLA folds into every mask
         rows["valid"] = jnp.ones_like(batch.valid)
     return envs, batch.replace(**rows)
 
@@ -183,9 +153,9 @@ def evaluate(
     `max_steps`, with a warning unless this is traced. By default that is the environment's own
     limit, but from 120,000 to a million.
     """
-    returns, cut = play(env, env_params, policy, key, episodes, carry, max_steps)
+    found, cut = play(env, env_params, policy, key, episodes, carry, max_steps)
     warn_of_cuts(cut, episodes)
-    return returns
+    return found["return"]
 
 
 def play(
@@ -196,28 +166,33 @@ def play(
     episodes: int,
     carry: Any,
     max_steps: Any,
-) -> tuple[Array, Array]:
-    """Returns what `evaluate` does, and how many episodes it cut."""
+    numbers: Callable[[dict[str, Any]], dict[str, Array]] = lambda info: {},
+) -> tuple[dict[str, Array], Array]:
+    """Returns each episode's `return` and the `numbers` of its last `info`; and how many it cut."""
     if max_steps is None:
         own = getattr(env_params, "max_steps_in_episode", getattr(env, "max_episode_steps", None))
         max_steps = jnp.clip(0.0 if own is None else 1.0 * own, *EVALUATION_STEPS)
 
-    def advance(loop: Any) -> Any:
-        key, envs, live, returns, steps = loop
+    def one_step(key: Array, envs: Envs) -> Any:
         key, step_key = jax.random.split(key)
         policy_key, env_key = jax.random.split(step_key)
         keys = policy_key, jax.random.split(env_key, episodes)
-        envs, step = _step(env, env_params, policy, keys, envs)
-        returns = jnp.where(live, step.episode_return, returns)
-        return key, envs, live & ~step.done, returns, steps + 1
+        envs, step = _step(env, env_params, policy, keys, envs, _mover(env))
+        return key, envs, step.done, numbers(step.info) | {"return": step.episode_return}
+
+    def advance(loop: Any) -> Any:
+        key, envs, live, found, steps = loop
+        key, envs, done, latest = one_step(key, envs)
+        return key, envs, live & ~done, select(live, latest, found), steps + 1
 
     key, reset_key = jax.random.split(key)
     envs = start(env, env_params, reset_key, episodes, carry)
-    loop = (key, envs, envs.first, envs.episode_return, 0)
-    *_, live, returns, _ = jax.lax.while_loop(
+    found = jax.tree.map(jnp.zeros_like, jax.eval_shape(one_step, key, envs)[3])
+    loop = (key, envs, envs.first, found, 0)
+    *_, live, found, _ = jax.lax.while_loop(
         lambda loop: loop[2].any() & (loop[4] < max_steps), advance, loop
     )
-    return returns, live.sum()
+    return found, live.sum()
 
 
 def warn_of_cuts(cut: Any, episodes: int) -> None:
@@ -229,21 +204,28 @@ def warn_of_cuts(cut: Any, episodes: int) -> None:
         )
 
 
+def _mover(env: Any) -> Callable:
+    """Returns `(params, keys, states, actions) -> step's results`, by any `step_batch` it has."""
+    if hasattr(type(env), "step_batch"):  # a wrapper that only forwards it has its own `step`
+        return lambda params, *batch: env.step_batch(*batch, params)
+    return jax.vmap(partial(contracts.step, env), (None, 0, 0, 0))
+
+
 def _step(
     env: Any,
     env_params: Any,
     policy: Policy,
     keys: Draws,
     envs: Envs,
-    move: Callable = contracts.step,
+    move: Callable,
 ) -> tuple[Envs, Batch]:
     """Returns the environments one step on, and that step as a `Batch` without a time axis."""
     size, space = len(envs.first), env.action_space(env_params)
     policy_key, env_keys = keys
     carry, action, log_prob, value = policy(policy_key, envs.carry, envs.obs, envs.first)
     clipped = jax.vmap(partial(clip_action, space))(action)
-    obs, state, reward, terminated, truncated, info = jax.vmap(partial(move, env, env_params))(
-        env_keys, envs.state, clipped
+    obs, state, reward, terminated, truncated, info = move(
+        env_params, env_keys, envs.state, clipped
     )
 
     reward = reward.reshape(size).astype(jnp.float32)
@@ -258,10 +240,11 @@ def _step(
         next_obs=info.pop("final_observation"),
         terminated=terminated.reshape(size).astype(bool),
         truncated=truncated.reshape(size).astype(bool),
-        valid=jnp.ones(size, bool),
+        valid=~info.pop("idle") if idles(env) else jnp.ones(size, bool),
         episode_return=envs.episode_return + reward,
         info=info,
         advantage=jnp.zeros_like(reward),
         target=jnp.zeros_like(reward),
     )
-    return Envs(state, obs, step.done, carry, jnp.where(step.done, 0, step.episode_return)), step
+    first = step.done | ~step.valid if idles(env) else step.done
+    return Envs(state, obs, first, carry, jnp.where(step.done, 0, step.episode_return)), step

@@ -7,8 +7,9 @@ from jax import Array
 
 from jaxrl.learning.action_range import ActionRange
 from jaxrl.learning.normalization import Moments
+from jaxrl.learning.observations import LeafMoments
 from jaxrl.learning.reward_scale import RewardScale
-from jaxrl.rollout import Envs
+from jaxrl.rollout import Batch, Envs
 from jaxrl.stages.protocol import Memory, Params
 
 __all__: list[str] = []
@@ -22,7 +23,7 @@ class State(struct.PyTreeNode):
     opt_states: dict[str, optax.OptState]
     memory: dict[str, Memory]
     envs: Envs
-    obs_moments: Moments
+    obs_moments: Moments | LeafMoments
     reward_scale: RewardScale
     updates: Array  # how many have been made
     horizon: Array  # the updates over which the rate decays; with 0 it is constant
@@ -30,6 +31,7 @@ class State(struct.PyTreeNode):
     diverged: Array  # stopped because update number `updates + 1` was not finite, and was undone
     action_range: ActionRange | None = None  # if the network's actions are scaled
     truncates: Array | None = None  # a whole-numbered Box's actions, as format 1 did; or rounds
+    pending: Batch | None = None  # with `overlap`: the rollout that the next update learns from
 
     @property
     def progress(self) -> Array:

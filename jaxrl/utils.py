@@ -82,6 +82,15 @@ def is_key(x: Any) -> bool:
     return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
+def leaf_name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """Returns a tree's leaves under names such as "player/x". A lone array's name is ""."""
+    return {leaf_name(path): x for path, x in jax.tree.leaves_with_path(tree)}
+
+
 def wrap_keys(bits: Tree, like: Any) -> Tree:
     """Returns `bits` with typed keys where `like` has them. NumPy holds only their bits."""
 

@@ -2,5 +2,6 @@
 
 from jaxrl.envs.host.bridge import Host
 from jaxrl.envs.host.player import Episode
+from jaxrl.envs.host.vector import VectorHost
 
-__all__ = ["Episode", "Host"]
+__all__ = ["Episode", "Host", "VectorHost"]

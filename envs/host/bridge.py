@@ -1,11 +1,9 @@
 """A batch of host environments behind one callback."""
 
-import dataclasses
 import math
 import threading
-import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
@@ -17,8 +15,11 @@ import numpy as np
 from flax import struct
 from jax import Array
 from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
 
-from jaxrl.envs.host.player import Episode, Player
+from jaxrl.envs.host import forms
+from jaxrl.envs.host.fleet import Fleet
+from jaxrl.envs.host.player import Episode, Player, prepared
 from jaxrl.errors import InputError
 from jaxrl.utils import cores
 
@@ -38,15 +39,19 @@ class HostParams(struct.PyTreeNode):
 class Host:
     """Gymnasium environments from `factory`, behind gymnax's `reset` and `step`.
 
-    Under `vmap`, element i is host environment i, and a batched step is one callback, which
+    Under `vmap`, element i is host environment i, and a batched step is one callback, which up to
     `threads` share (by default one for each core). `info` names the numbers to pass on. The state
     is a counter: the environments cannot go back, so each state is good for one step.
+
+    Observations that are no `Box` or `Discrete` are flattened, unless `trees` is set. That also
+    moves an `info["action_mask"]` into them.
 
     Evaluation has environments of its own, from `evaluation_factory` if that is given. Each plays
     one episode, and then waits. Use `with`, or `close`.
     """
 
     on_host = True
+    idles = False  # whether an environment spends a step on each reset
 
     def __init__(
         self,
@@ -54,24 +59,34 @@ class Host:
         info: Sequence[str] = (),
         threads: int | None = None,
         evaluation_factory: Factory | None = None,
+        *,
+        trees: bool = False,
     ):
         if threads is not None and not 1 <= threads <= 1024:
             raise InputError(f"threads must be from 1 to 1,024, not {threads}")
-        self.info, self.threads = tuple(info), threads or cores()
-        self.default_params = HostParams()
-        self._fleets = [_Fleet(factory), _Fleet(evaluation_factory or factory, waits=True)]
-        self._pool: ThreadPoolExecutor | None = None
+        self.threads, env = threads or cores(), factory()
+        try:
+            self.mask_of = None if trees else forms.flat_mask(env.observation_space)
+            wrap, keys = prepared(env, info, trees)
+            Player(trial := wrap(env), keys).check()
+            self.max_episode_steps = env.spec and env.spec.max_episode_steps
+        finally:
+            env.close()
+
+        def fleet(factory: Factory, waits: bool) -> Fleet:
+            return Fleet(lambda: Player(wrap(factory()), keys), self.threads, waits)
+
+        fleets = fleet(factory, False), fleet(evaluation_factory or factory, True)
+        self._begin(fleets, trial.observation_space, trial.action_space, keys)
+
+    def _begin(self, fleets: Any, observations: Any, actions: Any, info: Sequence[str]) -> None:
+        self.info, self.default_params = tuple(info), HostParams()
+        self._fleets, self._observations, self._actions = fleets, observations, actions
+        self._obs = forms.shapes(observations)
         self._lock = threading.Lock()  # so that `close` waits for a step under way
         self._error: BaseException | None = None
         self._halted = False
         self.not_finite: str | None = None  # what an environment gave as NaN or infinite, if any
-        trial = Player(factory(), self.info)
-        try:
-            self._observations, self._actions = trial.env.observation_space, trial.env.action_space
-            self._obs = trial.check()
-            self.max_episode_steps = trial.env.spec and trial.env.spec.max_episode_steps
-        finally:
-            trial.env.close()
 
     def observation_space(self, params: HostParams) -> Any:
         return self._observations
@@ -82,7 +97,7 @@ class Host:
     def evaluation_params(self, params: HostParams) -> HostParams:
         return params.replace(evaluation=True)
 
-    def reset(self, key: Array, params: HostParams | None = None) -> tuple[Array, Array]:
+    def reset(self, key: Array, params: HostParams | None = None) -> tuple[Any, Array]:
         """Returns the first observation and the state."""
         fleet = self._fleets[bool(params and params.evaluation)]
         shapes = (self._obs, jax.ShapeDtypeStruct((), np.uint32))
@@ -92,12 +107,14 @@ class Host:
         """Returns `obs, state, reward, terminated, truncated, info`, having reset if it ended."""
         fleet = self._fleets[bool(params and params.evaluation)]
         number, flag = (jax.ShapeDtypeStruct((), kind) for kind in (np.float32, bool))
-        numbers = jax.ShapeDtypeStruct((len(self.info),), np.float32)
+        numbers = jax.ShapeDtypeStruct((len(self.info) + self.idles,), np.float32)
         shapes = (self._obs, number, flag, flag, self._obs, numbers, jax.typeof(state))
         obs, reward, terminated, truncated, final, values, state = self._call(
             partial(self._step, fleet), shapes, _seed(key), state, jnp.asarray(action)
         )
-        info = {"final_observation": final, **dict(zip(self.info, values, strict=True))}
+        info = {"final_observation": final, **dict(zip(self.info, values, strict=False))}
+        if self.idles:
+            info["idle"] = values[-1] > 0
         return obs, state, reward, terminated, truncated, info
 
     def evaluated(self) -> list[Episode]:
@@ -106,15 +123,11 @@ class Host:
 
     def history(self) -> dict[str, Any]:
         """Returns where training's environments stand, for JSON. Emulators cannot be saved."""
-        fleet = self._fleets[0]
-        episodes = fleet.pending or [player.episode for player in fleet.players]
-        return {"clock": fleet.clock, "episodes": [[x.seed, x.actions[:]] for x in episodes]}
+        return self._fleets[0].history()
 
     def restore(self, history: dict[str, Any], observations: Any = None) -> None:
         """Has the next step first replay a `history`, and warn unless that gives `observations`."""
-        fleet = self._fleets[0]
-        fleet.clock, fleet.pending = history["clock"], [Episode(*x) for x in history["episodes"]]
-        fleet.expected = observations
+        self._fleets[0].restore(history, observations)
 
     def run(self, function: Callable, *arguments: Any) -> Any:
         """Returns what a compiled function gives. An environment's error is raised as itself."""
@@ -134,15 +147,8 @@ class Host:
     def close(self) -> None:
         """Stops the threads and closes each environment, once. A later step makes new ones."""
         with self._lock, ExitStack() as exits:
-            fleet = self._fleets[0]
-            seen = fleet.expected if fleet.pending else [player.obs for player in fleet.players]
-            self.restore(self.history(), seen)
             for fleet in self._fleets:
-                while fleet.players:
-                    exits.callback(fleet.players.pop().env.close)
-            if self._pool is not None:
-                self._pool.shutdown()
-                self._pool = None
+                exits.callback(fleet.close)
 
     def __enter__(self) -> Self:
         return self
@@ -158,33 +164,41 @@ class Host:
         if error is not None:
             raise error from error.__cause__
 
+    def _check_size(self, size: int) -> None:
+        if size > MAX_ENVS:
+            raise InputError(f"the host steps up to {MAX_ENVS:,} environments, not {size:,}")
+
     def _call(self, function: Callable, shapes: Any, *arguments: Array) -> Any:
         """Returns `function(*arguments)` from the host, which sees every `vmap` as one axis."""
+        likes, structure = jax.tree.flatten(shapes)
 
-        def on_host(*arguments: Array) -> Any:
+        def on_host(*given: Any) -> list[np.ndarray]:
+            arguments = list(map(np.asarray, given))
             lanes = arguments[0].shape
-            flat = [
-                np.asarray(x).reshape(math.prod(lanes), *x.shape[len(lanes) :]) for x in arguments
-            ]
+            flat = [x.reshape(math.prod(lanes), *x.shape[len(lanes) :]) for x in arguments]
             try:
                 if self._halted:
                     self._halted = False
                     raise KeyboardInterrupt
                 with self._lock:
-                    rows = function(*flat)
-                return [
-                    np.array(column, like.dtype).reshape(lanes + like.shape)
-                    for column, like in zip(zip(*rows, strict=True), shapes, strict=True)
-                ]
+                    found = jax.tree.leaves(function(*flat))
+                pairs = zip(found, likes, strict=True)
+                return [np.asarray(x, like.dtype).reshape(lanes + like.shape) for x, like in pairs]
             except BaseException as error:
                 self._error = error
                 raise
 
+        def in_place(_: Any, buffers: Any, *given: Any) -> None:
+            for buffer, x in zip(buffers, on_host(*given), strict=True):
+                if x.size:
+                    np.asarray(buffer)[...] = x
+
         @jax.custom_batching.custom_vmap
         def call(*arguments: Array) -> Any:
-            if (size := arguments[0].size) > MAX_ENVS:
-                raise InputError(f"the host steps up to {MAX_ENVS:,} environments, not {size:,}")
-            out = [jax.ShapeDtypeStruct(arguments[0].shape + x.shape, x.dtype) for x in shapes]
+            self._check_size(arguments[0].size)
+            out = [jax.ShapeDtypeStruct(arguments[0].shape + x.shape, x.dtype) for x in likes]
+            if jax.default_backend() == "cpu":  # where it takes a tenth of the time
+                return tuple(buffer_callback(in_place, out, has_side_effect=True)(*arguments))
             return tuple(io_callback(on_host, out, *arguments))
 
         @call.def_vmap
@@ -193,114 +207,32 @@ class Host:
                 x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
                 for x, has_axis in zip(arguments, batched, strict=True)
             )
-            return call(*wide), (True,) * len(shapes)
+            return call(*wide), (True,) * len(likes)
 
-        return call(*arguments)
+        return jax.tree.unflatten(structure, call(*arguments))
 
     # What follows runs on the host, and never calls JAX.
 
-    def _reset(self, fleet: "_Fleet", seeds: np.ndarray) -> list[Any]:
-        fleet.pending = []
-        self._resize(fleet, len(seeds))
-        clock = fleet.tick()
-        return self._each(lambda i: (fleet.players[i].reset(int(seeds[i])), clock), len(seeds))
+    def _reset(self, fleet: Any, seeds: np.ndarray) -> Any:
+        return fleet.reset(seeds), _tick(fleet, len(seeds))
 
-    def _step(self, fleet: "_Fleet", seeds: np.ndarray, clocks: Any, actions: Any) -> list[Any]:
-        size = len(seeds)
-        if (clocks != fleet.clock).any() or size != len(fleet.pending or fleet.players):
+    def _step(self, fleet: Any, seeds: np.ndarray, clocks: Any, actions: Any) -> Any:
+        if (clocks != fleet.clock).any() or len(seeds) != fleet.size:
             raise InputError(
                 "a host environment got an old state: it cannot go back, so use each state once, "
                 "for the whole batch that was reset"
             )
-        if episodes := fleet.pending:
-            self._resize(fleet, size)
-            self._each(lambda i: fleet.players[i].replay(episodes[i]), size)
-            fleet.pending = []
-            fleet.compare()
-        clock = fleet.tick()
-
-        def step(i: int) -> Any:
-            return *fleet.players[i].step(actions[i], None if fleet.waits else int(seeds[i])), clock
-
-        rows = self._each(step, size)
-        for name, at in (("an observation", 4), ("a reward", 1)):
-            if (
-                np.asarray(rows[0][at]).dtype.kind == "f"
-                and not np.isfinite([x[at] for x in rows]).all()
-            ):
-                self.not_finite = name
-        return rows
-
-    def _resize(self, fleet: "_Fleet", size: int) -> None:
-        while len(fleet.players) > size:
-            fleet.players.pop().env.close()
-        missing = size - len(fleet.players)
-        self._each(lambda _: fleet.players.append(Player(fleet.factory(), self.info)), missing)
-        if len({id(player.env.unwrapped) for player in fleet.players}) < size:
-            del fleet.players[1:]
-            raise InputError("the factory must make a new environment each time that it is called")
-
-    def _each(self, work: Callable[[int], Any], size: int) -> list[Any]:
-        """Returns `work(i)` for each i, in order. A free thread takes the next."""
-        results, queue = [None] * size, iter(range(size))
-
-        def drain() -> None:
-            for i in queue:
-                try:
-                    results[i] = work(i)
-                except BaseException as error:
-                    list(queue)  # the other threads stop too
-                    error.add_note(f"in host environment {i}")
-                    raise
-
-        self._pool = self._pool or ThreadPoolExecutor(self.threads, "jaxrl-host")
-        helpers = [self._pool.submit(drain) for _ in range(min(self.threads, size) - 1)]
-        try:
-            drain()
-        finally:
-            wait(helpers)
-        for helper in helpers:
-            helper.result()
-        return results
+        clocks, found = _tick(fleet, len(seeds)), fleet.step(seeds, actions)
+        for name, part in (("an observation", found[4]), ("a reward", found[1])):
+            for x in jax.tree.leaves(part):
+                if x.dtype.kind == "f" and not np.isfinite(x).all():
+                    self.not_finite = name
+        return *found, clocks
 
 
-@dataclasses.dataclass
-class _Fleet:
-    """Environments that step together."""
-
-    factory: Factory
-    waits: bool = False  # whether an ended episode is left as it is
-    players: list[Player] = dataclasses.field(default_factory=list)
-    pending: list[Episode] = dataclasses.field(default_factory=list)  # to be played again
-    expected: Any = None  # the observations that they led to before
-    clock: int = 0
-
-    def compare(self) -> None:
-        """Warns if playing the episodes again has led elsewhere."""
-        if self.expected is None:
-            return
-        found = np.array([player.obs for player in self.players], float)
-        gaps = np.abs(found - np.asarray(self.expected, float)).reshape(len(found), -1).max(1)
-        if (gaps > 0).any():
-            warnings.warn(
-                f"the resume is not exact: played again from their seeds, {(gaps > 0).sum()} of "
-                f"{len(gaps)} environments show other observations, by up to {gaps.max():.3g}. "
-                "They keep something across resets, or have chance that the seed does not fix",
-                stacklevel=1,
-            )
-
-    def tick(self) -> int:
-        self.clock = (self.clock + 1) % 2**32
-        return self.clock
-
-
-def registered(name: str, threads: int | None = None, **arguments: Any) -> Host:
-    """Returns the bridge to `gymnasium.make(name, **arguments)`."""
-    try:
-        return Host(partial(gymnasium.make, name, **arguments), (), threads)
-    except (gymnasium.error.Error, ImportError) as error:
-        advice = " Your module must be on PYTHONPATH." if isinstance(error, ImportError) else ""
-        raise InputError(f"gymnasium:{name}: {error}{advice}") from error
+def _tick(fleet: Any, size: int) -> np.ndarray:
+    fleet.clock = (fleet.clock + 1) % 2**32
+    return np.full(size, fleet.clock, np.uint32)
 
 
 def _seed(key: Array) -> Array:

@@ -1,18 +1,25 @@
 """One Gymnasium environment, as the bridge steps it and plays it again."""
 
 import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium
-import jax
 import numpy as np
 from gymnasium import spaces
 
+from jaxrl.envs.host import forms
 from jaxrl.errors import InputError
+from jaxrl.learning.masks import MASK
 
 __all__: list[str] = []
 
 RESEED_STEPS = 5000  # between two seeds, where seeding is dear
+SEARCH_STEPS = 2000  # of a trial episode, for keys that only its last `info` has
+SUCCESS = ("success", "is_success")  # passed on unasked
 
 
 @dataclasses.dataclass
@@ -28,39 +35,26 @@ class Player:
     """One environment and its episode so far. It copies what it returns: buffers are reused."""
 
     def __init__(self, env: gymnasium.Env, keys: tuple[str, ...]):
-        if not isinstance(env.observation_space, spaces.Box | spaces.Discrete):
-            env = gymnasium.wrappers.FlattenObservation(env)
         self.env, self.keys, self.episode = env, keys, Episode(0)
-        self._dtype = jax.dtypes.canonicalize_dtype(env.observation_space.dtype or float)
-        self._first_action = int(getattr(env.action_space, "start", 0))
+        self._like, self._actions = forms.shapes(env.observation_space), env.action_space
+        self._discrete = isinstance(self._actions, spaces.Discrete)
+        self._first_action = int(getattr(self._actions, "start", 0)) if self._discrete else 0
         # A seed makes ALE load its ROM again, so there an `Episode` spans several.
         self._reseed_steps = RESEED_STEPS if hasattr(env.unwrapped, "ale") else 0
         self._ending: Any = None
-        self.obs: np.ndarray | None = None  # the last that was given
+        self.obs: Any = None  # the last that was given
 
-    def check(self) -> jax.ShapeDtypeStruct:
-        """Returns the shape of an observation, once a reset and a step have worked."""
-        actions, observations = self.env.action_space, self.env.observation_space
-        if not isinstance(actions, spaces.Box | spaces.Discrete):
-            raise InputError(f"actions must be Discrete or a Box, not {actions}")
-        if observations.shape is None:
-            raise InputError(f"observations must have a fixed size, and {observations} has none")
-        actions.seed(0)
-        try:
-            found = [self.reset(0), self.step(actions.sample(), None)[0]]
-        except ValueError as error:  # a wrapper may be the first to unpack
-            if "values to unpack" not in str(error):
-                raise
-            raise InputError(
-                f"{self.env.unwrapped} seems written for the old Gym ({error}). Gymnasium's reset "
-                "returns (obs, info), and its step five: (obs, reward, terminated, truncated, info)"
-            ) from error
-        for obs in found:
-            if obs.shape != observations.shape:
-                raise InputError(f"an observation has shape {obs.shape}, not {observations}'s")
-        return jax.ShapeDtypeStruct(observations.shape, self._dtype)
+    def check(self) -> None:
+        """Refuses an environment whose reset or step does not fit its spaces, or lacks a key."""
+        with _as_gymnasium(self.env):
+            forms.check_shapes(self.reset(0), self._like)
+            for _ in range(SEARCH_STEPS):
+                obs, _, *flags, _, numbers = self.step(self._actions.sample(), None)
+                forms.check_shapes(obs, self._like)
+                if any(flags) or not np.isnan(numbers).any():
+                    break
 
-    def reset(self, seed: int) -> np.ndarray:
+    def reset(self, seed: int) -> Any:
         obs, _ = self.env.reset(seed=seed)
         self.episode, self._ending = Episode(seed), None
         return self._copy(obs)
@@ -70,17 +64,20 @@ class Player:
         if self._ending:
             return self._ending
         obs, reward, terminated, truncated, info = self.env.step(self._take(action))
-        if missing := [key for key in self.keys if key not in info]:
-            raise InputError(f"a step's info lacks {missing[0]!r}; it has {list(info)}")
         obs = final = self._copy(obs)
-        values = self.episode.info = [float(info[key]) for key in self.keys]
-        flags = bool(terminated), bool(truncated)
-        if any(flags) and next_seed is None:
-            self._ending = (final, 0.0, *flags, final, values)
-        elif any(flags) and next_seed is not None:
-            seeds = len(self.episode.actions) >= self._reseed_steps
-            obs = self.reset(next_seed) if seeds else self._copy(self.env.reset()[0])
-        return obs, np.asarray(reward).item(), *flags, final, values
+        values = self.episode.info = [float(info.get(key, math.nan)) for key in self.keys]
+        if terminated or truncated:
+            if missing := [key for key in self.keys if key not in info]:
+                raise InputError(
+                    f"an episode's last info lacks {missing[0]!r}; it has {list(info)}"
+                )
+            if next_seed is None:
+                self._ending = (final, 0.0, bool(terminated), bool(truncated), final, values)
+            else:
+                seeds = len(self.episode.actions) >= self._reseed_steps
+                obs = self.reset(next_seed) if seeds else self._copy(self.env.reset()[0])
+        reward = reward if isinstance(reward, float) else np.asarray(reward).item()
+        return obs, reward, bool(terminated), bool(truncated), final, values
 
     def replay(self, episode: Episode) -> None:
         self.reset(episode.seed)
@@ -89,28 +86,45 @@ class Player:
 
     def _take(self, action: Any) -> Any:
         """Notes an action, and returns it as a member of the environment's space."""
-        space: Any = self.env.action_space
-        if isinstance(space, spaces.Discrete):
+        space: Any = self._actions
+        if self._discrete:
             self.episode.actions.append(index := int(action) - self._first_action)
             if self._first_action and not 0 <= index < int(space.n):
                 raise InputError(f"the action {action} is not in {space}")
-            return int(action)
-        action = np.reshape(action, space.shape)
-        if np.issubdtype(space.dtype, np.integer):
-            action = np.rint(action)
-        else:  # float32 may have rounded a bound outwards
-            at_low, at_high = (action == x.astype(np.float32) for x in (space.low, space.high))
-            action = np.where(at_low, space.low, np.where(at_high, space.high, action))
-        self.episode.actions.append((action := action.astype(space.dtype)).tolist())
+            return index + self._first_action
+        self.episode.actions.append((action := forms.member(space, action)).tolist())
         return action
 
-    def _copy(self, obs: Any) -> np.ndarray:
-        given = np.asarray(obs)
-        with np.errstate(invalid="ignore"):
-            self.obs = given.astype(self._dtype)
-        if self._dtype.kind in "iub" and given.dtype != self._dtype and (self.obs != given).any():
-            raise InputError(
-                f"an observation holds {given[self.obs != given].flat[0]}, which {self._dtype} "
-                f"cannot; declare {self.env.observation_space} with a float dtype"
-            )
+    def _copy(self, obs: Any) -> Any:
+        self.obs = forms.copied(obs, self._like)
         return self.obs
+
+
+def prepared(
+    env: gymnasium.Env, keys: Sequence[str], trees: bool
+) -> tuple[Callable[[gymnasium.Env], gymnasium.Env], tuple[str, ...]]:
+    """Tries an environment. Returns what wraps its like for the bridge, and the keys to pass on."""
+    forms.check_actions(env.action_space)
+    env.action_space.seed(0)
+    with _as_gymnasium(env):
+        _, first = env.reset(seed=0)
+        _, _, _, _, info = env.step(env.action_space.sample())
+    keys = tuple(dict.fromkeys([*keys, *(x for x in SUCCESS if x in info)]))
+    if trees and MASK in first and MASK not in getattr(env.observation_space, "spaces", ()):
+        return partial(forms.MaskFromInfo, shape=np.shape(first[MASK])), keys
+    if trees or isinstance(env.observation_space, spaces.Box | spaces.Discrete):
+        return lambda env: env, keys
+    return gymnasium.wrappers.FlattenObservation, keys
+
+
+@contextmanager
+def _as_gymnasium(env: gymnasium.Env) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:  # a wrapper may be the first to unpack
+        if "values to unpack" not in str(error):
+            raise
+        raise InputError(
+            f"{env.unwrapped} seems written for the old Gym ({error}). Gymnasium's reset "
+            "returns (obs, info), and its step five: (obs, reward, terminated, truncated, info)"
+        ) from error

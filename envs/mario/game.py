@@ -127,6 +127,8 @@ class Game(gymnasium.Env):
 class Mario(Host):
     """Many of `Game`. Tiles train with drawing off; evaluation draws, so it replays exactly."""
 
+    episode_metrics = ()  # its study has a stage for them
+
     def __init__(
         self,
         level: str = "1-1",

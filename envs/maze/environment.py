@@ -45,6 +45,8 @@ class Walk(environment.Environment):
     `info["corner"]` is where a step led, and `info["moved"]` is false if it hit a wall.
     """
 
+    episode_metrics = ()  # its `info` describes steps, not episodes
+
     def __init__(self, layouts: Sequence[Layout]):
         self.layouts = layouts
         self.width = max(MIN_WIDTH, *(layout.corners for layout in layouts))

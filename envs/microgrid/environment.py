@@ -38,6 +38,8 @@ class Microgrid(environment.Environment):
     that episodes may have, such as "0-49,60-302"; by default all.
     """
 
+    episode_metrics = ()  # its `info` describes steps, not episodes
+
     def __init__(
         self,
         data: Any = None,

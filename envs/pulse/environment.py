@@ -38,6 +38,8 @@ class Pulse(environment.Environment):
     At the last step `info["figures"]` holds each limit's worst value.
     """
 
+    episode_metrics = ()  # its `info` describes steps, not episodes
+
     def __init__(self, problem: str | os.PathLike | Problem = "excitation", length: int = 32):
         self.problem = problem if isinstance(problem, Problem) else load_problem(problem)
         if not 2 <= length <= 1024:

@@ -119,15 +119,23 @@ def _list_commands(arguments: list[str]) -> int:
 
 
 def _list_environments(arguments: list[str]) -> int:
-    if arguments:
-        print("usage: jaxrl envs\n\nList the names that `train` takes. It has no flags.")
+    if len(arguments) > 1 or any(x.startswith("-") for x in arguments):
+        print("usage: jaxrl envs [SUITE]\n\nList the names that `train` takes, or one suite's.")
         return 0 if arguments[0] in ("-h", "--help") else 2
-    import gymnasium
-
     from jaxrl import envs
+    from jaxrl.envs.suites import SUITES
 
-    report.write([*envs.names(), *(f"gymnasium:{name}" for name in gymnasium.registry)])
-    return 0
+    names, missing = [] if arguments else envs.names(), []
+    for suite in arguments or SUITES:
+        try:
+            names += envs.names(suite.rstrip(":"))
+        except InputError as error:
+            missing.append(str(error))
+    if names:
+        report.write(names)
+    for line in missing:
+        print(line, file=sys.stderr)
+    return 0 if names else 2
 
 
 def _hush_orbax(event: Any) -> None:

@@ -13,7 +13,7 @@ from jaxrl import Agent, Replay, State, envs, make_agent, rollout
 from jaxrl.errors import InputError
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.record import CHECKPOINT, Record, data_copy
-from jaxrl.networks import Conv
+from jaxrl.networks import Conv, Nature
 from jaxrl.runtime import settings as declared
 from jaxrl.runtime import storage
 from jaxrl.runtime.settings import convert
@@ -31,7 +31,7 @@ Maker = Callable[[Any, Any, Record], Agent]
 
 def preset(env: Any, env_params: Any, record: Record) -> Agent:
     """Returns the agent that the flags of `jaxrl train` ask for."""
-    encoder = Conv() if record["network"] == "conv" else None
+    encoder = {"conv": Conv(), "nature": Nature()}.get(record["network"])
     flags = record["algo"].lower(), record["curiosity"], record["recurrent"]
     return make_agent(env, env_params, *flags, encoder=encoder)
 
@@ -45,7 +45,8 @@ def build(record: Record, make: Maker = preset) -> Agent:
 
 def build_rows(record: Record, rows: Sequence[Mapping[str, Any]]) -> list[Agent]:
     """Returns an agent for each row. They share an environment unless it must be made anew."""
-    arguments = {*SHORTHANDS, *(f"env.{name}" for name in envs.arguments(record["env"]))}
+    names = {name for row in rows for name in row if name.startswith("env.")}
+    arguments = {*SHORTHANDS, *(x for x in names if envs.is_argument(record["env"], x[4:]))}
     bases: dict[str, Agent] = {}
     made = []
     for row in rows:

@@ -161,6 +161,7 @@ class Log:
         self._path = folder.path / name if folder.path and folder.writable else None
         self._memory = io.BytesIO()
         self.size = size if self._path else 0
+        self._columns: list[str] | None = None
         if self._path is None:
             return
         if size and (not self._path.exists() or self._path.stat().st_size < size):
@@ -168,11 +169,14 @@ class Log:
         self._path.parent.mkdir(exist_ok=True)
         with _writing(self._path, "ab") as file:
             file.truncate(size)
+        if size:  # a run keeps its columns, though a later version or program may have more
+            self._columns = list(pd.read_csv(self._path, nrows=0))
 
     def add(self, rows: pd.DataFrame) -> None:
         if rows.empty:
             return
-        data = _csv(rows, header=self.size == 0)
+        self._columns = self._columns or list(rows)
+        data = _csv(rows.reindex(columns=self._columns), header=self.size == 0)
         if self._path is None:
             self._memory.write(data)
         else:

@@ -37,6 +37,11 @@ def evaluation_key(seed: int | Array) -> Array:
     return jax.random.fold_in(jax.random.key(EVALUATION), seed)
 
 
+def means(played: Mapping[str, Any]) -> dict[str, float]:
+    """Returns a summary's entries for the episodes of `Agent.play`."""
+    return {f"eval_{name}": float(played[name].mean()) for name in ("return", *played)}
+
+
 def devices_for(agent: Agent, config: Training) -> list[jax.Device]:
     """Returns the devices that will train, or refuses the sizes. It precedes the folder."""
     agent.updates_for(config.steps)

@@ -84,5 +84,5 @@ def _row(plan: Plan, run: int, updates: int, metrics: Metrics) -> dict[str, floa
 
 
 def _score(agent: Agent, state: State, seed: Array) -> tuple[Array, Array]:
-    returns, cut = evaluation.play(agent, state, training.evaluation_key(seed))
-    return returns.mean(), cut
+    found, cut = evaluation.play(agent, state, training.evaluation_key(seed))
+    return found["return"].mean(), cut

@@ -25,8 +25,8 @@ def train(config: Train) -> Result:
 
     with agents.closing(agent):
         result = training.train(agent, config, folder, devices)
-        returns = agent.evaluate(result.state, training.evaluation_key(config.seed))
-    summary = {"eval_return": float(returns.mean()), **result.summary}
+        played = agent.play(result.state, training.evaluation_key(config.seed))
+    summary = training.means(played) | result.summary
     return folder.finish(dataclasses.replace(result, summary=summary))
 
 

@@ -20,18 +20,18 @@ __all__: list[str] = []
 
 @dataclass(frozen=True)
 class Train(Training):
-    """Train an agent on any environment, ours, gymnax's or Gymnasium's."""
+    """Train an agent on any environment: ours, gymnax's, Gymnasium's or a suite's."""
 
     env: Annotated[Positional[str], arg(metavar="ENV")]
-    """Its name, such as CartPole-v1 or gymnasium:Taxi-v4. `jaxrl envs` lists them."""
+    """Its name, such as CartPole-v1, brax:ant or gymnasium:Taxi-v4. `jaxrl envs` lists them."""
     algo: Annotated[str, arg(metavar="{ppo,a2c,a3c,a3c++}")] = "ppo"
     """The algorithm."""
     curiosity: bool = False
     """Add an intrinsic curiosity module's bonus to the reward. --set curiosity=rnd adds RND's."""
     recurrent: bool = False
     """Give the actor and the critic a GRU each."""
-    network: Literal["mlp", "conv"] = "mlp"
-    """The encoder; conv is for observations that are pictures."""
+    network: Literal["mlp", "conv", "nature"] = "mlp"
+    """The encoder. conv is for pictures, and nature for large ones; Atari takes it for mlp."""
 
     shaping: ClassVar[tuple[str, ...]] = ("algo", "curiosity", "recurrent", "network")
 

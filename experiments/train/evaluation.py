@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import jax
 import pandas as pd
 
 from jaxrl import Agent, State
@@ -50,13 +50,15 @@ def play(config: Evaluate, changes: Mapping[str, Any]) -> Result:
     key, greedy = training.evaluation_key(config.seed), not config.sample
     with agents.closing(agent):
         folder = Folder(config, ["episodes.csv", "returns.png"])
-        returns = np.asarray(agent.evaluate(state, key, config.episodes or 128, greedy))
+        played = jax.device_get(agent.play(state, key, config.episodes or 128, greedy))
 
-    episodes = pd.DataFrame({"episode": range(len(returns)), "return": returns})
+    returns = played["return"]
+    others = {f"info.{name}": x for name, x in played.items() if name != "return"}
+    episodes = pd.DataFrame({"episode": range(len(returns)), "return": returns, **others})
     folder.write_table("episodes.csv", episodes)
     folder.write_figure("returns.png", plots.returns(returns))
     summary = {
-        "eval_return": float(returns.mean()),
+        **training.means(played),
         "eval_std": float(returns.std()),
         "episodes": len(returns),
     }

@@ -51,7 +51,7 @@ def _by_weights(tangent: Array, _: Array, weights: Array, x: Array) -> Array:
 _untransposed.defjvps(_by_weights, lambda tangent, _, weights, x: _plain(weights, tangent))
 
 
-def convolve(kernel: Array, x: Array, stride: int) -> Array:
+def convolve(kernel: Array, x: Array, stride: int, padding: str = "SAME") -> Array:
     """Returns the convolution of `[channels, height, width, N]`; on a CPU as a product of patches.
 
     There XLA's own has a gradient that is several times slower inside a `scan`.
@@ -59,7 +59,7 @@ def convolve(kernel: Array, x: Array, stride: int) -> Array:
     window, strides = kernel.shape[:2], (stride, stride)
 
     def by_patches(kernel: Array, x: Array) -> Array:
-        pads = jax.lax.padtype_to_pads(x.shape[1:3], window, strides, "SAME")
+        pads = jax.lax.padtype_to_pads(x.shape[1:3], window, strides, padding)
         x = jnp.pad(x, [(0, 0), *pads, (0, 0)])
         rows, columns = (x.shape[1 + axis] - window[axis] + 1 for axis in (0, 1))
         shifts = [
@@ -72,6 +72,6 @@ def convolve(kernel: Array, x: Array, stride: int) -> Array:
 
     def by_xla(kernel: Array, x: Array) -> Array:
         layouts = ("CHWN", "HWIO", "CHWN")
-        return jax.lax.conv_general_dilated(x, kernel, strides, "SAME", dimension_numbers=layouts)
+        return jax.lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=layouts)
 
     return jax.lax.platform_dependent(kernel, x, cpu=by_patches, default=by_xla)

@@ -19,11 +19,11 @@ __all__: list[str] = []
 SPARE = 64  # numbers by which a state may be larger than its observation
 
 
-def suit(env: Any, params: Any, states: Any, obs: Array) -> bool:
+def suit(env: Any, params: Any, states: Any, obs: Any) -> bool:
     """Returns whether `step` is gymnax's own, and the resets take no more room than the rollout."""
     own = getattr(env.step, "__module__", None) == "gymnax.environments.environment"
-    size = sum(map(jnp.size, jax.tree.leaves(states)))
-    return own and params is not None and size <= obs.size + SPARE * len(obs)
+    size, room = (sum(map(jnp.size, jax.tree.leaves(x))) for x in (states, obs))
+    return own and params is not None and size <= room + SPARE * len(jax.tree.leaves(obs)[0])
 
 
 @partial(jax.jit, static_argnums=0)

@@ -8,7 +8,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl.distributions import Normal
-from jaxrl.rollout import is_whole
+from jaxrl.spaces import is_whole
 
 __all__: list[str] = []
 

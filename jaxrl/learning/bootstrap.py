@@ -13,7 +13,7 @@ from jaxrl.utils import any_lane, select
 __all__: list[str] = []
 
 
-def next_values(critic: Callable[[Any, Array], Array], batch: Batch, last_carry: Any) -> Array:
+def next_values(critic: Callable[[Any, Any], Array], batch: Batch, last_carry: Any) -> Array:
     """Returns `[T, B]`, given `critic(carry[B], obs[B])` and the memory after the last step.
 
     Mostly it is the following step's value, known from acting. There is no such step at the
@@ -31,12 +31,13 @@ def next_values(critic: Callable[[Any, Array], Array], batch: Batch, last_carry:
         return jax.lax.collapse(jnp.stack([picked, ends], axis=1), 0, 2)
 
     carries = jax.tree.map(lambda end, x: both(end, x, at + 1), last_carry, batch.carry)
-    fresh = critic(carries, both(batch.next_obs[-1], batch.next_obs, at)).reshape(columns, 2)
+    obs = jax.tree.map(lambda x: both(x[-1], x, at), batch.next_obs)
+    fresh = critic(carries, obs).reshape(columns, 2)
 
     def at_every_step() -> Array:
         def row(step: Array) -> Array:
             carry = jax.tree.map(lambda x: x[step + 1], batch.carry)
-            return critic(carry, batch.next_obs[step])
+            return critic(carry, jax.tree.map(lambda x: x[step], batch.next_obs))
 
         return jax.lax.map(row, jnp.arange(length - 1))
 

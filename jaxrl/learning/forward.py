@@ -6,14 +6,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
 from jax import Array
 
 import jaxrl
-from jaxrl import rollout
+from jaxrl import spaces
 from jaxrl.distributions import Normal
 from jaxrl.errors import InputError
+from jaxrl.learning import masks, observations
 from jaxrl.learning.action_range import ActionRange
-from jaxrl.networks import ActorCritic, Output
+from jaxrl.networks import ActorCritic, Output, leaves
 from jaxrl.networks.actor_critic import Carry
 from jaxrl.rollout import Policy
 from jaxrl.runtime import contracts
@@ -22,53 +25,98 @@ from jaxrl.state import State
 
 __all__: list[str] = []
 
-
-def cast(agent: "jaxrl.Agent", obs: Array) -> Array:
-    """Returns observations `[T, B, ...]` as floats, those of a `Discrete` space one-hot."""
-    if obs.ndim == 2 and jnp.issubdtype(obs.dtype, jnp.integer):
-        space = agent.env.observation_space(agent.env_params)
-        if rollout.is_discrete(space):
-            return jax.nn.one_hot(obs - rollout.first_value(space), space.n, dtype=jnp.float32)
-    return obs.astype(jnp.float32)
+STATISTICS = "batch_stats"
 
 
-def inputs(agent: "jaxrl.Agent", state: State, obs: Array) -> Array:
+def cast(agent: "jaxrl.Agent", obs: Any) -> Any:
+    return observations.cast(agent.env, agent.env_params, obs)
+
+
+def inputs(agent: "jaxrl.Agent", state: State, obs: Any) -> Any:
     obs = cast(agent, obs)
     return state.obs_moments.standardize(obs) if agent.normalize_obs else obs
+
+
+def encoder_for(agent: "jaxrl.Agent", obs: Any, encoder: nn.Module) -> nn.Module:
+    """Returns the encoder, or if it is ours and `obs` is a tree or codes, one for each leaf."""
+    codes = observations.codes(agent.env, agent.env_params, obs)
+    if type(encoder) not in leaves.ENCODERS or (observations.is_array(obs) and not codes):
+        return encoder
+    return leaves.Leaves(encoder, tuple((name, x.sizes) for name, x in codes.items()))
+
+
+def network(agent: "jaxrl.Agent", obs: Any) -> nn.Module:
+    """Returns the agent's network, as it is applied to such observations."""
+    module = agent.network
+    if not isinstance(module, ActorCritic):
+        return module
+    encoder = encoder_for(agent, obs, module.encoder)
+    return module if encoder is module.encoder else module.copy(encoder=encoder)
 
 
 def sequence(
     agent: "jaxrl.Agent",
     state: State,
     carry: Carry,
-    obs: Array,
+    obs: Any,
     first: Array,
     dropout_key: Array | None = None,
-) -> Any:
-    train = dropout_key is not None
-    rngs = None if dropout_key is None else {"dropout": dropout_key}
-    seen = inputs(agent, state, obs)
-    found: Any = agent.network.apply(state.params["policy"], carry, seen, first, train, rngs=rngs)
-    contracts.network(agent.network, found, carry, first, agent.env.action_space(agent.env_params))
-    if state.action_range is None:
-        return found
+) -> tuple[Carry, Output]:
+    return with_statistics(agent, state, carry, obs, first, dropout_key)[:2]
+
+
+def with_statistics(
+    agent: "jaxrl.Agent",
+    state: State,
+    carry: Carry,
+    obs: Any,
+    first: Array,
+    dropout_key: Array | None,
+) -> tuple[Carry, Output, dict[str, Any]]:
+    """Returns the carries and the output; and in an update, which has a key, new `statistics`."""
+    train, space = dropout_key is not None, agent.env.action_space(agent.env_params)
+    variables, seen = state.params["policy"], inputs(agent, state, obs)
+    apply: Any = partial(network(agent, obs).apply, variables, carry, seen, first, train)
+    rngs = {"dropout": dropout_key} if train else None
+    if train and statistics(state):
+        found, moved = apply(rngs=rngs, mutable=[STATISTICS])
+    else:
+        found, moved = apply(rngs=rngs), {}
+    contracts.network(agent.network, found, carry, first, space)
     carries, out = found
-    if type(out.dist) is not Normal:
-        raise InputError(f"scale_actions needs a Normal policy, not a {type(out.dist).__name__}")
-    return carries, out.replace(dist=state.action_range.stretch(out.dist))
+    if state.action_range is not None:
+        if type(out.dist) is not Normal:
+            kind = type(out.dist).__name__
+            raise InputError(f"scale_actions needs a Normal policy, not a {kind}")
+        out = out.replace(dist=state.action_range.stretch(out.dist))
+    if (legal := masks.of(agent.env, space, obs)) is not None:
+        out = out.replace(dist=masks.apply(out.dist, legal))
+    return carries, out, moved
+
+
+def statistics(state: State) -> dict[str, Any]:
+    """Returns the policy's variables that its own passes move, and no optimiser."""
+    variables = state.params["policy"]
+    return {STATISTICS: variables[STATISTICS]} if STATISTICS in variables else {}
 
 
 def one_step(
-    agent: "jaxrl.Agent", state: State, carry: Carry, obs: Array, first: Array
+    agent: "jaxrl.Agent", state: State, carry: Carry, obs: Any, first: Array
 ) -> tuple[Carry, Output]:
-    return jax.tree.map(lambda x: x[0], sequence(agent, state, carry, obs[None], first[None]))
+    return jax.tree.map(lambda x: x[0], sequence(agent, state, carry, *timed((obs, first))))
 
 
-def uses_dropout(agent: "jaxrl.Agent", state: State) -> bool:
-    """Returns whether the network draws random numbers in an update."""
+def timed(tree: Any) -> Any:
+    """Returns one step, `[B, ...]`, as a sequence, `[1, B, ...]`."""
+    return jax.tree.map(lambda x: x[None], tree)
+
+
+def differs_in_updates(agent: "jaxrl.Agent", state: State) -> bool:
+    """Returns whether an update's pass is unlike acting's, by dropout or by batch statistics."""
     envs = state.envs
     program = jax.make_jaxpr(partial(sequence, agent, state, envs.carry))
-    return "random_bits" in str(program(envs.obs[None], envs.first[None], state.key))
+    steps = timed((envs.obs, envs.first))
+    return bool(statistics(state)) or "random_bits" in str(program(*steps, state.key))
 
 
 def action_range(agent: "jaxrl.Agent") -> ActionRange | None:
@@ -80,16 +128,20 @@ def action_range(agent: "jaxrl.Agent") -> ActionRange | None:
     return ActionRange.of(space) if wanted and hasattr(space, "low") else None
 
 
-def policy(agent: "jaxrl.Agent", state: State, choose: Callable[[Array, Any], Array]) -> Policy:
-    first_action = rollout.first_value(agent.env.action_space(agent.env_params))
+def policy(agent: "jaxrl.Agent", state: State, choose: Callable[[Any, Any, Any], Array]) -> Policy:
+    """Returns the policy that plays `choose(key, dist, mask)`. Without a mask that is `None`."""
+    space = agent.env.action_space(agent.env_params)
+    first_action = spaces.first_value(space)
 
-    def policy(key: Array, carry: Carry, obs: Array, first: Array) -> Any:
-        obs, first = jnp.asarray(obs), jnp.asarray(first)
-        contracts.observations(state.obs_moments.mean.shape, obs, first)
+    def policy(key: Array, carry: Carry, obs: Any, first: Array) -> Any:
+        is_tree = not observations.is_array(state.envs.obs)
+        obs = jax.tree.map(jnp.asarray, obs) if is_tree else jnp.asarray(obs)
+        contracts.observations(state.envs.obs, obs, first := jnp.asarray(first))
         carry, out = one_step(agent, state, carry, obs, first)
-        action = choose(key, out.dist)
+        legal = masks.of(agent.env, space, timed(obs))
+        action = choose(key, out.dist, None if legal is None else legal[0])
         log_prob = out.dist.log_prob(action)
-        return carry, action + first_action if first_action else action, log_prob, out.value
+        return carry, action + first_action if np.any(first_action) else action, log_prob, out.value
 
     return policy
 
@@ -103,6 +155,7 @@ def contexts(agent: "jaxrl.Agent", state: State, key: Array) -> list[tuple[Stage
         action_space=agent.env.action_space(agent.env_params),
         inputs=partial(inputs, agent, state),
         action_range=state.action_range,
+        encoder_for=partial(encoder_for, agent, state.envs.obs),
     )
     return [
         (s, context(jax.random.fold_in(key, i), state.params.get(s.name), state.memory.get(s.name)))

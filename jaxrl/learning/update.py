@@ -53,50 +53,56 @@ def update(
         dealt = minibatches.take(grouped, plan[0])
         return dealt, jax.tree.map(lambda x: x[:, 0], dealt.carry), *plan[1:]
 
-    def loss(params: dict[str, Params], turn: Any) -> tuple[Array, Metrics]:
-        moved = state.replace(params=_with_fixed(agent, state.params, params))
-        return _loss(agent, moved, dropout, restore(turn[0]), *turn[1:])
+    def loss(params: dict[str, Params], statistics: Any, turn: Any) -> tuple[Array, Any]:
+        moved = state.replace(params=_with_fixed(agent, state.params, params, statistics))
+        return _loss(agent, moved, differs, restore(turn[0]), *turn[1:])
 
-    dropout = forward.uses_dropout(agent, state)
+    differs = forward.differs_in_updates(agent, state)
     places = minibatches.deal(shuffle_key, grouped, agent.epochs)
     keys = jax.random.split(loss_key, places.shape[:2])
     every = jax.vmap(partial(minibatches.take, grouped))(places)
-    params, opt_states, metrics = descent.descend(
+    params, opt_states, statistics, metrics = descent.descend(
         loss,
         descents,
         deal,
         (places, keys, jax.vmap(jax.vmap(precompute))(keys, every)),
+        forward.statistics(state),
         stale=agent.stale,
         max_grad_norm=agent.max_grad_norm,
         target_kl=agent.target_kl,
     )
     metrics["learning_rate"] = agent.learning_rate * decay
-    params = _with_fixed(agent, state.params, params)
+    params = _with_fixed(agent, state.params, params, statistics)
     return state.replace(params=params, opt_states=opt_states), metrics
 
 
-def _with_fixed(agent: "jaxrl.Agent", old: Params, new: Params) -> Params:
-    """Returns the `new` weights, but the `old` for a stage's `fixed_params` and `batch_stats`."""
+def _with_fixed(agent: "jaxrl.Agent", old: Params, new: Params, statistics: Any) -> Params:
+    """Returns the `new` weights, but the `old` for a stage's `fixed_params` and `batch_stats`.
+
+    The policy's `batch_stats` are `statistics`.
+    """
     fixed = {(stage.name, str(key)) for stage in agent.stages for key in stage.fixed_params}
 
     def pick(path: Any, before: Array, after: Array) -> Array:
         keys = tuple(jax.tree_util.keystr((x,), simple=True) for x in path)
-        return before if "batch_stats" in keys or keys[:2] in fixed else after
+        return before if forward.STATISTICS in keys or keys[:2] in fixed else after
 
-    return jax.tree.map_with_path(pick, old, new)
+    kept = jax.tree.map_with_path(pick, old, new)
+    return kept | {"policy": {**kept["policy"], **statistics}} if statistics else kept
 
 
 def _loss(
     agent: "jaxrl.Agent",
     state: State,
-    dropout: bool,
+    differs: bool,
     batch: Batch,
     carry: Carry,
     key: Array,
     precomputed: list[Any],
-) -> tuple[Array, Metrics]:
+) -> tuple[Array, tuple[Metrics, Any]]:
     dropout_key, stages_key = jax.random.split(key)
-    _, out = forward.sequence(agent, state, carry, batch.obs, batch.first, dropout_key)
+    steps = carry, batch.obs, batch.first
+    _, out, statistics = forward.with_statistics(agent, state, *steps, dropout_key)
     total = jnp.zeros(())
     metrics: Metrics = {}
     contexts = forward.contexts(agent, state, stages_key)
@@ -104,12 +110,12 @@ def _loss(
         ctx = dataclasses.replace(ctx, precomputed=ready)
         loss, own = contracts.loss(stage, ctx, batch, out)
         total, metrics = total + loss, metrics | prefixed(stage, own)
-    if dropout:  # its noise is no move of the policy
-        _, out = forward.sequence(agent, state, carry, batch.obs, batch.first)
+    if differs:  # dropout's noise, or a minibatch's, is no move of the policy
+        _, out = forward.sequence(agent, state, *steps)
     # The mean of ρ − 1 − log ρ is the KL divergence too, and no term of it is negative.
     log_ratio = out.dist.log_prob(batch.action) - batch.log_prob
     kl = masked_mean(jnp.maximum(jnp.expm1(log_ratio) - log_ratio, 0), batch.valid)
-    return total, {**metrics, "loss": total, "kl": kl}
+    return total, ({**metrics, "loss": total, "kl": kl}, statistics)
 
 
 def rates(agent: "jaxrl.Agent") -> dict[str, float]:

@@ -10,8 +10,9 @@ from flax import linen as nn
 from flax import struct
 from jax import Array
 
-from jaxrl.distributions import Categorical, Distribution, Normal
+from jaxrl.distributions import Categorical, Distribution, MultiCategorical, Normal
 from jaxrl.errors import InputError
+from jaxrl.networks import foreign
 from jaxrl.networks.encoders import MLP
 from jaxrl.networks.layers import GRU, MinGRU, dense, features_first, features_last
 from jaxrl.runtime.settings import setting
@@ -34,9 +35,10 @@ class ActorCritic(nn.Module):
     """A policy and a value, each on its own copy of `encoder` and its own memory, unless `shared`.
 
     The policy is `Categorical` over `num_actions`, or if `continuous` a `Normal` of that size
-    whose deviations are learned and the same in every state. `gru` is the memory's width, 0 for
-    none, and `cell` its kind. The encoder computes in `dtype`; the memory, the heads and the
-    stored weights stay in float32.
+    whose deviations are learned and the same in every state. With `choices`, which add up to
+    `num_actions`, it is a `MultiCategorical`. `gru` is the memory's width, 0 for none, and `cell`
+    its kind. The encoder computes in `dtype`; the memory, the heads and the stored weights stay in
+    float32.
     """
 
     num_actions: int = struct.field(metadata={"setting": False})
@@ -50,6 +52,11 @@ class ActorCritic(nn.Module):
     dtype: Literal["float32", "bfloat16"] = setting(
         "float32", kw_only=True, help="or bfloat16, for the encoder"
     )
+    choices: tuple[int, ...] = struct.field(default=(), kw_only=True, metadata={"setting": False})
+
+    def __post_init__(self) -> None:
+        foreign.adopt(self, "encoder")
+        super().__post_init__()
 
     @nn.nowrap
     def initial_carry(self, size: int) -> Carry:
@@ -58,7 +65,7 @@ class ActorCritic(nn.Module):
 
     @nn.compact
     def __call__(
-        self, carry: Carry, obs: Array, first: Array, train: bool = False
+        self, carry: Carry, obs: Any, first: Array, train: bool = False
     ) -> tuple[Carry, Output]:
         """Returns the carry after each step, `[T, B, ...]`, and the output."""
         if self.cell == "mingru" and not self.gru:
@@ -123,6 +130,8 @@ class ActorCritic(nn.Module):
     def distribution(self, features: Array) -> Distribution:
         """Returns the policy for the actor's features. A subclass may shape it otherwise."""
         outputs = dense(self.num_actions, 0.01, "policy")(features)  # near uniform at first
+        if self.choices:
+            return MultiCategorical.of(outputs, self.choices)
         if not self.continuous:
             return Categorical(outputs)
         log_std = self.param("log_std", nn.initializers.zeros, (self.num_actions,))

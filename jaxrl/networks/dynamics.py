@@ -1,5 +1,7 @@
 """The networks of the intrinsic curiosity module."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
@@ -18,12 +20,12 @@ class Dynamics(nn.Module):
     detach_target: bool
 
     @nn.compact
-    def __call__(self, obs: Array, action: Array, next_obs: Array) -> tuple[Array, Array, Array]:
+    def __call__(self, obs: Any, action: Array, next_obs: Any) -> tuple[Array, Array, Array]:
         """Returns the predicted φ(next_obs), the true one, and the guess at `action`, a vector."""
         # Each environment's observations before and after, as neighbours in one batch.
-        pairs = jax.lax.collapse(jnp.stack([obs, next_obs], axis=2), 1, 3)
+        pairs = jax.tree.map(lambda *x: jax.lax.collapse(jnp.stack(x, axis=2), 1, 3), obs, next_obs)
         both = features_first(self.encoder.copy(name="features")(pairs, False))
-        both, steps = both.reshape(len(both), -1, 2, len(obs)), obs.shape[:2]
+        both, steps = both.reshape(len(both), -1, 2, len(action)), action.shape[:2]
         features, next_features = (x.reshape(len(x), -1) for x in jnp.unstack(both, axis=2))
 
         def model(name: str, inputs: list[Array], size: int) -> Array:

@@ -18,6 +18,8 @@ __all__: list[str] = []
 
 _AUTO = ContextVar("auto", default=True)
 Activation = Literal["tanh", "relu", "elu", "silu"]
+Norm = Literal["none", "layer", "batch"]
+_NORM = "or layer or batch: a normalization before each activation"
 
 
 class MLP(nn.Module):
@@ -28,12 +30,14 @@ class MLP(nn.Module):
     dropout: float = setting(
         0.0, 0, 0.99, help="the share of a policy's units dropped in an update"
     )
+    norm: Norm = setting("none", kw_only=True, help=_NORM)
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
+        _one_array(self, obs)
         x = features_first(_floats(obs).reshape(*obs.shape[:2], -1))
         for width in self.hidden:
-            x = getattr(nn, self.activation)(Dense(width)(x))
+            x = getattr(nn, self.activation)(_normalized(Dense(width)(x), self.norm, train))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
         return features_last(x, obs.shape[:2])
 
@@ -63,9 +67,11 @@ class Conv(nn.Module):
     layout: Literal["auto", "first", "last"] = setting(
         "auto", kw_only=True, help="where a picture has its channels: auto, first or last"
     )
+    norm: Norm = setting("none", kw_only=True, help=_NORM)
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
+        _one_array(self, obs)
         if obs.ndim not in (4, 5):
             raise InputError(
                 "a convolutional network needs observations shaped (height, width) or "
@@ -75,11 +81,16 @@ class Conv(nn.Module):
             obs = jnp.moveaxis(obs, 2, -1)
         pictures = _floats(obs).reshape(*obs.shape[:4], -1)
         x = jax.lax.collapse(pictures.transpose(4, 2, 3, 1, 0), 3, 5)
-        for index, width in enumerate(self.channels):
-            x = Filters(width, self.kernel, self.stride, name=f"Conv_{index}")(x)
-            x = getattr(nn, self.activation)(x)
+        for index, filters in enumerate(self._filters(*x.shape[1:3])):
+            x = Filters(*filters, name=f"Conv_{index}")(x)
+            x = getattr(nn, self.activation)(_normalized(x, self.norm, train))
         x = features_last(jax.lax.collapse(jnp.moveaxis(x, 0, 2), 0, 3), obs.shape[:2])
-        return MLP(self.hidden, self.activation)(x, train)
+        return MLP(self.hidden, self.activation, norm=self.norm)(x, train)
+
+    @nn.nowrap
+    def _filters(self, height: int, width: int) -> list[tuple[int, int, int, str]]:
+        """Returns each convolution's channels, side, stride and padding."""
+        return [(count, self.kernel, self.stride, "SAME") for count in self.channels]
 
     @nn.nowrap
     def _channels_first(self, first: int, *others: int) -> bool:
@@ -89,6 +100,41 @@ class Conv(nn.Module):
         if stored is not None and stored["kernel"].shape[2] != first:  # trained with them last
             return False
         return first < min(others) and (first <= 4 or others[0] == others[1])
+
+
+class Nature(Conv):
+    """The Atari network of Mnih et al. 2015. Each of its three convolutions has its own shape."""
+
+    channels: tuple[int, ...] = setting((32, 64, 64), 1)
+    kernel: tuple[int, ...] = setting((8, 4, 3), 1)  # type: ignore[assignment]
+    stride: tuple[int, ...] = setting((4, 2, 1), 1)  # type: ignore[assignment]
+    hidden: tuple[int, ...] = setting((512,), 1)
+
+    @nn.nowrap
+    def _filters(self, height: int, width: int) -> list[tuple[int, int, int, str]]:
+        if not len(self.channels) == len(self.kernel) == len(self.stride):
+            raise InputError("the Nature network needs as many channels, kernels and strides")
+        left = min(height, width)
+        for side, stride in zip(self.kernel, self.stride, strict=True):
+            left = (left - side) // stride + 1
+        if left < 1:
+            raise InputError(f"{height} × {width} is too small for the Nature network; use conv")
+        return [(*x, "VALID") for x in zip(self.channels, self.kernel, self.stride, strict=True)]
+
+
+def _normalized(x: Array, norm: Norm, train: bool) -> Array:
+    """Normalizes features that come first."""
+    if norm == "layer":
+        return nn.LayerNorm(reduction_axes=0, feature_axes=0)(x)
+    return nn.BatchNorm(not train, axis=0, momentum=0.9)(x) if norm == "batch" else x
+
+
+def _one_array(encoder: nn.Module, obs: Any) -> None:
+    if not hasattr(obs, "shape"):
+        raise InputError(
+            f"{type(encoder).__name__} takes one array, and got a {type(obs).__name__}. In your "
+            "own module, give it one leaf; in a stage, use ctx.encoder_for(encoder)"
+        )
 
 
 def _floats(obs: Array) -> Array:

@@ -33,13 +33,14 @@ class Filters(nn.Module):
     width: int
     side: int
     stride: int
+    padding: str = "SAME"
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         shape = (self.side, self.side, len(x), self.width)
         kernel = self.param("kernel", nn.initializers.lecun_normal(), shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
-        return _biased(convolve(kernel, x.astype(kernel.dtype), self.stride), bias)
+        return _biased(convolve(kernel, x.astype(kernel.dtype), self.stride, self.padding), bias)
 
 
 def dense(width: int, gain: float = math.sqrt(2), name: str | None = None) -> Callable:

@@ -10,18 +10,36 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxrl import spaces
 from jaxrl.errors import InputError
+from jaxrl.utils import named_leaves
 
 __all__: list[str] = []
+
+
+def environment(env: Any) -> None:
+    """Refuses what is not like a gymnax environment."""
+    lacks = [x for x in ("reset", "step", "action_space") if not callable(getattr(env, x, None))]
+    if lacks or isinstance(env, type):
+        cause = f"has no method {lacks[0]}" if lacks else "is a class, and not an instance"
+        raise InputError(
+            f"{(env if isinstance(env, type) else type(env)).__name__} is no environment in "
+            f"gymnax's form: it {cause}. Give envs.make a name, or use an adapter: Brax, "
+            "FiveValues, Jumanji, Navix, Playground or XMiniGrid, from jaxrl.envs.adapters; or for "
+            "Gymnasium's Host or VectorHost, from jaxrl.envs.host"
+        )
 
 
 def reset(env: Any, params: Any, key: Array) -> Any:
     with blame(env, "reset"):
         obs, state = _results(env, "reset", env.reset(key, params), "obs", "state")
-    if not hasattr(obs, "shape"):
-        raise _error(env, "reset", f"must give one array as its obs, not a {type(obs).__name__}")
+    leaves = jax.tree.leaves(obs)
+    if not leaves or not all(hasattr(x, "shape") or np.isscalar(x) for x in leaves):
+        cause = f"must give an array or a tree of arrays as its obs, not a {type(obs).__name__}"
+        raise _error(env, "reset", cause)
     return obs, state
 
 
@@ -38,13 +56,15 @@ def step(env: Any, params: Any, key: Array, state: Any, action: Array) -> Any:
             _alike(env, "step_env", "(obs, state)", own[:2], env.reset_env(key, params), "reset's")
         raise
     names = "reward", "terminated", "truncated"
-    _, new, *scalars, info = _results(env, "step", found, "obs", "state", *names, "info")
+    obs, new, *scalars, info = _results(env, "step", found, "obs", "state", *names, "info")
     _alike(env, "step", "state", new, state, "reset's")
     for name, x in zip(names, scalars, strict=True):
         if jnp.size(x) != 1:
             raise _error(env, "step", f"must give one number as its {name}, not {jnp.shape(x)}")
     if "final_observation" not in info:
         raise _error(env, "step", 'must put the obs before any reset in info["final_observation"]')
+    if jax.tree.structure(info["final_observation"]) != jax.tree.structure(obs):
+        raise _error(env, "step", 'must give an info["final_observation"] that is like its obs')
     return found
 
 
@@ -53,21 +73,30 @@ def network(module: Any, found: Any, carry: Any, first: Array, space: Any) -> No
     if not hasattr(getattr(out, "dist", None), "log_prob"):
         raise _error(module, "__call__", "must give an Output whose dist is a distribution")
     _shaped(module, "__call__", "value", out.value, first.shape, "[T, B]")
-    if hasattr(out.dist, "logits") and hasattr(space, "n"):
+    if hasattr(out.dist, "logits") and spaces.is_discrete(space):
         shape = (*first.shape, int(space.n))
         _shaped(module, "__call__", "logits", out.dist.logits, shape, "[T, B, actions]")
+    if sizes := spaces.choices(space):
+        shape = (*first.shape, len(sizes))
+        action = jax.eval_shape(out.dist.mode)
+        _shaped(module, "__call__", "dist's action", action, shape, "[T, B, choices]")
     each_step = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(first), *x.shape), x.dtype), carry)
     _alike(module, "__call__", "carries", carries, each_step, "initial_carry's after each step")
 
 
-def observations(inputs: tuple[int, ...], obs: Array, first: Array) -> None:
-    """Refuses a policy's arguments that are no batch. `inputs` is one observation's shape."""
-    alone = obs.shape == inputs and jnp.issubdtype(obs.dtype, jnp.floating)
-    if alone or first.shape != obs.shape[:1] or not obs.ndim:
-        raise InputError(
-            f"a policy takes a batch, obs [B, ...] and first [B], and got {list(obs.shape)} and "
-            f"{list(first.shape)}; for one observation pass obs[None]"
-        )
+def observations(like: Any, obs: Any, first: Array) -> None:
+    """Refuses a policy's arguments that are no batch of observations, as `like` is."""
+    wanted, given = named_leaves(like), named_leaves(obs)
+    if wanted.keys() != given.keys():
+        names = (", ".join(x) or "one array" for x in (wanted, given))
+        raise InputError("the policy's observations hold {}, and it got {}".format(*names))
+    for name, x in given.items():
+        alone = x.shape == wanted[name].shape[1:] and jnp.issubdtype(x.dtype, jnp.floating)
+        if alone or first.shape != x.shape[:1] or not x.ndim:
+            raise InputError(
+                f"a policy takes a batch, obs [B, ...] and first [B], and got {list(x.shape)} and "
+                f"{list(first.shape)}; for one observation pass obs[None]"
+            )
 
 
 def init(stage: Any, ctx: Any, batch: Any) -> Any:
@@ -139,7 +168,7 @@ def _results(owner: Any, method: str, found: Any, *names: str) -> Any:
     if count != len(names):
         cause = f"must return {len(names)} values, ({', '.join(names)}), and it returns {count}"
         if (method, count) == ("step", 5):
-            cause += ": gymnax 1.1 splits `done` in two"
+            cause += ": gymnax 1.1 splits `done` in two. jaxrl.envs.adapters.FiveValues adapts it"
         raise _error(owner, method, cause)
     if names[-1] in ("metrics", "info") and not isinstance(found[-1], dict):
         raise _error(owner, method, f"must give a dict as its {names[-1]}, if only {{}}")

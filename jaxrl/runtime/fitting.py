@@ -1,6 +1,7 @@
 """One agent's training as the host drives it: compiled once, placed, and run in chunks."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 import jaxrl
 from jaxrl import loop, rollout
 from jaxrl.errors import InputError
-from jaxrl.learning import minibatches
-from jaxrl.runtime import capacity, parallel
+from jaxrl.learning import episode_metrics, minibatches
+from jaxrl.runtime import capacity, overlap, parallel
 from jaxrl.stages.protocol import Metrics
 from jaxrl.state import State
 
@@ -30,6 +31,11 @@ def chunks(
     if updates >= total or stopped:
         return
     state = state.replace(horizon=np.asarray(horizon or total, horizon.dtype))
+    if hasattr(agent.env, "has_lost") and agent.env.has_lost(state.envs.state):
+        if updates:
+            cause = "a VectorEnv's episodes are not stored, so training goes on with new ones"
+            warnings.warn(cause, stacklevel=1)
+        state = rollout.run(agent.env, loop.restart, agent, state)
     train, placed, state, until = compile_chunk(agent, state, total, devices)
     yield state, {}
     while updates < total and not stopped:
@@ -44,10 +50,11 @@ def why_diverged(agent: "jaxrl.Agent", state: State) -> str:
     if rollout.on_host(agent.env):
         faulty = agent.env.not_finite
     else:
-        batch = jax.device_get(jax.jit(loop.next_rollout)(agent, state))
+        batch = jax.device_get(jax.jit(loop.collect)(agent, state)[1])
         parts = {"an observation": batch.obs, "a reward": batch.reward}
         parts["a next observation"] = batch.next_obs
-        faulty = next((name for name, x in parts.items() if not np.isfinite(x).all()), None)
+        leaves = ((name, x) for name, part in parts.items() for x in jax.tree.leaves(part))
+        faulty = next((name for name, x in leaves if not np.isfinite(x).all()), None)
     stopped = f"training stopped, as update {state.updates + 1} was not finite"
     if faulty:
         return f"{stopped}: the environment gave {faulty} that is NaN or infinite"
@@ -65,6 +72,8 @@ def compile_chunk(
     placement = placement.replace(envs=split, reward_scale=scale)
     state = parallel.place(state, placement)
     agent, until = jax.device_put((agent, total), whole if whole.is_fully_addressable else None)
+    if agent.overlap:
+        return overlap.compile_step(agent, state, mesh), agent, state, until
     placed = jax.jit(
         type(agent).train, static_argnums=2, donate_argnums=1, out_shardings=(placement, whole)
     )
@@ -103,16 +112,20 @@ def chunk_for(agent: "jaxrl.Agent", horizon: int) -> int:
 
 def row(agent: "jaxrl.Agent", updates: int, metrics: Metrics) -> dict[str, float]:
     """Returns the episodes of the chunk that ends at `updates`, and each number's mean."""
-    episodes, total = (metrics[name].sum(dtype=float) for name in ("episodes", "return_sum"))
+    episodes = metrics["episodes"].sum(dtype=float)
+    sums = {"return_sum": "return"} | episode_metrics.columns(metrics)
     means = {
         name: float(x.mean(dtype=float))
         for name, x in metrics.items()
-        if x.ndim == 1 and name not in ("episodes", "return_sum")
+        if x.ndim == 1 and name not in ("episodes", *sums)
     }
     return {
         "update": updates,
         "env_steps": updates * agent.num_envs * agent.num_steps,
         "episodes": int(episodes),
-        "return": float(total / episodes) if episodes else math.nan,
+        **{
+            column: float(metrics[name].sum(dtype=float) / episodes) if episodes else math.nan
+            for name, column in sums.items()
+        },
         **means,
     }

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 import jaxrl
-from jaxrl import loop, rollout
+from jaxrl import loop, rollout, spaces
 from jaxrl.errors import InputError
 from jaxrl.networks.encoders import channels_last
 from jaxrl.runtime import checkpoint, settings
@@ -37,8 +37,8 @@ def load(agent: "jaxrl.Agent", path: str | os.PathLike) -> State:
             "so it would play wrongly; give the agent the same setting"
         )
     if rollout.on_host(agent.env):
-        first = rollout.first_value(agent.env.observation_space(agent.env_params))
-        if first and about["format"] == 1:  # it counted a `Discrete` observation from 0
+        first = spaces.first_value(agent.env.observation_space(agent.env_params))
+        if about["format"] == 1 and first:  # it counted a `Discrete` observation from 0
             state = state.replace(envs=state.envs.replace(obs=state.envs.obs + first))
         agent.env.restore(about["note"]["history"], jax.device_get(state.envs.obs))
     return state

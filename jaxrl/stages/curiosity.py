@@ -9,11 +9,13 @@ from flax import linen as nn
 from jax import Array
 
 from jaxrl import losses
+from jaxrl.distributions import MultiCategorical
 from jaxrl.learning.normalization import Moments
-from jaxrl.networks import MLP, Output
+from jaxrl.networks import MLP, Output, foreign
 from jaxrl.networks.dynamics import Dynamics
-from jaxrl.rollout import Batch, action_size, clip_action, is_discrete
+from jaxrl.rollout import Batch
 from jaxrl.runtime.settings import setting
+from jaxrl.spaces import action_size, choices, clip_action, is_discrete
 from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
 from jaxrl.utils import masked_mean
 
@@ -32,6 +34,9 @@ class Curiosity(Stage):
     fade: float = setting(1.0, 0, 1, help="the share of the bonus that is gone at the end")
     learning_rate: float = setting(1e-3, 0, help="of its own optimiser")
     normalize: bool = setting(True, static=True, help="divide the error by its running mean")
+
+    def __post_init__(self) -> None:
+        foreign.adopt(self, "encoder")
 
     def error(self, ctx: Context, batch: Batch) -> Array:
         """Returns each step's error, `[T, B]`."""
@@ -56,11 +61,13 @@ class RND(Curiosity):
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         inputs, keys = ctx.inputs(batch.next_obs), jax.random.split(ctx.key)
-        return [self.encoder.init(key, inputs, False) for key in keys], Moments.empty()
+        encoder = ctx.encoder_for(self.encoder)
+        return [encoder.init(key, inputs, False) for key in keys], Moments.empty()
 
     def error(self, ctx: Context, batch: Batch) -> Array:
-        copy: Any = partial(self.encoder.apply, ctx.params[0])
-        fixed: Any = partial(self.encoder.apply, jax.lax.stop_gradient(ctx.params[1]))
+        encoder = ctx.encoder_for(self.encoder)
+        copy: Any = partial(encoder.apply, ctx.params[0])
+        fixed: Any = partial(encoder.apply, jax.lax.stop_gradient(ctx.params[1]))
         inputs = ctx.inputs(batch.next_obs)
         return losses.icm_error(copy(inputs, False), fixed(inputs, False))
 
@@ -78,7 +85,7 @@ class ICM(Curiosity):
     width: int = setting(64, 1, static=True, help="units in the forward and inverse models")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
-        return self.network().init(ctx.key, *_transitions(ctx, batch)), Moments.empty()
+        return self._fitted(ctx).init(ctx.key, *_transitions(ctx, batch)), Moments.empty()
 
     def error(self, ctx: Context, batch: Batch) -> Array:
         return losses.icm_error(*self._apply(ctx, *_transitions(ctx, batch))[:2])
@@ -91,24 +98,34 @@ class ICM(Curiosity):
             loss = losses.icm(
                 predicted, features, guess, batch.action, self.beta, where=batch.valid
             )
+            return loss, {"loss": loss, "error": error}
+        if sizes := choices(ctx.action_space):
+            inverse = -MultiCategorical.of(guess, sizes).log_prob(batch.action)
         else:
-            inverse = masked_mean(losses.icm_error(guess, action), batch.valid)
-            loss = self.beta * error + (1 - self.beta) * inverse
+            inverse = losses.icm_error(guess, action)
+        loss = self.beta * error + (1 - self.beta) * masked_mean(inverse, batch.valid)
         return loss, {"loss": loss, "error": error}
 
-    def _apply(self, ctx: Context, *transitions: Array) -> Any:
-        return self.network().apply(ctx.params, *transitions)
+    def _apply(self, ctx: Context, *transitions: Any) -> Any:
+        return self._fitted(ctx).apply(ctx.params, *transitions)
+
+    def _fitted(self, ctx: Context) -> nn.Module:
+        encoder = ctx.encoder_for(self.encoder)
+        return (self if encoder is self.encoder else self.replace(encoder=encoder)).network()
 
     def network(self) -> nn.Module:
         """Returns the module that `Dynamics` describes. A subclass may give another."""
         return Dynamics(self.encoder, self.width, self.detach_target)
 
 
-def _transitions(ctx: Context, batch: Batch) -> tuple[Array, Array, Array]:
+def _transitions(ctx: Context, batch: Batch) -> tuple[Any, Array, Any]:
     """Returns the inputs before and after each step, and between them the action, as a vector."""
     space = ctx.action_space
     if is_discrete(space):
         action = jax.nn.one_hot(batch.action, action_size(space))
+    elif sizes := choices(space):
+        parts = map(jax.nn.one_hot, jnp.unstack(batch.action, axis=-1), sizes)
+        action = jnp.concatenate(list(parts), axis=-1)
     else:  # only the clipped action had any effect
         action = jax.vmap(jax.vmap(partial(clip_action, space)))(batch.action)
     action = action.reshape(*batch.valid.shape, -1).astype(jnp.float32)

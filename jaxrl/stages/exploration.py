@@ -1,35 +1,42 @@
 """The acting of A3C++ (Nakabi and Toivanen 2021)."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.distributions import Distribution
 from jaxrl.errors import InputError
-from jaxrl.rollout import Batch, is_discrete
+from jaxrl.rollout import Batch
 from jaxrl.runtime.settings import setting
+from jaxrl.spaces import choices, is_discrete
 from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
+from jaxrl.utils import select
 
 __all__: list[str] = []
 
 
 class EpsilonArgmax(Stage):
-    """Takes the likeliest action, or with the chance ε a uniform one. `info["epsilon"]` has ε."""
+    """Takes the likeliest action, or with the chance ε a legal one. `info["epsilon"]` has ε."""
 
     start: float = setting(0.5, 0, 1, help="the first chance of a random action")
     decay: float = setting(5e-5, 0, help="its fall in each environment step")
     floor: float = setting(0.001, 0, 1, help="its last value")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
-        if not is_discrete(ctx.action_space):
+        if not (is_discrete(ctx.action_space) or choices(ctx.action_space)):
             raise InputError("a3c++ and EpsilonArgmax need discrete actions; use ppo")
         return (), ()
 
-    def act(self, ctx: Context, dist: Distribution, action: Array) -> Array:
+    def act(self, ctx: Context, dist: Any, action: Array) -> Array:
         chance_key, action_key = jax.random.split(ctx.key)
-        explore = jax.random.uniform(chance_key, action.shape) < self._epsilon(ctx)
-        uniform = jax.random.randint(action_key, action.shape, 0, ctx.action_space.n)
-        return jnp.where(explore, uniform, dist.mode())
+        explore = jax.random.uniform(chance_key, action.shape[:1]) < self._epsilon(ctx)
+        if ctx.action_mask is None and is_discrete(ctx.action_space):
+            uniform = jax.random.randint(action_key, action.shape, 0, ctx.action_space.n)
+        else:
+            logits = dist.logits
+            uniform = jax.random.categorical(action_key, jnp.where(logits > -jnp.inf, 0, logits))
+        return select(explore, uniform, dist.mode())
 
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
         epsilon = self._epsilon(ctx)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+from flax import linen as nn
 from flax import struct
 from jax import Array
 
@@ -31,9 +32,12 @@ class Context:
     env_steps: Array  # taken before this update; a float, as 32 bits count too few
     progress: Array  # from 0 to 1 over the steps first asked for, as the rate decays
     action_space: Any
-    inputs: Callable[[Array], Array]  # observations [T, B, ...] as the policy's network gets them
+    inputs: Callable[[Any], Any]  # observations [T, B, ...] as the policy's network gets them
     precomputed: Any = None  # in `loss`: what the stage's `precompute` made of this minibatch
     action_range: ActionRange | None = None  # its `shrink` gives actions in the network's units
+    # Makes an `MLP` or a `Conv` fit `inputs`: for a tree or codes, with an encoder for each leaf.
+    encoder_for: Callable[[nn.Module], nn.Module] = lambda encoder: encoder
+    action_mask: Array | None = None  # in `act`: the legal actions, shaped as the logits
 
 
 class Stage(struct.PyTreeNode):

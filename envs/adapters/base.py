@@ -1,0 +1,113 @@
+"""What all adapters share: the time limit, the reset, and the final observation."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl.runtime.settings import setting
+from jaxrl.utils import any_lane, is_key, select
+
+__all__: list[str] = []
+
+NO_LIMIT = 2**31 - 1
+GROUP = 32  # at most this many environments share one dear reset at a time
+
+
+class Limit(struct.PyTreeNode):
+    max_steps_in_episode: int = setting(NO_LIMIT, 1, help="the time limit")
+
+
+class Running(struct.PyTreeNode):
+    """An episode that is under way."""
+
+    inner: Any  # the suite's own state
+    time: Array
+
+
+class Adapter:
+    """A subclass gives `begin` and `advance`, which know nothing of resets, and the spaces."""
+
+    default_params: Any
+    dear_reset = False  # if so, a rollout resets only the environments that need it
+
+    def begin(self, key: Array, params: Any) -> tuple[Any, Any]:
+        """Returns the first observation, and the suite's state."""
+        raise NotImplementedError
+
+    def advance(self, key: Array, state: Running, action: Array, params: Any) -> Any:
+        """Returns `obs, inner, reward, terminated, info`. A time limit is no termination."""
+        raise NotImplementedError
+
+    def limit(self, params: Any) -> Any:
+        return params.max_steps_in_episode
+
+    def reset(self, key: Array, params: Any = None) -> tuple[Any, Running]:
+        """Returns the first observation and the state."""
+        return self._reset(key, self._or_default(params))
+
+    def step(self, key: Array, state: Running, action: Any, params: Any = None) -> Any:
+        """Returns `obs, state, reward, terminated, truncated, info`, having reset if it ended."""
+        params = self._or_default(params)
+        reset_key, going, *rest = self._move(key, state, action, params)
+        return *select(rest[1] | rest[2], self._reset(reset_key, params), going), *rest
+
+    def step_batch(self, keys: Array, states: Running, actions: Array, params: Any) -> Any:
+        """Returns what a `vmap` of `step` does, number for number."""
+        if not self.dear_reset or type(self).step is not Adapter.step:
+            return jax.vmap(self.step, (0, 0, 0, None))(keys, states, actions, params)
+        moved = jax.vmap(self._move, (0, 0, 0, None))(keys, states, actions, params)
+        reset_keys, going, *rest = moved
+        reset = jax.vmap(partial(self._reset, params=params))
+        return *_reset_where(rest[1] | rest[2], reset, reset_keys, going), *rest
+
+    @partial(jax.jit, static_argnums=0)  # so that each is traced once
+    def _reset(self, key: Array, params: Any) -> tuple[Any, Running]:
+        obs, inner = self.begin(key, params)
+        return jax.tree.map(lambda x: _like(x, x), (obs, Running(inner, jnp.int32(0))))
+
+    @partial(jax.jit, static_argnums=0)
+    def _move(self, key: Array, state: Running, action: Any, params: Any) -> Any:
+        step_key, reset_key = jax.random.split(key)
+        obs, inner, reward, terminated, info = self.advance(step_key, state, action, params)
+        fresh = jax.eval_shape(self._reset, key, params)
+        obs, state = jax.tree.map(_like, (obs, Running(inner, state.time + 1)), fresh)
+        truncated, info = state.time >= self.limit(params), {**info, "final_observation": obs}
+        return reset_key, (obs, state), reward, jnp.asarray(terminated, bool), truncated, info
+
+    def _or_default(self, params: Any) -> Any:
+        return self.default_params if params is None else params
+
+
+def _like(x: Any, model: Any) -> Array:
+    """Suites' types often differ between a reset and a step, and a loop's must not."""
+    return x if is_key(x) else jnp.asarray(x, jnp.result_type(model))
+
+
+def _reset_where(done: Array, reset: Any, keys: Array, going: Any) -> Any:
+    """Returns `going`, `[B, ...]`, with `reset(keys)` where `done`.
+
+    Each turn resets one environment in every group of neighbours, so nothing leaves its device.
+    A step that ends no episode takes no turn.
+    """
+    size = next(n for n in range(GROUP, 0, -1) if len(done) % n == 0)
+    done, keys, going = jax.tree.map(
+        lambda x: x.reshape(len(x) // size, size, *x.shape[1:]), (done, keys, going)
+    )
+
+    def put(group: Array, place: Array, x: Array) -> Array:
+        return group.at[place].set(x, mode="drop")
+
+    def turn(loop: Any) -> Any:
+        done, going = loop
+        first = done.argmax(1)
+        fresh = reset(jax.vmap(lambda own, i: own[i])(keys, first))
+        places = jnp.where(done.any(1), first, size)
+        going = jax.tree.map(lambda x, new: jax.vmap(put)(x, places, new), going, fresh)
+        return done & (jnp.arange(size) != first[:, None]), going
+
+    _, going = jax.lax.while_loop(lambda loop: any_lane(loop[0].any()), turn, (done, going))
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), going)

@@ -1,0 +1,75 @@
+"""Environments in gymnax's older form, whose one `done` stands for both kinds of ending."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.envs.adapters.base import NO_LIMIT, Adapter, Running
+from jaxrl.errors import InputError
+
+__all__: list[str] = []
+
+CRAFTAX = [f"Craftax{game}-{obs}-v1" for game in ("", "-Classic") for obs in ("Symbolic", "Pixels")]
+
+
+class FiveValues(Adapter):
+    """An environment whose `step` gives `obs, state, reward, done, info`. It keeps its parameters.
+
+    `limit` names the one that is its time limit, if that is not `max_steps_in_episode` or
+    `max_timesteps`. Set `dear_reset` if a reset costs much more than a step.
+    """
+
+    def __init__(self, env: Any, limit: str | None = None, dear_reset: bool = False):
+        self.env, self.dear_reset, self.default_params = env, dear_reset, env.default_params
+        names = [limit] if limit else ["max_steps_in_episode", "max_timesteps"]
+        self._limit = next((x for x in names if hasattr(self.default_params, x)), None)
+        if limit and not self._limit:
+            raise InputError(f"{type(self.default_params).__name__} has no parameter {limit!r}")
+        self._bare = _defines(env, "step_env")
+        self.action_space = env.action_space
+        if hasattr(env, "observation_space"):
+            self.observation_space = env.observation_space
+
+    def limit(self, params: Any) -> Any:
+        return getattr(params, self._limit) if self._limit else NO_LIMIT
+
+    def begin(self, key: Array, params: Any) -> tuple[Any, Any]:
+        return (self.env.reset_env if self._bare else self.env.reset)(key, params)
+
+    def advance(self, key: Array, state: Running, action: Array, params: Any) -> Any:
+        at_limit = jnp.asarray(state.time + 1 >= self.limit(params))
+        # Whatever ends an episode under a later limit is a true ending.
+        later = params
+        if self._limit:
+            limit = jnp.where(at_limit, state.time + 2, self.limit(params))
+            later = dataclasses.replace(params, **{self._limit: limit})
+        step = self.env.step_env if self._bare else self.env.step
+        found = step(key, state.inner, action, params if self._bare else later)
+        if len(found) != 5:
+            raise InputError(f"{type(self.env).__name__} gives {len(found)} values, not five")
+        obs, inner, reward, done, info = found
+        if self._bare and _defines(self.env, "is_terminal"):
+            done &= ~at_limit | self.env.is_terminal(inner, later)
+        elif self._bare:
+            done &= ~at_limit | step(key, state.inner, action, later)[3]
+        elif hasattr(timestep := getattr(inner, "timestep", None), "is_termination"):
+            done = timestep.is_termination()  # Navix's own wrapper ignores the parameters
+        return obs, inner, reward, done, info
+
+
+def _defines(env: Any, method: str) -> bool:
+    """A wrapper only forwards it, which would pass the wrapper by; and gymnax's base has a stub."""
+    home = getattr(getattr(type(env), method, None), "__module__", None)
+    return home not in (None, "gymnax.environments.environment")
+
+
+def craftax(name: str) -> FiveValues:
+    from craftax.craftax_env import make_craftax_env_from_name
+
+    return FiveValues(make_craftax_env_from_name(name, auto_reset=False), dear_reset=True)
+
+
+def craftax_names() -> list[str]:
+    return CRAFTAX

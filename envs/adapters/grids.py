@@ -1,0 +1,117 @@
+"""The two JAX versions of MiniGrid. Their tiles are codes, and an episode that pays succeeds."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from gymnax.environments import spaces
+from jax import Array
+
+from jaxrl.envs.adapters.base import Adapter, Limit, Running
+from jaxrl.spaces import MultiDiscrete
+
+__all__: list[str] = []
+
+View = Literal[
+    "symbolic",
+    "symbolic_first_person",
+    "categorical",
+    "categorical_first_person",
+    "rgb",
+    "rgb_first_person",
+]
+
+
+class Navix(Adapter):
+    """An environment from `navix.make`."""
+
+    def __init__(self, env: Any):
+        from navix import observations
+        from navix.environments.environment import MAX_CATEGORICAL_VALUE
+        from navix.rendering.registry import PALETTE
+
+        self.env, self.default_params = env, Limit(env.max_steps)
+        own, view = env.observation_space, env.observation_fn
+        self._observations: Any = spaces.Box(own.minimum, own.maximum, own.shape, own.dtype)
+        if view in (observations.symbolic, observations.symbolic_first_person):
+            # What is there, its colour, and a door's state or the player's direction.
+            sizes = MAX_CATEGORICAL_VALUE, len(PALETTE.as_array()), 4
+            self._observations = MultiDiscrete(np.broadcast_to(sizes, own.shape))
+        elif view in (observations.categorical, observations.categorical_first_person):
+            self._observations = MultiDiscrete(np.full(own.shape, MAX_CATEGORICAL_VALUE))
+        self._draws = view in (observations.rgb, observations.rgb_first_person)
+
+    def observation_space(self, params: Limit) -> Any:
+        return self._observations
+
+    def action_space(self, params: Limit) -> Any:
+        return spaces.Discrete(len(self.env.action_set))
+
+    def begin(self, key: Array, params: Limit) -> tuple[Any, Any]:
+        timestep = self.env.reset(key)
+        return timestep.observation, timestep
+
+    def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Any:
+        env = self.env.replace(max_steps=params.max_steps_in_episode)
+        timestep = env._step(state.inner, action)  # `step` would also compute a reset
+        ended = timestep.is_termination()
+        info = {"success": ended & (timestep.reward > 0)}
+        return timestep.observation, timestep, timestep.reward, ended, info
+
+
+class XMiniGrid(Adapter):
+    """An environment and its parameters, from `xminigrid.make`."""
+
+    def __init__(self, env: Any, params: Any):
+        self.env, self._params, self.default_params = env, params, Limit(params.max_steps)
+
+    def observation_space(self, params: Limit) -> Any:
+        from xminigrid.core.constants import NUM_COLORS, NUM_TILES
+
+        def space(shape: Any) -> Any:
+            if isinstance(shape, dict):  # as its wrappers give
+                return spaces.Dict({name: space(x) for name, x in shape.items()})
+            if len(shape := tuple(np.atleast_1d(shape).tolist())) == 3 and shape[-1] == 2:
+                return MultiDiscrete(np.broadcast_to((NUM_TILES, NUM_COLORS), shape))
+            return spaces.Box(-np.inf, np.inf, shape)
+
+        return space(self.env.observation_shape(self._params))
+
+    def action_space(self, params: Limit) -> Any:
+        return spaces.Discrete(self.env.num_actions(self._params))
+
+    def begin(self, key: Array, params: Limit) -> tuple[Any, Any]:
+        timestep = self.env.reset(self._params, key)
+        return timestep.observation, timestep
+
+    def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Any:
+        own = self._params.replace(max_steps=params.max_steps_in_episode)
+        timestep = self.env.step(own, state.inner, action)
+        ended = timestep.discount == 0
+        info = {"success": ended & (timestep.reward > 0)}
+        return timestep.observation, timestep, timestep.reward, ended, info
+
+
+def navix(
+    name: str, observation: Annotated[View, "one of navix.observations"] = "symbolic", **own: Any
+) -> Navix:
+    import navix
+
+    return Navix(navix.make(name, observation_fn=getattr(navix.observations, observation), **own))
+
+
+def navix_names() -> list[str]:
+    import navix
+
+    return list(navix.registry())
+
+
+def xminigrid(name: str, **own: Any) -> XMiniGrid:
+    import xminigrid
+
+    return XMiniGrid(*xminigrid.make(name, **own))
+
+
+def xminigrid_names() -> list[str]:
+    import xminigrid
+
+    return list(xminigrid.registered_environments())

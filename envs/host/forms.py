@@ -1,0 +1,106 @@
+"""Observations and actions, between Gymnasium's spaces and JAX's arrays."""
+
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.errors import InputError
+from jaxrl.learning.masks import MASK
+
+__all__: list[str] = []
+
+ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+
+
+def shapes(space: Any) -> Any:
+    """Returns the tree of arrays that JAX gets for a member of a space."""
+    if isinstance(space, spaces.Dict):
+        return {name: shapes(part) for name, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(shapes, space))
+    if not isinstance(space, ARRAYS):
+        raise InputError(f"observations must have a fixed size, and {space} has none")
+    flags = isinstance(space, spaces.MultiBinary)
+    dtype = bool if flags else jax.dtypes.canonicalize_dtype(space.dtype or float)
+    return jax.ShapeDtypeStruct(space.shape, dtype)
+
+
+def copied(obs: Any, like: Any) -> Any:
+    """Returns a copy in the types of `like`. Environments reuse their buffers."""
+    if isinstance(like, dict):
+        return {name: copied(obs[name], x) for name, x in like.items()}
+    if isinstance(like, tuple):
+        return tuple(map(copied, obs, like))
+    given = np.asarray(obs)
+    if given.dtype == like.dtype or like.dtype.kind == "f":
+        return given.astype(like.dtype)
+    with np.errstate(invalid="ignore"):
+        found = given.astype(like.dtype)
+    if (found != given).any():
+        raise InputError(
+            f"an observation holds {given[found != given].flat[0]}, which {like.dtype} cannot; "
+            "declare its space with a float dtype"
+        )
+    return found
+
+
+def check_shapes(obs: Any, like: Any, lanes: tuple[int, ...] = ()) -> None:
+    for x, wanted in zip(jax.tree.leaves(obs), jax.tree.leaves(like), strict=True):
+        if x.shape != lanes + wanted.shape:
+            raise InputError(f"an observation has shape {x.shape}, not its space's {wanted.shape}")
+
+
+def check_actions(space: Any) -> None:
+    if not isinstance(space, ARRAYS):
+        raise InputError(
+            f"actions must be Discrete, MultiDiscrete, MultiBinary or a Box, not {space}"
+        )
+
+
+def member(space: Any, action: Any, lanes: tuple[int, ...] = ()) -> np.ndarray:
+    """Returns actions in the shape and type of their space."""
+    action = np.reshape(action, lanes + space.shape)
+    if not np.issubdtype(space.dtype, np.floating):
+        return np.rint(action).astype(space.dtype)
+    if space.dtype != np.float32:  # float32 may have rounded a bound outwards
+        at_low, at_high = (action == x.astype(np.float32) for x in (space.low, space.high))
+        action = np.where(at_low, space.low, np.where(at_high, space.high, action))
+    return action.astype(space.dtype)
+
+
+def with_mask(obs: Any, mask: Any) -> dict[str, Any]:
+    """Returns an observation, or its space, with the leaf `action_mask`."""
+    return {**(obs if hasattr(obs, "items") else {"observation": obs}), MASK: mask}
+
+
+def space_with_mask(space: Any, shape: tuple[int, ...]) -> spaces.Dict:
+    return spaces.Dict(with_mask(space, spaces.MultiBinary(shape)))
+
+
+class MaskFromInfo(gymnasium.Wrapper):
+    """Moves `info["action_mask"]`, as Taxi gives it, into the observation."""
+
+    def __init__(self, env: gymnasium.Env, shape: tuple[int, ...]):
+        super().__init__(env)
+        self.observation_space = space_with_mask(env.observation_space, shape)
+
+    def reset(self, **options: Any) -> Any:
+        obs, info = self.env.reset(**options)
+        return with_mask(obs, info[MASK]), info
+
+    def step(self, action: Any) -> Any:
+        obs, *rest, info = self.env.step(action)
+        return with_mask(obs, info[MASK]), *rest, info
+
+
+def flat_mask(space: Any) -> Any:
+    """Returns what finds the mask in a flattened observation, if its `Dict` has one."""
+    if not (isinstance(space, spaces.Dict) and MASK in space.spaces):
+        return None
+    sizes, own = [spaces.flatdim(x) for x in space.values()], space[MASK]
+    at = list(space.spaces).index(MASK)
+    part = slice(sum(sizes[:at]), sum(sizes[: at + 1]))
+    return lambda obs: obs[part].reshape(own.shape or -1)

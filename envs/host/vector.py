@@ -1,0 +1,168 @@
+"""Host environments that are a batch already: Gymnasium's `VectorEnv`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from jaxrl.envs.host import forms
+from jaxrl.envs.host.bridge import Host
+from jaxrl.envs.host.player import SUCCESS
+from jaxrl.errors import InputError
+from jaxrl.learning.masks import MASK
+from jaxrl.spaces import MultiDiscrete
+
+__all__: list[str] = []
+
+
+class VectorHost(Host):
+    """A `VectorEnv` from `factory(num_envs)`, under any of its reset modes, as a `Host`.
+
+    Observations stay trees, and an `info["action_mask"]` joins them. Under `NEXT_STEP` the step
+    that an environment spends on its reset is not `valid`. Episodes are not stored, so after a
+    `load` or a `close`, `fit` begins new ones.
+
+    `factory` may be a `VectorEnv` itself. That fixes `num_envs`, and an evaluation borrows it.
+    """
+
+    def __init__(self, factory: Callable[[int], VectorEnv] | VectorEnv, info: Sequence[str] = ()):
+        given = factory if isinstance(factory, VectorEnv) else None
+        self._factory: Any = factory
+        self.fixed_size = given and given.num_envs
+        trial = given or self._open(1, 0)
+        try:
+            observations, actions = trial.single_observation_space, trial.single_action_space
+            forms.check_actions(actions)
+            self._mode = self._mode_of(trial)
+            obs, first = self._restart(trial, 0)
+            forms.check_shapes(
+                forms.copied(obs, forms.shapes(observations)),
+                forms.shapes(observations),
+                (trial.num_envs,),
+            )
+        finally:
+            if given is None:
+                trial.close()
+        self._masked = MASK in first and MASK not in getattr(observations, "spaces", ())
+        if self._masked:
+            observations = forms.space_with_mask(observations, np.shape(first[MASK][0]))
+        self.idles = self._mode is AutoresetMode.NEXT_STEP
+        training = _Batch(self)
+        keys = dict.fromkeys([*info, *(x for x in SUCCESS if x in first)])
+        self._begin((training, training if given else _Batch(self)), observations, actions, keys)
+        if isinstance(observations, spaces.MultiDiscrete):  # ours, so that it is embedded
+            self._observations = MultiDiscrete(observations.nvec, observations.start)
+
+    def usual(self, agent: Any) -> Any:
+        """Returns the agent that `make_agent` gives for it."""
+        return agent.replace(num_envs=self.fixed_size or agent.num_envs)
+
+    def has_lost(self, state: Any) -> bool:
+        """Returns whether the environments cannot go on from a state, as after a `load`."""
+        batch = self._fleets[0]
+        return batch.env is None or bool((np.asarray(state) != batch.clock).any())
+
+    def evaluated(self) -> Any:
+        raise InputError("a VectorHost keeps no episodes; Agent.play gives their numbers")
+
+    def _open(self, size: int, seed: int) -> VectorEnv:
+        env = self._factory if self.fixed_size else self._factory(size)
+        if not isinstance(env, VectorEnv) or env.num_envs != size:
+            raise InputError(f"the factory must give a VectorEnv of {size} environments, not {env}")
+        return env
+
+    def _mode_of(self, env: VectorEnv) -> AutoresetMode:
+        # An attribute is the better guide, as some classes share one `metadata`.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+
+    def _restart(self, env: VectorEnv, seed: int) -> Any:
+        return env.reset(seed=seed)
+
+    def _reset_some(self, env: VectorEnv, done: np.ndarray) -> Any:
+        """Returns the observations and the info of those that are `done`, once they are reset."""
+        obs, info = env.reset(options={"reset_mask": done})
+        return _rows(obs, done), {MASK: _rows(info[MASK], done)} if self._masked else {}
+
+    def _check_size(self, size: int) -> None:
+        super()._check_size(size)
+        if self.fixed_size and size not in (1, self.fixed_size):  # 1 is `vmap`'s trace
+            raise InputError(
+                f"the VectorEnv has {self.fixed_size} environments, not {size}; for any number, "
+                "give VectorHost a function of num_envs"
+            )
+
+
+class _Batch:
+    """What a `Fleet` is to a `Host`. No JAX runs here."""
+
+    def __init__(self, host: VectorHost):
+        self._host, self.clock, self.size = host, 0, 0
+        self.env: Any = None
+
+    def reset(self, seeds: np.ndarray) -> Any:
+        self.close()
+        seed = int(seeds[0]) >> 2  # room for one more for each environment, in 31 bits
+        self.env, self.size = self._host._open(len(seeds), seed), len(seeds)
+        self._idle = np.zeros(self.size, bool)
+        return self._shown(*self._host._restart(self.env, seed))
+
+    def step(self, seeds: np.ndarray, actions: np.ndarray) -> Any:
+        host, taken = self._host, forms.member(self._host._actions, actions, (self.size,))
+        obs, reward, terminated, truncated, info = self.env.step(taken)
+        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        obs = final = self._shown(obs, info)
+        numbers, done = self._numbers(info), terminated | truncated
+        if done.any() and host._mode is AutoresetMode.SAME_STEP:
+            last = info.get("final_info", info)
+            ended = jax.tree.map(lambda *x: np.array(x), *info["final_obs"][done])
+            masks = {MASK: _rows(last[MASK], done)} if host._masked else {}
+            final = _replaced(obs, done, self._shown(ended, masks))
+            numbers[done] = self._numbers(last)[done]
+        elif done.any() and host._mode is AutoresetMode.DISABLED:
+            obs = _replaced(final, done, self._shown(*host._reset_some(self.env, done)))
+        if np.isnan(numbers[done]).any():
+            missing = host.info[np.isnan(numbers[done]).any(0).argmax()]
+            raise InputError(f"an episode's last info lacks {missing!r}; it has {list(info)}")
+        if host.idles:
+            numbers, self._idle = np.column_stack([numbers, self._idle]), done
+        return obs, np.array(reward), terminated, truncated, final, numbers
+
+    def history(self) -> dict[str, Any]:
+        return {"clock": self.clock}
+
+    def restore(self, history: dict[str, Any], observations: Any) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """One that was given stays open, as it is its owner's."""
+        env, self.env, self.size = self.env, None, 0
+        if env is not None and not self._host.fixed_size:
+            env.close()
+
+    def _shown(self, obs: Any, info: dict[str, Any]) -> Any:
+        if self._host._masked:
+            obs = forms.with_mask(obs, np.stack(info[MASK]))
+        return forms.copied(obs, self._host._obs)
+
+    def _numbers(self, info: dict[str, Any]) -> np.ndarray:
+        numbers = np.full((self.size, len(self._host.info)), np.nan, np.float32)
+        for i, key in enumerate(self._host.info):
+            if key in info:
+                numbers[:, i] = np.where(info.get(f"_{key}", True), info[key], np.nan)
+        return numbers
+
+
+def _rows(tree: Any, chosen: np.ndarray) -> Any:
+    return jax.tree.map(lambda x: x[chosen], tree)
+
+
+def _replaced(tree: Any, chosen: np.ndarray, rows: Any) -> Any:
+    def put(x: np.ndarray, new: np.ndarray) -> np.ndarray:
+        (x := x.copy())[chosen] = new
+        return x
+
+    return jax.tree.map(put, tree, rows)

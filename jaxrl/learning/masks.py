@@ -1,0 +1,54 @@
+"""The legal actions of each step, as the environment gives them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl import spaces
+from jaxrl.distributions import pad_choices
+from jaxrl.errors import InputError
+
+__all__: list[str] = []
+
+MASK = "action_mask"
+
+
+def of(env: Any, space: Any, obs: Any) -> Array | None:
+    """Returns the mask for observations `[T, B, ...]`, shaped as the logits, if there is one.
+
+    It is the environment's `mask_of(obs)`, or else the leaf `action_mask`. A `Box` has none.
+    """
+    if getattr(env, "mask_of", None):
+        mask = jax.vmap(jax.vmap(env.mask_of))(obs)
+    else:
+        mask = obs.get(MASK) if isinstance(obs, Mapping) else getattr(obs, MASK, None)
+    sizes = spaces.choices(space)
+    if mask is None or not (sizes or spaces.is_discrete(space)):
+        return None
+    if isinstance(mask, tuple | list):  # Gymnasium's form, a mask for each choice
+        mask = jnp.concatenate(mask, axis=-1)
+    mask, steps, shape = mask.astype(bool), mask.shape[:2], mask.shape[2:]
+    wanted = [(spaces.action_size(space),)]
+    if not sizes and shape in wanted:
+        return mask
+    if spaces.is_binary(space) and shape == tuple(space.shape):  # the bits that may be set
+        return jnp.stack([jnp.ones_like(mask), mask], axis=-1).reshape(*steps, -1, 2)
+    if sizes and shape in wanted:
+        return pad_choices(mask, sizes, False)
+    wanted += [(*space.shape, max(sizes))] if sizes else []
+    if shape not in wanted:
+        raise InputError(
+            f"the {MASK} has shape {shape}; for {space} it must be {' or '.join(map(str, wanted))}"
+        )
+    return mask.reshape(*steps, len(sizes), -1)
+
+
+def apply(dist: Any, mask: Array) -> Any:
+    if not hasattr(dist, "masked"):
+        raise InputError(
+            f"an {MASK} needs a method masked(mask), which {type(dist).__name__} lacks"
+        )
+    return dist.masked(mask)
