@@ -93,7 +93,8 @@ def _has_suite(name: str) -> bool:
 def _factory(name: str) -> Any:
     if _has_suite(name):
         suite, _, own = name.partition(":")
-        return partial(*suites.named(suite).factory(own))
+        function, spelled = suites.named(suite).factory(own)
+        return partial(function, spelled)
     if name not in names():
         raise unknown("environment", name, names())
     # gymnax's own `make` hides the constructor, whose signature says which arguments exist.

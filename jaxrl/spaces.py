@@ -29,11 +29,11 @@ class MultiDiscrete:
         self.start = np.broadcast_to(np.asarray(start, np.int32), self.nvec.shape)
         self.shape, self.dtype = self.nvec.shape, np.dtype(np.int32)
         if not self.nvec.size or self.nvec.min() < 1:
-            raise InputError(f"each number of a MultiDiscrete needs a value or more, not {nvec}")
+            raise InputError(f"each number of a MultiDiscrete needs a value or more: {self}")
 
     def sample(self, key: Array) -> Array:
         """Returns a uniform draw."""
-        return self.start + jax.random.randint(key, self.shape, 0, self.nvec)
+        return jax.random.randint(key, self.shape, 0, self.nvec) + self.start
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.nvec.tolist()})"

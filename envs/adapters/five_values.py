@@ -54,8 +54,8 @@ class FiveValues(Adapter):
             done &= ~at_limit | self.env.is_terminal(inner, later)
         elif self._bare:
             done &= ~at_limit | step(key, state.inner, action, later)[3]
-        elif hasattr(timestep := getattr(inner, "timestep", None), "is_termination"):
-            done = timestep.is_termination()  # Navix's own wrapper ignores the parameters
+        elif hasattr(getattr(inner, "timestep", None), "is_termination"):
+            done = inner.timestep.is_termination()  # Navix's own wrapper ignores the parameters
         return obs, inner, reward, done, info
 
 

@@ -94,7 +94,7 @@ def gymnasium_names() -> list[str]:
 def atari(name: str, threads: int | None = None, info: Keys = (), **own: Any) -> Host:
     from ale_py.vector_env import AtariVectorEnv
 
-    usual = {"autoreset_mode": AutoresetMode.SAME_STEP, "reward_clipping": False}
+    usual: Any = {"autoreset_mode": AutoresetMode.SAME_STEP, "reward_clipping": False}
     return Atari(partial(AtariVectorEnv, name, **usual | {"num_threads": threads or 0} | own), info)
 
 
@@ -107,7 +107,8 @@ def atari_names() -> list[str]:
 def envpool(name: str, threads: int | None = None, info: Keys = (), **own: Any) -> Host:
     import envpool
 
-    return EnvPool(partial(envpool.make_gymnasium, name, num_threads=threads or 0, **own), info)
+    make: Any = partial(envpool.make_gymnasium, name, num_threads=threads or 0, **own)
+    return EnvPool(make, info)
 
 
 def envpool_names() -> list[str]:

@@ -51,7 +51,7 @@ class VectorHost(Host):
             observations = forms.space_with_mask(observations, np.shape(first[MASK][0]))
         self.idles = self._mode is AutoresetMode.NEXT_STEP
         training = _Batch(self)
-        keys = dict.fromkeys([*info, *(x for x in SUCCESS if x in first)])
+        keys = list(dict.fromkeys([*info, *(x for x in SUCCESS if x in first)]))
         self._begin((training, training if given else _Batch(self)), observations, actions, keys)
         if isinstance(observations, spaces.MultiDiscrete):  # ours, so that it is embedded
             self._observations = MultiDiscrete(observations.nvec, observations.start)

@@ -27,7 +27,7 @@ def of(agent: "jaxrl.Agent", info: dict[str, Any], axes: int = 1) -> dict[str, A
         for name, x in info.items()
         if isinstance(name, str) and getattr(x, "ndim", None) == axes and not is_key(x)
     }
-    names = agent.episode_metrics
+    names: Any = agent.episode_metrics
     if names is None:
         names = getattr(agent.env, "episode_metrics", [x for x in numbers if x not in _KNOWN])
     for name in names:

@@ -31,7 +31,7 @@ def of(env: Any, space: Any, obs: Any) -> Array | None:
     if isinstance(mask, tuple | list):  # Gymnasium's form, a mask for each choice
         mask = jnp.concatenate(mask, axis=-1)
     mask, steps, shape = mask.astype(bool), mask.shape[:2], mask.shape[2:]
-    wanted = [(spaces.action_size(space),)]
+    wanted: list[tuple] = [(spaces.action_size(space),)]
     if not sizes and shape in wanted:
         return mask
     if spaces.is_binary(space) and shape == tuple(space.shape):  # the bits that may be set

@@ -44,7 +44,7 @@ class NNX(nn.Module):
         *arrays, train = inputs
         key = self.make_rng("params") if self.is_initializing() else jax.random.key(0)
         # Only while initializing is this module's arithmetic used; otherwise XLA drops it.
-        kinds = nnx.Param, nnx.RngState, ...
+        kinds: Any = nnx.Param, nnx.RngState, ...
         graph, weights, rngs, rest = nnx.split(self.make(nnx.Rngs(key)), *kinds)
         weights, _ = _held(self, "params", weights)
         rest, keep = _held(self, "batch_stats", rest)
@@ -128,20 +128,29 @@ def adopt(owner: Any, field: str) -> None:
 
 
 def _held(owner: nn.Module, collection: str, fresh: Any) -> tuple[Any, Callable[[Any], None]]:
-    """Returns a tree like `fresh` from a collection, and a function that puts a new one there."""
+    """Returns a tree like `fresh` from a collection, and a function that puts a new one there.
+
+    Counters and flags are held as floats, as the loop differentiates by all that it holds.
+    """
     paths, structure = jax.tree.flatten_with_path(fresh)
     names = [jax.tree_util.keystr(path, simple=True, separator="-") for path, _ in paths]
+    kinds = [jnp.result_type(x) for _, x in paths]
     held = [
-        owner.variable(collection, name, jnp.asarray, x)
+        owner.variable(collection, name, _inexact, x)
         for name, (_, x) in zip(names, paths, strict=True)
     ]
 
     def keep(new: Any) -> None:
         if owner.is_mutable_collection(collection):
             for variable, x in zip(held, jax.tree.leaves(new), strict=True):
-                variable.value = x
+                variable.value = _inexact(x)
 
-    return jax.tree.unflatten(structure, [x.value for x in held]), keep
+    return jax.tree.unflatten(structure, map(jnp.astype, (x.value for x in held), kinds)), keep
+
+
+def _inexact(x: Any) -> Array:
+    x = jnp.asarray(x)
+    return x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(jnp.float32)
 
 
 def _redrawn(key: Array, x: Array) -> Array:

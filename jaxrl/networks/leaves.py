@@ -35,9 +35,9 @@ class Leaves(nn.Module):
         layer = own if isinstance(own, MLP) else MLP(own.hidden, own.activation, norm=own.norm)
         parts = []
         for name, x in named_leaves(obs).items():
-            encoder = self._for_pictures(x.shape[2:], name in codes)
+            picture = self._for_pictures(x.shape[2:], name in codes)
             x = self._embedded(name, x, codes[name]) if name in codes else x
-            encoder = encoder or layer.copy(hidden=own.hidden[:1], parent=None)
+            encoder = picture or layer.copy(hidden=own.hidden[:1], parent=None)
             parts.append(encoder.copy(name=f"leaf_{_safe(name)}")(x, train))
         together = layer.copy(hidden=own.hidden[1:] or own.hidden, name="together")
         return together(jnp.concatenate(parts, axis=-1), train)

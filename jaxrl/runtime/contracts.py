@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxrl import spaces
@@ -37,7 +36,7 @@ def reset(env: Any, params: Any, key: Array) -> Any:
     with blame(env, "reset"):
         obs, state = _results(env, "reset", env.reset(key, params), "obs", "state")
     leaves = jax.tree.leaves(obs)
-    if not leaves or not all(hasattr(x, "shape") or np.isscalar(x) for x in leaves):
+    if not leaves or not all(hasattr(x, "shape") or isinstance(x, int | float) for x in leaves):
         cause = f"must give an array or a tree of arrays as its obs, not a {type(obs).__name__}"
         raise _error(env, "reset", cause)
     return obs, state
@@ -63,7 +62,7 @@ def step(env: Any, params: Any, key: Array, state: Any, action: Array) -> Any:
             raise _error(env, "step", f"must give one number as its {name}, not {jnp.shape(x)}")
     if "final_observation" not in info:
         raise _error(env, "step", 'must put the obs before any reset in info["final_observation"]')
-    if jax.tree.structure(info["final_observation"]) != jax.tree.structure(obs):
+    if named_leaves(info["final_observation"]).keys() != named_leaves(obs).keys():
         raise _error(env, "step", 'must give an info["final_observation"] that is like its obs')
     return found
 

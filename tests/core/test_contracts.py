@@ -86,9 +86,14 @@ class Branching(Counter):
         return 1.0 if action else 0.0
 
 
-class Keyed(Counter):
+class Worded(Counter):
+    def reset(self, key, params):
+        return "start", 0
+
+
+class Misfit(Counter):
     def show(self, time):
-        return {"time": time}
+        return {"time": time, "action_mask": jnp.ones(3, bool)}
 
 
 @pytest.mark.parametrize(
@@ -98,11 +103,13 @@ class Keyed(Counter):
         (Drifting, r"Drifting.step_env gives .*time as float32\[\]; .* reset's, int32"),
         (Branching, "Branching.step uses a traced value"),
         (Wide, "one number as its reward"),
-        (Keyed, "one array as its obs, not a dict"),
+        (Worded, "an array or a tree of arrays as its obs, not a str"),
+        (Misfit, r"action_mask has shape \(3,\).* must be \(2,\)"),
+        (object, "object is no environment.* Brax, FiveValues, Jumanji.* VectorHost"),
     ],
 )
 def test_in_an_environment(env, message):
-    refused(tiny(env()), message)
+    refused(tiny().replace(env=env()), message)
 
 
 def test_a_run_that_cannot_fit_in_memory():

@@ -1,0 +1,145 @@
+"""Each adapter beside its suite's own stepping. A suite that is not installed is skipped."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrl import InputError, envs, loop
+from jaxrl.envs.adapters import Brax
+from toys import KEY, assert_trees_close, tiny
+
+pytestmark = pytest.mark.slow
+
+
+def episode(env, params, own_step, choose, inner=lambda state: state.inner):
+    """Plays to the first ending, and compares each step with `own_step(key, state, action)`.
+
+    That gives `obs, state, reward, done`. Returns the steps, `terminated` and `truncated`.
+    """
+    step, own_step = jax.jit(env.step), jax.jit(own_step)
+    obs, state = env.reset(KEY, params)
+    own = inner(state)
+    for time in range(1, 2000):
+        key, action = jax.random.key(time), choose(time, obs)
+        step_key, reset_key = jax.random.split(key)
+        obs, state, reward, terminated, truncated, info = step(key, state, action, params)
+        own_obs, own, own_reward, done = own_step(step_key, own, action)
+        assert_trees_close(info["final_observation"], own_obs, 1e-4)
+        np.testing.assert_allclose(reward, own_reward, atol=1e-4)
+        if done is not None:
+            assert (terminated | truncated) == bool(done)
+        if terminated | truncated:
+            assert_trees_close(obs, env.reset(reset_key, params)[0], 1e-5)
+            assert state.time == 0
+            return time, bool(terminated), bool(truncated)
+    raise AssertionError("no episode ended")
+
+
+def limited(params, steps):
+    return params.replace(max_steps_in_episode=steps)
+
+
+def test_navix():
+    navix = pytest.importorskip("navix")
+    env, params = envs.make("navix:Navix-Empty-5x5-v0", max_steps=7)
+    own = navix.make("Navix-Empty-5x5-v0", max_steps=7, observation_fn=navix.observations.symbolic)
+
+    def step(key, timestep, action):
+        timestep = own.step(timestep, action)
+        return timestep.observation, timestep, timestep.reward, timestep.is_done()
+
+    assert episode(env, params, step, lambda t, _: 1 if t == 3 else 2) == (5, True, False)
+    assert episode(env, params, step, lambda *_: 0) == (7, False, True)
+
+
+def test_xminigrid():
+    xminigrid = pytest.importorskip("xminigrid")
+    env, params = envs.make("xminigrid:MiniGrid-Empty-5x5", max_steps_in_episode=7)
+    own, own_params = xminigrid.make("MiniGrid-Empty-5x5", max_steps=7)
+
+    def step(key, timestep, action):
+        timestep = own.step(own_params, timestep, action)
+        return timestep.observation, timestep, timestep.reward, timestep.last()
+
+    assert episode(env, params, step, lambda t, _: 1 if t == 3 else 0) == (5, True, False)
+    assert episode(env, params, step, lambda *_: 1) == (7, False, True)
+
+
+def test_jumanji():
+    jumanji = pytest.importorskip("jumanji")
+    env, params = envs.make("jumanji:Snake-v1", time_limit=15)
+    own = jumanji.make("Snake-v1", time_limit=15)
+
+    def step(key, state, action):
+        state, timestep = own.step(state, action)
+        return timestep.observation._asdict(), state, timestep.reward, timestep.last()
+
+    assert episode(env, params, step, lambda *_: 0)[1:] == (True, False)  # into the wall
+    assert episode(env, params, step, lambda _, x: x["action_mask"].argmax()) == (15, False, True)
+
+
+@pytest.mark.parametrize("name", ["Snake-v1", "Game2048-v1"])
+def test_no_step_of_jumanji_is_illegal(name):
+    pytest.importorskip("jumanji")
+    agent = tiny(f"jumanji:{name}", num_envs=16, num_steps=200)
+    batch = jax.device_get(jax.jit(lambda key: loop.collect(agent, agent.init(key))[1])(KEY))
+    mask = batch.obs["action_mask"]
+    assert not mask.all()
+    assert np.take_along_axis(mask, batch.action[..., None], -1).all()
+
+
+def first(state):
+    return state.inner[0]
+
+
+def push(*_):
+    return jnp.ones(1)
+
+
+def test_brax():
+    brax = pytest.importorskip("brax.envs")
+    env, params = envs.make("brax:inverted_pendulum")
+    own = brax.get_environment("inverted_pendulum")
+
+    def step(key, state, action):
+        state = own.step(state, action)
+        return state.obs, state, state.reward, None
+
+    steps, *flags = episode(env, params, step, push, first)
+    assert flags == [True, False]
+    assert episode(env, limited(params, 1), step, push, first) == (1, False, True)
+    assert steps > 1
+    with pytest.raises(InputError, match="give it env.unwrapped"):
+        Brax(brax.create("inverted_pendulum"))
+
+
+def test_playground():
+    registry = pytest.importorskip("mujoco_playground").registry
+    env, params = envs.make("playground:CartpoleBalance")
+    own = registry.load("CartpoleBalance", config_overrides={"impl": "jax"})
+    assert params.max_steps_in_episode == own._config.episode_length
+
+    def step(key, state, action):
+        state = own.step(state, action)
+        return state.obs, state, state.reward, None
+
+    assert episode(env, limited(params, 5), step, push, first) == (5, False, True)
+    obs, state = env.reset(KEY)  # it has no ending but that of its physics failing
+    broken = first(state).tree_replace({"data.qvel": jnp.full(2, jnp.nan)})
+    broken = state.replace(inner=(broken, state.inner[1]))
+    obs, _, _, terminated, truncated, _ = jax.jit(env.step)(KEY, broken, push(), params)
+    assert (terminated, truncated, np.isfinite(obs).all()) == (True, False, True)
+
+
+def test_craftax():
+    craftax = pytest.importorskip("craftax.craftax_env")
+    env, params = envs.make("craftax:Craftax-Classic-Symbolic-v1")
+    own = craftax.make_craftax_env_from_name("Craftax-Classic-Symbolic-v1", auto_reset=False)
+
+    def step(key, state, action):
+        obs, state, reward, *_ = own.step(key, state, action, params)
+        return obs, state, reward, None
+
+    assert episode(env, params, step, lambda *_: 0)[1:] == (True, False)  # of thirst, or a zombie
+    assert episode(env, params.replace(max_timesteps=3), step, lambda *_: 0) == (3, False, True)
