@@ -22,6 +22,7 @@ Name = Literal[
     "scaling",
     "start",
     "all",
+    "host",
     "solve",
     "launches",
 ]
@@ -36,7 +37,7 @@ class Bench(Command):
     rounds: int = flag(5, 1, 1000)
     """How often each contender is timed, after a round that compiles. For solve, the seeds."""
     peer_python: File = None
-    """The Python of an environment that has rejax, for train, sweep, solve and launches."""
+    """The Python of an environment that has rejax; or for host, Stable-Baselines3 and SBX."""
     seeds: int = flag(32, 1, 100_000)
     """The runs in sweep."""
     num_envs: Count = flag(None, 1, 2**20)
@@ -44,12 +45,12 @@ class Bench(Command):
     minutes: Number = flag(None, 0.01, 1e4)
     """Stop after this long, and keep the benchmarks that are finished."""
     only: Annotated[tuple[str, ...], arg(metavar="NAME")] = field(default=(), kw_only=True)
-    """Some of the tasks of solve, or of the programs of launches."""
+    """Some of the tasks of host or solve, or of the programs of launches."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.only and self.name not in ("solve", "launches"):
-            raise InputError("--only is for solve and launches")
+        if self.only and self.name not in ("host", "solve", "launches"):
+            raise InputError("--only is for host, solve and launches")
 
     def chosen(self, kind: str, known: Collection[str]) -> list[str]:
         """Returns the names of --only, or else all that are `known`."""

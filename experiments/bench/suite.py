@@ -5,7 +5,9 @@ import math
 import os
 import subprocess
 import time
+import warnings
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,15 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.bench import launches, solve
 from jaxrl.experiments.bench.config import Bench
 from jaxrl.experiments.bench.race import VARIABLES, Contender, OutOfTime, deadline, race
-from jaxrl.experiments.bench.sizes import PPO, SMALL, SMALL_STEPS, STANDARD, STANDARD_STEPS
+from jaxrl.experiments.bench.sizes import (
+    HOST,
+    HOST_STEPS,
+    PPO,
+    SMALL,
+    SMALL_STEPS,
+    STANDARD,
+    STANDARD_STEPS,
+)
 from jaxrl.experiments.runs import Result, plots
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
@@ -42,7 +52,7 @@ class Benchmark:
 def run(config: Bench) -> Result:
     """Returns the `rounds`, and from them the `contenders`' speeds and their `ratios`."""
     if config.peer_python is not None:
-        _check_peer(config.peer_python)
+        _check_peer(config.peer_python, "sbx" if config.name == "host" else "rejax")
     if config.name in ("launches", "solve"):
         return {"launches": launches, "solve": solve}[config.name].run(config)
     if config.name == "mario":
@@ -52,7 +62,7 @@ def run(config: Bench) -> Result:
     seeds = range(config.seed, config.seed + config.rounds + 1)
     found: dict[str, list[pd.DataFrame]] = {"rounds": [], "contenders": [], "ratios": []}
     failures, skipped = [], {}
-    for name in _BENCHMARKS if config.name == "all" else [config.name]:
+    for name in _ALL if config.name == "all" else [config.name]:
         if name == "mario" and not installed():
             skipped[name] = "its extra is not installed"
             continue
@@ -206,10 +216,34 @@ def _start(config: Bench) -> Benchmark:
     return Benchmark("commands", contenders, [("warm", "cold")], lambda a, b: min(a, b) >= 475)
 
 
-_BENCHMARKS = {
+def _host(config: Bench) -> Benchmark:
+    tasks, contenders, pairs = config.chosen("task", HOST_STEPS), {}, []
+    if "LunarLander-v3" in tasks and not find_spec("Box2D"):
+        cause = 'LunarLander-v3 needs Box2D: pip install "gymnasium[box2d]"'
+        if config.only:
+            raise InputError(cause)
+        warnings.warn(cause, stacklevel=1)
+        tasks.remove("LunarLander-v3")
+    for task in tasks:
+        work = {"env": task, "settings": HOST, "steps": HOST_STEPS[task], "episodes": 32}
+        own = {
+            "jaxrl": Contender("workloads:host", work),
+            "overlap": Contender("workloads:host", work | {"settings": HOST | {"overlap": True}}),
+        }
+        for name, package in _HOST_PEERS.items() if config.peer_python else ():
+            own[name] = Contender("baselines3:ppo", work | {"package": package}, config.peer_python)
+        contenders |= {f"{task} {name}": x for name, x in own.items()}
+        pairs += [(f"{task} jaxrl", f"{task} {name}") for name in (*_HOST_PEERS, "overlap")]
+    # A return may be negative here, so the margin is a tenth of CartPole's best.
+    return Benchmark("steps", contenders, pairs, lambda ours, rival: ours >= rival - 50)
+
+
+_HOST_PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
+_ALL = {
     function.__name__[1:]: function
     for function in (_train, _sweep, _bloch, _microgrid, _scaling, _maze, _start, _mario)
 }
+_BENCHMARKS = _ALL | {"host": _host}
 
 
 def _learns_as_well(ours: float, rival: float) -> bool:
@@ -221,16 +255,16 @@ def _rejax(config: Bench, work: dict[str, Any], seeds: int) -> dict[str, Contend
     return {"rejax": peer} if config.peer_python else {}
 
 
-def _check_peer(python: Path) -> None:
+def _check_peer(python: Path, package: str) -> None:
     try:
-        script = "import jax, rejax; print(jax.__version__, jax.devices())"
+        script = f"import jax, {package}; print(jax.__version__, jax.devices())"
         options: Any = {"capture_output": True, "text": True, "env": os.environ | VARIABLES}
         tried = subprocess.run([python, "-c", script], **options)
     except OSError as error:
         raise InputError(f"--peer-python {python}: {error.strerror}") from error
     if tried.returncode:
         cause = tried.stderr.strip().rpartition("\n")[2]
-        raise InputError(f"--peer-python {python} cannot import rejax: {cause}")
+        raise InputError(f"--peer-python {python} cannot import {package}: {cause}")
     theirs, ours = tried.stdout.strip().rpartition("\n")[2], f"{jax.__version__} {jax.devices()}"
     if theirs != ours:
         raise InputError(

@@ -44,6 +44,23 @@ def train(settings: dict[str, Any], steps: int) -> Round:
     return play
 
 
+def host(env: str, settings: dict[str, Any], steps: int, episodes: int) -> Round:
+    """`fit` on one of Gymnasium's, timed from the end of its first update, as its peers are."""
+    agent = make_agent(*envs.make(f"gymnasium:{env}")).set(settings)
+
+    def play(timer: Timer, seed: int) -> tuple[float, float]:
+        marks = []
+        with agent.env:
+            state = agent.fit(
+                jax.random.key(seed), steps, log=lambda _: marks.append(time.perf_counter())
+            )
+            returns = agent.evaluate(state, training.evaluation_key(seed), episodes, False)
+        timer.seconds, timer.cpu_seconds = marks[-1] - marks[0], math.nan
+        return steps - agent.num_envs * agent.num_steps, returns.mean()
+
+    return play
+
+
 def sweep(settings: dict[str, Any], steps: int, seeds: int, in_turn: bool = False) -> Round:
     """Seeds as one sweep; or `in_turn`, each as a single call of one shared program."""
     agent = make_agent(*envs.make("CartPole-v1")).set(settings)

@@ -142,5 +142,5 @@ def test_an_episode_metric_is_the_sum_over_last_steps():
     batch, metrics = jax.jit(lambda x: (loop.collect(agent, x)[1], agent.step(x)[1]))(state)
     assert metrics["episodes"] == 128
     assert metrics["info_sum.success"] == (batch.action[2::3] == 3).sum() > 0
-    with pytest.raises(InputError, match="names 'trail', and info's numbers are: .*success"):
+    with pytest.raises(InputError, match=r"names 'trail', and info's numbers are: .*success"):
         jax.eval_shape(agent.set({"episode_metrics": ("trail",)}).init, KEY)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from folders import read
-from jaxrl.experiments.bench import kernels, solve, suite, worker, workloads
+from jaxrl.experiments.bench import kernels, sizes, solve, suite, worker, workloads
 
 
 def test_a_ratio_is_taken_within_each_round():
@@ -33,6 +33,15 @@ def test_contenders_do_the_same_work_in_their_own_processes(cli):
     speeds = [x["median_per_second"] for x in summary["contenders"]]
     assert speeds == pytest.approx((4 * 240 / rounds["seconds"]).tolist())
     assert summary["ratios"][0]["agree"]
+
+
+@pytest.mark.slow
+def test_the_host_benchmark_leaves_out_the_first_update():
+    settings = sizes.HOST | {"num_steps": 4, "epochs": 1}
+    work, result = workloads.host("CartPole-v1", settings, 96, 4)(timer := worker.Timer(), 0)
+    assert work == 64
+    assert timer.seconds > 0
+    assert 8 <= result <= 500
 
 
 def test_a_benchmark_that_runs_out_of_time_says_so(cli):
@@ -117,7 +126,7 @@ def test_a_seed_that_never_solves_counts_as_for_ever():
     [
         ("launches --only standerd", "nearest is 'standard'"),
         ("solve --only Pong", "Pong"),
-        ("train --only standard", "--only is for solve and launches"),
+        ("train --only standard", "--only is for host, solve and launches"),
     ],
 )
 def test_a_wrong_name_is_refused(cli, words, message):

@@ -110,7 +110,7 @@ def test_brax():
     assert flags == [True, False]
     assert episode(env, limited(params, 1), step, push, first) == (1, False, True)
     assert steps > 1
-    with pytest.raises(InputError, match="give it env.unwrapped"):
+    with pytest.raises(InputError, match=r"give it env.unwrapped"):
         Brax(brax.create("inverted_pendulum"))
 
 
