@@ -216,10 +216,15 @@ def _check_free(path: Path, patterns: list[str], resumable: bool) -> None:
             raise InputError(f"--out {path} already holds {name}; choose another folder{advice}")
 
 
+_MODULES = {"playground": "mujoco_playground", "mujoco-mjx": "mujoco.mjx"}  # by package
+
+
 def _platform() -> dict[str, Any]:
     packages: tuple[str, ...] = ("jaxrl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium")
     extras = (re.split(r"[^\w-]", x)[0] for x in metadata.requires("jaxrl") or () if "extra" in x)
-    packages += tuple(name for name in extras if name.replace("-", "_") in sys.modules)
+    modules = {name: _MODULES.get(name, name.replace("-", "_")) for name in extras}
+    used = (name for name, module in modules.items() if module in sys.modules)
+    packages += tuple(name for name in used if any(metadata.distributions(name=name)))
     return {
         "versions": {name: metadata.version(name) for name in packages},
         "devices": [f"{device.device_kind} {device.id}" for device in jax.devices()],
