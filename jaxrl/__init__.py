@@ -16,23 +16,34 @@ if TYPE_CHECKING:
     from jaxrl.runtime.sweeps import Runs
     from jaxrl.stages.actor_critic import A2C, PPO
     from jaxrl.stages.boredom import Boredom
+    from jaxrl.stages.buffer import Buffer
     from jaxrl.stages.curiosity import ICM, RND
-    from jaxrl.stages.exploration import EpsilonArgmax
+    from jaxrl.stages.dqn import DQN
+    from jaxrl.stages.exploration import EpsilonArgmax, EpsilonGreedy
     from jaxrl.stages.keep_best import KeepBest
+    from jaxrl.stages.pqn import PQN
     from jaxrl.stages.protocol import Context, Stage
     from jaxrl.stages.replay import Replay
+    from jaxrl.stages.sac import SAC
+    from jaxrl.stages.td3 import TD3
     from jaxrl.state import State
 
 __all__ = [
     "A2C",
+    "DQN",
     "ICM",
     "PPO",
+    "PQN",
     "RND",
+    "SAC",
+    "TD3",
     "Agent",
     "Batch",
     "Boredom",
+    "Buffer",
     "Context",
     "EpsilonArgmax",
+    "EpsilonGreedy",
     "InputError",
     "KeepBest",
     "Replay",
@@ -59,11 +70,16 @@ _HOMES = {
     "runtime.sweeps": ("Runs",),
     "stages.actor_critic": ("A2C", "PPO"),
     "stages.boredom": ("Boredom",),
+    "stages.buffer": ("Buffer",),
     "stages.curiosity": ("ICM", "RND"),
-    "stages.exploration": ("EpsilonArgmax",),
+    "stages.dqn": ("DQN",),
+    "stages.exploration": ("EpsilonArgmax", "EpsilonGreedy"),
     "stages.keep_best": ("KeepBest",),
+    "stages.pqn": ("PQN",),
     "stages.protocol": ("Context", "Stage"),
     "stages.replay": ("Replay",),
+    "stages.sac": ("SAC",),
+    "stages.td3": ("TD3",),
     "state": ("State",),
 }
 

@@ -15,7 +15,7 @@ from jax import Array
 
 from jaxrl import loop, rollout
 from jaxrl.errors import InputError, unknown
-from jaxrl.learning import forward, minibatches
+from jaxrl.learning import forward, minibatches, stores
 from jaxrl.learning.optimizers import Optimizer, adam
 from jaxrl.networks import foreign
 from jaxrl.rollout import Policy
@@ -81,6 +81,9 @@ class Agent(struct.PyTreeNode):
     overlap: bool = setting(
         False, static=True, kw_only=True, help="a host environment steps on during each update"
     )
+    policy_delay: int = setting(
+        1, 1, 16, static=True, kw_only=True, help="gradient steps for each that moves the policy"
+    )
 
     def __post_init__(self) -> None:
         foreign.adopt(self, "network")
@@ -108,7 +111,10 @@ class Agent(struct.PyTreeNode):
 
         def advance(state: State, _: None) -> tuple[State, Metrics]:
             new, metrics = self.step(state)
-            return new if until is None else select(state.updates < until, new, state), metrics
+            if until is None:
+                return new, metrics
+            (state, _), (new, store) = stores.split(self, state), stores.split(self, new)
+            return stores.join(select(state.updates < until, new, state), store), metrics
 
         return jax.lax.scan(advance, state, length=updates)
 
@@ -127,7 +133,8 @@ class Agent(struct.PyTreeNode):
         metrics, once the loop is compiled; and after each, with its metrics, `[updates]`.
         `log`, such as `wandb.log`, gets each chunk's `env_steps` and means as plain numbers.
         The environments are spread over `devices`, by default all, and gathered at the end.
-        Steps are counted as `state.updates` × `num_envs` × `num_steps`.
+        Steps are counted as `state.updates` × `num_envs` × `num_steps`. The callback may keep its
+        state, but a replay buffer in it is not copied, and lasts only until the next chunk.
         """
         self.check()
         state = key_or_state if isinstance(key_or_state, State) else self.init(key_or_state)
@@ -135,20 +142,22 @@ class Agent(struct.PyTreeNode):
             raise InputError(
                 f"the state has {len(state.envs.first)} environments, not num_envs={self.num_envs}"
             )
+        stores.require_alive(self, state)
         updates, stopped = jax.device_get((state.updates, state.stopped))
         if stopped or 0 < updates >= self.updates_for(steps):
             made = int(updates) * self.num_envs * self.num_steps
             cause = "has stopped" if stopped else f"has made {made:,}, and `steps` counts them too"
             warnings.warn(f"fit made no steps, as the state {cause}", stacklevel=2)
             return state
-        chunks = fitting.chunks(self, state, steps, devices)
+        chunks = fitting.chunks(self, state, steps, devices, state is not key_or_state)
         for state, metrics in chunks:
             made = len(metrics.get("loss", ()))
             if log and made:
                 log(fitting.row(self, int(jax.device_get(state.updates)), metrics))
             if callback and (made or not metrics):
-                callback(_copy(state), metrics)  # which it may keep
-        state = parallel.gather(state)
+                light, store = stores.split(self, state)
+                callback(stores.join(_copy(light), store), metrics)
+        state = fitting.gather(self, state)
         if jax.device_get(state.diverged):
             warnings.warn(fitting.why_diverged(self, state), stacklevel=2)
         return state
@@ -184,11 +193,11 @@ class Agent(struct.PyTreeNode):
         `initial_carry(B)`. Continuous actions are not clipped to the environment's bounds.
         """
 
-        def choose(key: Array, dist: Any, _: Any) -> Array:
+        def choose(key: Array, dist: Any, _: Any) -> tuple[Array, Any]:
             action = dist.mode() if greedy else dist.sample(key)
-            if state.truncates is None:
-                return action
-            return jnp.where(state.truncates, jnp.trunc(action), action)
+            if state.truncates is not None:
+                action = jnp.where(state.truncates, jnp.trunc(action), action)
+            return action, dist
 
         def policy_of(params: Params) -> Policy:
             played = state.replace(params=state.params | {"policy": params})
@@ -209,6 +218,7 @@ class Agent(struct.PyTreeNode):
         self, state: State, key: Array, episodes: int = 128, greedy: bool = True
     ) -> dict[str, Array]:
         """Returns the `return` and the `episode_metrics` of `evaluate`'s episodes, `[episodes]`."""
+        state, _ = stores.split(self, state)
         found, cut = evaluation.in_rounds(self, state, key, episodes, greedy)
         rollout.warn_of_cuts(cut, episodes)
         return found
@@ -260,6 +270,8 @@ class Agent(struct.PyTreeNode):
             raise InputError("pause cannot be set for a host environment, whose steps are final")
         if self.overlap and not rollout.on_host(self.env):
             raise InputError("overlap is for a host environment; a JAX one gains nothing by it")
+        if len(names := [stage.name for stage in stores.samplers(self)]) > 1:
+            raise InputError(f"only one stage may have sample_batch, not {' and '.join(names)}")
         minibatches.check(self, self.num_envs)
 
     def _parts(self) -> dict[str, Any]:

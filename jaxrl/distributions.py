@@ -11,8 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
+from jax.scipy.special import entr
 
-__all__ = ["Categorical", "Distribution", "MultiCategorical", "Normal"]
+__all__ = [
+    "ActionValues",
+    "Categorical",
+    "Distribution",
+    "MultiCategorical",
+    "Normal",
+    "TanhNormal",
+]
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _FEW = 8
@@ -57,14 +65,7 @@ class Categorical(struct.PyTreeNode):
         return jax.random.gumbel(key, self.logits.shape, self.logits.dtype)
 
     def _shifted(self, noise: Array) -> Array:
-        scores = self.logits + noise
-        if scores.shape[-1] > _FEW:
-            return scores.argmax(-1)
-        best, *others = jnp.unstack(scores, axis=-1)
-        action = jnp.zeros(best.shape, int)
-        for index, score in enumerate(others, 1):
-            action, best = jnp.where(score > best, index, action), jnp.maximum(score, best)
-        return action
+        return _argmax(self.logits + noise)
 
     def _log_probs(self) -> list[Array]:
         parts = _parts(self.logits)
@@ -140,7 +141,123 @@ class Normal(struct.PyTreeNode):
         return self.mean + self.std * noise
 
 
-Distribution = Categorical | MultiCategorical | Normal
+class TanhNormal(struct.PyTreeNode):
+    """`centre` + `radius`·tanh(x), where x is `Normal(mean, std)` (Haarnoja et al. 2018)."""
+
+    mean: Array
+    std: Array
+    centre: Array | float = 0.0
+    radius: Array | float = 1.0
+
+    def sample(self, key: Array) -> Array:
+        """Returns a drawn action, `[..., n]`."""
+        return self._shifted(self._noise(key))
+
+    def from_noise(self, noise: Array) -> tuple[Array, Array]:
+        """Returns the action for standard normal `noise`, and its log-density. Both have gradients.
+
+        Unlike `log_prob`, it stays exact where tanh rounds to ±1.
+        """
+        x = self.mean + self.std * noise
+        own = 0.5 * noise**2 + jnp.log(self.std) + _LOG_ROOT_TWO_PI + self._log_slope(x)
+        return self._shifted(noise), -own.sum(-1)
+
+    def mode(self) -> Array:
+        """Returns the median action, `[..., n]`, which is what greedy play takes."""
+        return self.centre + self.radius * jnp.tanh(self.mean)
+
+    def log_prob(self, action: Array) -> Array:
+        """Returns the log-density of the whole vector, `[...]`. A bound counts as just inside."""
+        chex.assert_equal_shape([action, self.mean])
+        x = jnp.arctanh(jnp.clip((action - self.centre) / self.radius, -1 + 1e-6, 1 - 1e-6))
+        return Normal(self.mean, self.std).log_prob(x) - self._log_slope(x).sum(-1)
+
+    def entropy(self) -> Array:
+        """Returns the entropy of the whole vector, `[...]`, by Gauss-Hermite quadrature."""
+        nodes, weights = np.polynomial.hermite_e.hermegauss(32)
+        slopes = jax.vmap(lambda z: self._log_slope(self.mean + self.std * z).sum(-1))(nodes)
+        squashing = jnp.tensordot(weights / weights.sum(), slopes, 1)
+        return Normal(self.mean, self.std).entropy() + squashing
+
+    def _log_slope(self, x: Array) -> Array:
+        """1 − tanh²x is 4·e^(−2x) / (1 + e^(−2x))², whose logarithm does not overflow."""
+        return jnp.log(4 * self.radius) - 2 * (x + jax.nn.softplus(-2 * x))
+
+    def _noise(self, key: Array) -> Array:
+        return jax.random.normal(key, self.mean.shape)
+
+    def _shifted(self, noise: Array) -> Array:
+        return self.centre + self.radius * jnp.tanh(self.mean + self.std * noise)
+
+
+class ActionValues(struct.PyTreeNode):
+    """The ε-greedy policy on `values`, `[..., n]`: the best action, or with the chance ε any.
+
+    Only `legal` actions count, if that is given. The default ε is Mnih et al.'s for evaluation.
+    """
+
+    values: Array
+    epsilon: Array | float = 0.05
+    legal: Array | None = None
+
+    def value_of(self, action: Array) -> Array:
+        """Returns Q(s, action), `[...]`."""
+        chex.assert_shape(action, self.values.shape[:-1])
+        chosen = _parts(jax.nn.one_hot(action, self.values.shape[-1], dtype=bool))
+        pairs = zip(chosen, _parts(self.values), strict=True)
+        return Categorical(self.values)._total(jnp.where(mask, x, 0) for mask, x in pairs)
+
+    def best_value(self) -> Array:
+        """Returns the highest value of a legal action, `[...]`."""
+        return self.value_of(self.mode())
+
+    def sample(self, key: Array) -> Array:
+        """Returns a drawn action, `[...]`."""
+        return self._shifted(self._noise(key))
+
+    def mode(self) -> Array:
+        """Returns the best action, `[...]`; of equals the first."""
+        return _argmax(self.values if self.legal is None else self._only_legal(self.values))
+
+    def log_prob(self, action: Array) -> Array:
+        """Returns log π(action), `[...]`."""
+        chex.assert_shape(action, self.values.shape[:-1])
+        chance = self.epsilon / self._count() + (1 - self.epsilon) * (action == self.mode())
+        if self.legal is not None:
+            chance *= ActionValues(self.legal.astype(float)).value_of(action)
+        return jnp.log(chance)
+
+    def entropy(self) -> Array:
+        """Returns −Σ π·log π, `[...]`."""
+        count = self._count()
+        other = jnp.broadcast_to(self.epsilon / count, self.values.shape[:-1])
+        return (count - 1) * entr(other) + entr(1 - self.epsilon + other)
+
+    def masked(self, mask: Array) -> Self:
+        """Returns the policy over the actions where `mask` is set. An empty one is ignored."""
+        chex.assert_equal_shape([mask, self.values])
+        legal = jnp.asarray(mask, bool) & (True if self.legal is None else self.legal)
+        return self.replace(legal=legal | ~legal.any(-1, keepdims=True))
+
+    def _only_legal(self, x: Array) -> Array:
+        return jnp.where(jnp.asarray(self.legal), x, -jnp.inf)
+
+    def _count(self) -> Any:
+        return self.values.shape[-1] if self.legal is None else self.legal.sum(-1)
+
+    def _noise(self, key: Array) -> Array:
+        return jax.random.uniform(key, self.values.shape[:-1])
+
+    def _shifted(self, noise: Array) -> Array:
+        """A draw below ε is still uniform there, so it also says which action."""
+        count = self._count()
+        rank = jnp.minimum(noise / self.epsilon * count, count - 1).astype(int)
+        if self.legal is not None:
+            rank = (self.legal.cumsum(-1) <= rank[..., None]).sum(-1)
+        return jnp.where(noise < self.epsilon, rank, self.mode())
+
+
+Distribution = ActionValues | Categorical | MultiCategorical | Normal | TanhNormal
 
 
 def pad_choices(x: Array, sizes: Sequence[int], fill: Any) -> Array:
@@ -162,12 +279,23 @@ def draw_ahead(like: Any, key: Array) -> Array | None:
     It is `None` for a user's own kind, and for many actions, whose noise would fill the memory.
     """
     small = type(like) is Categorical and like.logits.shape[-1] <= _FEW
-    return like._noise(key) if small or type(like) is Normal else None
+    return like._noise(key) if small or type(like) in (ActionValues, Normal, TanhNormal) else None
 
 
 def sample(dist: Any, key: Array, noise: Array | None) -> Array:
     """Returns `dist.sample(key)`, given what `draw_ahead` made of that key."""
     return dist.sample(key) if noise is None else dist._shifted(noise)
+
+
+def _argmax(scores: Array) -> Array:
+    """Among a few, it compares one by one, which fuses."""
+    if scores.shape[-1] > _FEW:
+        return scores.argmax(-1)
+    best, *others = jnp.unstack(scores, axis=-1)
+    action = jnp.zeros(best.shape, int)
+    for index, score in enumerate(others, 1):
+        action, best = jnp.where(score > best, index, action), jnp.maximum(score, best)
+    return action
 
 
 def _parts(x: Array) -> list[Array]:

@@ -10,11 +10,19 @@ import numpy as np
 from jax import Array
 
 import jaxrl
-from jaxrl import distributions, returns, rollout, spaces
+from jaxrl import distributions, rollout, spaces
 from jaxrl.fast import packing
-from jaxrl.learning import bootstrap, episode_metrics, forward, minibatches, observations, update
+from jaxrl.learning import (
+    episode_metrics,
+    forward,
+    masks,
+    minibatches,
+    observations,
+    stores,
+    targets,
+    update,
+)
 from jaxrl.learning.reward_scale import RewardScale
-from jaxrl.networks.actor_critic import Carry
 from jaxrl.rollout import Batch, Envs
 from jaxrl.runtime import capacity, contracts
 from jaxrl.stages.protocol import Memory, Metrics
@@ -37,12 +45,13 @@ def step(agent: "jaxrl.Agent", state: State) -> tuple[State, Metrics]:
 
 def collect(agent: "jaxrl.Agent", state: State) -> tuple[Envs, Batch]:
     """Returns the environments after the state's next rollout, and that rollout."""
-    return _collect(agent, state, jax.random.split(state.key, 6)[1])
+    return _collect(agent, stores.split(agent, state)[0], jax.random.split(state.key, 6)[1])
 
 
 def learn(agent: "jaxrl.Agent", state: State, envs: Envs, batch: Any) -> tuple[State, Metrics]:
     """Lets the stages process a rollout that led to `envs`, values it, and learns from it."""
     key, _, process_key, stop_key, *update_keys = jax.random.split(state.key, 6)
+    state, store = stores.split(agent, state)
     played = batch.valid
     metrics = episode_metrics.sums(agent, batch)
     moments = state.obs_moments
@@ -53,8 +62,9 @@ def learn(agent: "jaxrl.Agent", state: State, envs: Envs, batch: Any) -> tuple[S
     new = state.replace(envs=envs, obs_moments=seen)
     new, batch, stage_metrics = _process(agent, new, process_key, batch)
     new = new.replace(obs_moments=state.obs_moments)
+    store, batch = _sample(agent, new, store, jax.random.fold_in(process_key, 2**32 - 1), batch)
+    batch = targets.add(agent, new, jax.random.fold_in(process_key, 2**32 - 2), batch)
     all_valid = batch.valid is played and not (agent.pause or rollout.idles(agent.env))
-    batch = _value(agent, new, batch)
     # Every sum over the devices comes either before the update's loop or after it.
     scale = new.reward_scale
     sums = metrics, stage_metrics, new.memory, scale.moments, scale.centring.sum(), moments
@@ -71,7 +81,7 @@ def learn(agent: "jaxrl.Agent", state: State, envs: Envs, batch: Any) -> tuple[S
     finite = _all_finite((update_metrics["loss"], new.params, new.obs_moments))
     new = select(finite, new, state.replace(stopped=True, diverged=True))
     metrics = {**metrics, **stage_metrics, **update_metrics}
-    return select(state.stopped, state, new), metrics
+    return stores.join(select(state.stopped, state, new), store), metrics
 
 
 def _collect(agent: "jaxrl.Agent", state: State, key: Array) -> tuple[Envs, Batch]:
@@ -81,15 +91,18 @@ def _collect(agent: "jaxrl.Agent", state: State, key: Array) -> tuple[Envs, Batc
     def draw(key: Array) -> tuple[Array, Array | None]:
         return key, distributions.draw_ahead(like[1].dist, key)
 
-    def choose(drawn: Any, dist: Any, mask: Array | None) -> Array:
-        key, action = drawn[0], distributions.sample(dist, *drawn)
+    def choose(drawn: Any, own: Any, mask: Array | None) -> tuple[Array, Any]:
+        (key, noise), dist, action = drawn, own, distributions.sample(own, *drawn)
         # A draw hashes the counters from 0 up, so the stages' key comes from the last.
         for stage, ctx in forward.contexts(agent, state, jax.random.fold_in(key, 2**32 - 1)):
             chosen = contracts.act(stage, dataclasses.replace(ctx, action_mask=mask), dist, action)
-            if mask is not None and chosen is not action:  # a stage may know nothing of masks
-                chosen = select(dist.log_prob(chosen) > -jnp.inf, chosen, action)
+            if hasattr(chosen, "log_prob"):
+                dist = chosen if mask is None else masks.apply(chosen, mask)
+                chosen = distributions.sample(dist, key, noise if type(dist) is type(own) else None)
+            elif mask is not None and chosen is not action:  # a stage may know nothing of masks
+                chosen = select(own.log_prob(chosen) > -jnp.inf, chosen, action)
             action = chosen
-        return action
+        return action, dist
 
     policy = forward.policy(agent, state, choose)
     envs, batch = rollout.collect(
@@ -110,7 +123,7 @@ def _collect(agent: "jaxrl.Agent", state: State, key: Array) -> tuple[Envs, Batc
 def _process(
     agent: "jaxrl.Agent", state: State, key: Array, batch: Batch
 ) -> tuple[State, Batch, Metrics]:
-    """Lets each stage in turn change the batch and its memory, then scales the rewards."""
+    """Lets each stage in turn change the batch and its memory, then measures the rewards."""
     memory: dict[str, Memory] = {}
     metrics: Metrics = {}
     for stage, ctx in forward.contexts(agent, state, key):
@@ -120,37 +133,20 @@ def _process(
     if agent.normalize_reward:
         fresh = jax.tree.map(lambda x: x[:, : agent.num_envs], batch)
         scale = scale.add(fresh, agent.gamma)
-        batch = batch.replace(reward=scale.apply(batch.reward))
     return state.replace(memory=memory, reward_scale=scale), batch, metrics
 
 
-def _value(agent: "jaxrl.Agent", state: State, batch: Batch) -> Batch:
-    """Adds `advantage` and `target`.
-
-    Columns that a stage has appended were played by older weights, so they are valued again.
-    """
-
-    def critic(carry: Carry, obs: Any) -> Array:
-        first = jnp.zeros(len(jax.tree.leaves(obs)[0]), bool)
-        return forward.one_step(agent, state, carry, obs, first)[1].value
-
-    last = state.envs.carry
-    if batch.valid.shape[1] > agent.num_envs:
-        old = jax.tree.map(lambda x: x[:, agent.num_envs :], batch)
-        carry = jax.tree.map(lambda x: x[0], old.carry)
-        later, out = forward.sequence(agent, state, carry, old.obs, old.first)
-        batch = batch.replace(value=batch.value.at[:, agent.num_envs :].set(out.value))
-        last = jax.tree.map(lambda x, more: jnp.concatenate([x, more[-1]]), last, later)
-    next_values = bootstrap.next_values(critic, batch, last)
-
-    rest = (next_values, batch.terminated, batch.truncated, agent.gamma)
-    if agent.n_step is not None:
-        target = returns.n_step(batch.reward, *rest, agent.n_step)
-        return batch.replace(advantage=target - batch.value, target=target)
-    advantage, target = returns.gae(batch.reward, batch.value, *rest, agent.lam)
-    if agent.value_lam is not None:
-        _, target = returns.gae(batch.reward, batch.value, *rest, agent.value_lam)
-    return batch.replace(advantage=advantage, target=target)
+def _sample(
+    agent: "jaxrl.Agent", state: State, store: stores.Store, key: Array, batch: Batch
+) -> tuple[stores.Store, Batch]:
+    """Returns the store, and the batch that is learned from, with its rewards scaled."""
+    for stage, ctx in forward.contexts(agent, stores.join(state, store), key):
+        if stage.name in store:
+            memory, batch = contracts.sample_batch(stage, ctx, batch)
+            store = {stage.name: memory}
+    if agent.normalize_reward:
+        batch = batch.replace(reward=state.reward_scale.apply(batch.reward))
+    return store, batch
 
 
 @jax.jit
@@ -188,7 +184,9 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
         params, memory = contracts.init(stage, ctx, jax.tree.map(jnp.zeros_like, shapes))
         memory = _strong(memory)
         state.params[stage.name], state.memory[stage.name] = params, memory
-        ctx = dataclasses.replace(ctx, params=params, memory=memory)
+        ctx = dataclasses.replace(
+            ctx, params=params, memory=stores.split(agent, state)[0].memory[stage.name]
+        )
         shapes = jax.eval_shape(partial(contracts.process, stage, ctx), shapes)[1]
     minibatches.check(agent, shapes.valid.shape[1])
     capacity.require(capacity.of_tree((state, shapes)) / jax.device_count(), capacity.sizes(agent))
@@ -211,7 +209,7 @@ def _ahead(agent: "jaxrl.Agent", state: State, key: Array) -> State:
     """With `overlap`, collects the rollout that the next update learns from."""
     if not agent.overlap:
         return state
-    envs, batch = _collect(agent, state, jax.random.fold_in(key, 2**32 - 1))
+    envs, batch = _collect(agent, stores.split(agent, state)[0], jax.random.fold_in(key, 2**32 - 1))
     return state.replace(envs=envs, pending=batch)
 
 

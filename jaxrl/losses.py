@@ -11,7 +11,7 @@ from jax.lax import stop_gradient
 from jaxrl.distributions import Categorical
 from jaxrl.utils import masked_mean
 
-__all__ = ["entropy", "icm", "icm_error", "policy_gradient", "ppo_clip", "value"]
+__all__ = ["entropy", "huber", "icm", "icm_error", "policy_gradient", "ppo_clip", "value"]
 
 
 def ppo_clip(
@@ -40,6 +40,19 @@ def value(values: Array, targets: Array, *, where: Array | None = None) -> Array
     """Returns the mean of (V − target)², with no factor ½."""
     chex.assert_equal_shape([values, targets])
     return masked_mean((values - stop_gradient(targets)) ** 2, where)
+
+
+def huber(
+    values: Array, targets: Array, delta: float | Array = 1.0, *, where: Array | None = None
+) -> Array:
+    """Returns the mean of e²/2 within ±δ and δ·(|e| − δ/2) beyond, for the TD error e = Q − target.
+
+    Its gradient is the error, clipped to ±δ (Huber 1964; Mnih et al. 2015).
+    """
+    chex.assert_equal_shape([values, targets])
+    errors = values - stop_gradient(targets)
+    near = jnp.abs(errors) <= delta
+    return masked_mean(jnp.where(near, errors**2 / 2, delta * (jnp.abs(errors) - delta / 2)), where)
 
 
 def entropy(entropies: Array, *, where: Array | None = None) -> Array:

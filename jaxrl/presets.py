@@ -1,17 +1,28 @@
 """The algorithms by name: each is a few stages and settings of the one `Agent`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import jax
+
 from jaxrl.agent import Agent
-from jaxrl.errors import unknown
+from jaxrl.errors import InputError, unknown
+from jaxrl.learning.action_range import ActionRange
 from jaxrl.learning.optimizers import rmsprop
-from jaxrl.networks import ActorCritic, Conv
+from jaxrl.networks import MLP, Actor, ActorCritic, Conv, QNetwork
 from jaxrl.runtime import contracts
 from jaxrl.spaces import action_size, choices, is_discrete
 from jaxrl.stages.actor_critic import A2C, PPO
+from jaxrl.stages.buffer import Buffer
+from jaxrl.stages.critics import TwinCritics
 from jaxrl.stages.curiosity import ICM, RND
-from jaxrl.stages.exploration import EpsilonArgmax
+from jaxrl.stages.dqn import DQN
+from jaxrl.stages.exploration import EpsilonArgmax, EpsilonGreedy
 from jaxrl.stages.keep_best import KeepBest
+from jaxrl.stages.pqn import PQN
+from jaxrl.stages.sac import SAC
+from jaxrl.stages.td3 import TD3
 
 __all__: list[str] = []
 
@@ -29,11 +40,49 @@ A3C_PLUS: dict[str, Any] = {
     "rate_floor": 1.0,
 }
 _A2C = {"stages": (A2C(),), "num_steps": 8, "epochs": 1, "minibatches": 1, "learning_rate": 3e-3}
+_REPLAYED = {"num_envs": 32, "num_steps": 1, "epochs": 1, "minibatches": 8, "max_grad_norm": None}
 ALGORITHMS: dict[str, dict[str, Any]] = {
     "ppo": {"stages": (PPO(),)},
     "a2c": _A2C,
     "a3c": {**_A2C, "stale": True, "minibatches": 4, "learning_rate": 1e-3},
     "a3c++": A3C_PLUS,
+    "pqn": {
+        "stages": (PQN(), EpsilonGreedy()),
+        "num_envs": 32,
+        "num_steps": 32,
+        "lam": 0.9,
+        "epochs": 2,
+        "max_grad_norm": 10.0,
+    },
+    "dqn": {
+        **_REPLAYED,
+        "stages": (DQN(), EpsilonGreedy(), Buffer()),
+        "num_steps": 4,
+        "minibatches": 4,
+        "n_step": 3,
+        "max_grad_norm": 10.0,
+    },
+    "sac": {**_REPLAYED, "stages": (SAC(), Buffer())},
+    "td3": {**_REPLAYED, "stages": (TD3(), Buffer()), "policy_delay": 2},
+}
+DISCRETE, CHOICES, BOUNDED, UNBOUNDED = (
+    "discrete",
+    "multi-discrete",
+    "bounded continuous",
+    "unbounded continuous",
+)
+_ACTIONS = {  # the rest take every kind
+    "a3c++": (DISCRETE, CHOICES),
+    "pqn": (DISCRETE,),
+    "dqn": (DISCRETE,),
+    "sac": (BOUNDED,),
+    "td3": (BOUNDED,),
+}
+_NETWORKS: dict[str, Callable[..., ActorCritic]] = {  # the rest have an `ActorCritic`
+    "pqn": partial(QNetwork, encoder=MLP(activation="relu", norm="layer")),
+    "dqn": QNetwork,
+    "sac": Actor,
+    "td3": partial(Actor, deterministic=True),
 }
 CURIOSITIES = {"icm": ICM, "rnd": RND}
 
@@ -47,11 +96,12 @@ def make_agent(
     *,
     encoder: Any = None,
 ) -> Agent:
-    """Returns an agent for a gymnax environment. `algo` is `ppo`, `a2c`, `a3c` or `a3c++`.
+    """Returns an agent for a gymnax environment.
 
-    `curiosity` adds an `ICM`, or with "rnd" an `RND`; `recurrent` adds a GRU. `encoder`, a module
-    of Linen, NNX or Equinox, replaces the default `MLP()`; if it is a `Conv`, the curiosity sees
-    through one too. An environment with `usual(agent)`, as Atari's, chooses its own defaults.
+    `algo` is `ppo`, `a2c`, `a3c`, `a3c++`, `pqn`, `dqn`, `sac` or `td3`. `curiosity` adds an `ICM`,
+    or with "rnd" an `RND`; `recurrent` adds a GRU. `encoder`, a module of Linen, NNX or Equinox,
+    replaces the default `MLP`, in any critics too; if it is a `Conv`, the curiosity sees through
+    one as well. An environment with `usual(agent)`, as Atari's, chooses its own defaults.
     """
     if algo not in ALGORITHMS:
         raise unknown("algorithm", algo, ALGORITHMS)
@@ -59,11 +109,17 @@ def make_agent(
     space = env.action_space(env_params)
     sizes = choices(space)
     continuous, gru = not (sizes or is_discrete(space)), 64 if recurrent else 0
-    network = ActorCritic(action_size(space), continuous, gru=gru, choices=sizes)
+    network = _NETWORKS.get(algo, ActorCritic)(
+        action_size(space), continuous, gru=gru, choices=sizes
+    )
+    _require_fit(algo, space)
     agent = Agent(env, env_params, network, **ALGORITHMS[algo])
     agent = env.usual(agent) if hasattr(env, "usual") else agent
     if encoder is not None:
-        agent = agent.replace(network=agent.network.copy(encoder=encoder))
+        stages = (
+            x.replace(critic=encoder) if isinstance(x, TwinCritics) else x for x in agent.stages
+        )
+        agent = agent.replace(network=agent.network.copy(encoder=encoder), stages=tuple(stages))
     encoder = agent.network.encoder
     if curiosity:
         name = curiosity.lower() if isinstance(curiosity, str) else "icm"
@@ -73,3 +129,20 @@ def make_agent(
         stage = stage.replace(encoder=encoder) if isinstance(encoder, Conv) else stage
         agent = agent.replace(stages=(*agent.stages, stage))
     return agent
+
+
+def _require_fit(algo: str, space: Any) -> None:
+    if algo not in _NETWORKS:  # a3c++ is refused by its stage, which a user may yet take out
+        return
+    if is_discrete(space) or choices(space):
+        kind = DISCRETE if is_discrete(space) else CHOICES
+    else:  # bounds that are traced cannot be read, and are taken to be finite
+        with jax.ensure_compile_time_eval():
+            bounded = ActionRange.of(space).bounded.all()
+        kind = BOUNDED if isinstance(bounded, jax.core.Tracer) or bounded else UNBOUNDED
+    if kind not in _ACTIONS[algo]:
+        *others, last = (name for name in ALGORITHMS if kind in _ACTIONS.get(name, [kind]))
+        raise InputError(
+            f"{algo} takes {' or '.join(_ACTIONS[algo])} actions, and this environment's are "
+            f"{kind}; use {', '.join(others)} or {last}"
+        )

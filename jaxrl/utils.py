@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-__all__ = ["any_lane", "masked_mean", "select"]
+__all__ = ["any_lane", "masked_mean", "select", "toward"]
 
 Tree = TypeVar("Tree")
 
@@ -37,6 +37,16 @@ def select(flag: Array, if_true: Tree, if_false: Tree) -> Tree:
         return jnp.where(jnp.reshape(flag, jnp.shape(flag) + trailing), a, b)
 
     return jax.tree.map(pick, if_true, if_false)
+
+
+def toward(slow: Tree, present: Tree, share: Array | float) -> Tree:
+    """Returns a target network moved that share of the way. What is no float is copied."""
+
+    def move(old: Array, new: Array) -> Array:
+        is_float = jnp.issubdtype(old.dtype, jnp.floating)
+        return ((1 - share) * old + share * new).astype(old.dtype) if is_float else new
+
+    return jax.tree.map(move, slow, present)
 
 
 def masked_mean(x: Array, where: Array | None = None) -> Array:

@@ -32,7 +32,7 @@ class RewardSign(Stage):
 
 def for_atari(agent: Any) -> Any:
     """Returns the agent with the usual network, and if it is PPO that of Schulman et al. 2017."""
-    network = agent.network.copy(encoder=Nature(), shared=True)
+    network = agent.network.copy(encoder=Nature(norm=agent.network.encoder.norm), shared=True)
     stages = (RewardSign(), *agent.stages)
     agent = agent.replace(network=network, stages=stages, normalize_reward=False)
     if not isinstance(stages[1], PPO):

@@ -31,8 +31,9 @@ Maker = Callable[[Any, Any, Record], Agent]
 
 def preset(env: Any, env_params: Any, record: Record) -> Agent:
     """Returns the agent that the flags of `jaxrl train` ask for."""
-    encoder = {"conv": Conv(), "nature": Nature()}.get(record["network"])
     flags = record["algo"].lower(), record["curiosity"], record["recurrent"]
+    norm: Any = "layer" if flags[0] == "pqn" else "none"
+    encoder = {"conv": Conv(norm=norm), "nature": Nature(norm=norm)}.get(record["network"])
     return make_agent(env, env_params, *flags, encoder=encoder)
 
 

@@ -16,7 +16,7 @@ from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.loggers import publisher
 from jaxrl.experiments.runs.progress import Watch
 from jaxrl.experiments.runs.record import CHECKPOINT
-from jaxrl.runtime import checkpoint, fitting, parallel
+from jaxrl.runtime import checkpoint, fitting
 from jaxrl.stages.protocol import Metrics
 
 __all__: list[str] = []
@@ -101,7 +101,7 @@ def _fit(
             agent.save(saved, state, note | {"logs": sizes, "seconds": watch.seconds()})
 
     with watch, publisher(config, int(state.updates) * size) as publish:
-        chunks = fitting.chunks(agent, state, config.steps, devices)
+        chunks = fitting.chunks(agent, state, config.steps, devices, consume=True)
         for state, metrics in chunks:
             steps = int(state.updates) * size
             if not metrics:
@@ -112,5 +112,5 @@ def _fit(
                 for name, rows in tables.items():
                     logs[name].add(rows(metrics, steps))
                 watch.save_if_due(partial(save, state))
-        save(state := parallel.gather(state))
+        save(state := fitting.gather(agent, state))
     return state, logs, watch

@@ -42,6 +42,8 @@ def settings() -> dict[type, dict[str, tuple[Any, str]]]:
         made(curiosity="icm"),
         made("a2c", "rnd"),
         made("a3c++"),
+        made("dqn"),
+        *(make_agent(*envs.make("Pendulum-v1"), algo) for algo in ("sac", "td3")),
         made(encoder=Conv()).replace(stages=(Replay(),)),
     )
     own = {name: x for name, x in listed.items() if not name.startswith("env.")}

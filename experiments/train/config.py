@@ -24,12 +24,12 @@ class Train(Training):
 
     env: Annotated[Positional[str], arg(metavar="ENV")]
     """Its name, such as CartPole-v1, brax:ant or gymnasium:Taxi-v4. `jaxrl envs` lists them."""
-    algo: Annotated[str, arg(metavar="{ppo,a2c,a3c,a3c++}")] = "ppo"
-    """The algorithm."""
+    algo: Annotated[str, arg(metavar="{ppo,a2c,a3c,a3c++,pqn,dqn,sac,td3}")] = "ppo"
+    """The algorithm. pqn and dqn are for discrete actions, and sac and td3 for continuous ones."""
     curiosity: bool = False
     """Add an intrinsic curiosity module's bonus to the reward. --set curiosity=rnd adds RND's."""
     recurrent: bool = False
-    """Give the actor and the critic a GRU each."""
+    """Give the actor and the critic a GRU each. Not for dqn, sac or td3."""
     network: Literal["mlp", "conv", "nature"] = "mlp"
     """The encoder. conv is for pictures, and nature for large ones; Atari takes it for mlp."""
 

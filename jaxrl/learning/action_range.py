@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl.distributions import Normal
+from jaxrl.distributions import Normal, TanhNormal
 from jaxrl.spaces import is_whole
 
 __all__: list[str] = []
@@ -36,8 +36,12 @@ class ActionRange(struct.PyTreeNode):
         radius = jnp.where(bounded, high / 2 - low / 2, 1)
         return cls(centre, radius, jnp.float32(bounded))
 
-    def stretch(self, dist: Normal) -> Normal:
-        """Returns the distribution in the environment's units. Its deviation levels off."""
+    def stretch(self, dist: Normal | TanhNormal) -> Normal | TanhNormal:
+        """Returns the distribution in the environment's units. A `Normal` only widens so far."""
+        if isinstance(dist, TanhNormal):
+            radius = jnp.broadcast_to(self.radius, dist.mean.shape)
+            centre = self.centre + radius * dist.centre
+            return dist.replace(centre=centre, radius=radius * dist.radius)
         excess = (dist.std * self.bounded / WIDEST) ** 4
         std = dist.std * jax.lax.rsqrt(jnp.sqrt(1 + excess))
         return Normal(self.centre + self.radius * dist.mean, self.radius * std)

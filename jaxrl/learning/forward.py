@@ -12,7 +12,7 @@ from jax import Array
 
 import jaxrl
 from jaxrl import spaces
-from jaxrl.distributions import Normal
+from jaxrl.distributions import ActionValues, Normal, TanhNormal
 from jaxrl.errors import InputError
 from jaxrl.learning import masks, observations
 from jaxrl.learning.action_range import ActionRange
@@ -20,7 +20,7 @@ from jaxrl.networks import ActorCritic, Output, leaves
 from jaxrl.networks.actor_critic import Carry
 from jaxrl.rollout import Policy
 from jaxrl.runtime import contracts
-from jaxrl.stages.protocol import Context, Stage
+from jaxrl.stages.protocol import Context, Params, Stage
 from jaxrl.state import State
 
 __all__: list[str] = []
@@ -76,21 +76,23 @@ def with_statistics(
     """Returns the carries and the output; and in an update, which has a key, new `statistics`."""
     train, space = dropout_key is not None, agent.env.action_space(agent.env_params)
     variables, seen = state.params["policy"], inputs(agent, state, obs)
-    apply: Any = partial(network(agent, obs).apply, variables, carry, seen, first, train)
+    run: Any = partial(network(agent, obs).apply, variables, carry, seen, first, train)
     rngs = {"dropout": dropout_key} if train else None
     if train and statistics(state):
-        found, moved = apply(rngs=rngs, mutable=[STATISTICS])
+        found, moved = run(rngs=rngs, mutable=[STATISTICS])
     else:
-        found, moved = apply(rngs=rngs), {}
+        found, moved = run(rngs=rngs), {}
     contracts.network(agent.network, found, carry, first, space)
     carries, out = found
     if state.action_range is not None:
-        if type(out.dist) is not Normal:
+        if type(out.dist) not in (Normal, TanhNormal):
             kind = type(out.dist).__name__
             raise InputError(f"scale_actions needs a Normal policy, not a {kind}")
         out = out.replace(dist=state.action_range.stretch(out.dist))
     if (legal := masks.of(agent.env, space, obs)) is not None:
         out = out.replace(dist=masks.apply(out.dist, legal))
+        if isinstance(out.dist, ActionValues):
+            out = out.replace(value=out.dist.best_value())
     return carries, out, moved
 
 
@@ -103,7 +105,24 @@ def statistics(state: State) -> dict[str, Any]:
 def one_step(
     agent: "jaxrl.Agent", state: State, carry: Carry, obs: Any, first: Array
 ) -> tuple[Carry, Output]:
-    return jax.tree.map(lambda x: x[0], sequence(agent, state, carry, *timed((obs, first))))
+    found = sequence(agent, state, carry, *timed((obs, first)))
+    return jax.tree.map(lambda x: x[0] if jnp.ndim(x) else x, found)
+
+
+def apply(
+    agent: "jaxrl.Agent",
+    state: State,
+    params: Params,
+    obs: Any,
+    first: Array | None = None,
+    carry: Carry = (),
+) -> Output:
+    """Returns the output at other weights. It is `Context.apply`."""
+    if jax.tree.leaves(state.envs.carry) and (first is None or not jax.tree.leaves(carry)):
+        raise InputError("the network has memory, so ctx.apply needs first[T, B] and carry[B] too")
+    first = jnp.zeros(jax.tree.leaves(obs)[0].shape[:2], bool) if first is None else first
+    other = state.replace(params=state.params | {"policy": params})
+    return sequence(agent, other, carry, obs, first)[1]
 
 
 def timed(tree: Any) -> Any:
@@ -128,8 +147,8 @@ def action_range(agent: "jaxrl.Agent") -> ActionRange | None:
     return ActionRange.of(space) if wanted and hasattr(space, "low") else None
 
 
-def policy(agent: "jaxrl.Agent", state: State, choose: Callable[[Any, Any, Any], Array]) -> Policy:
-    """Returns the policy that plays `choose(key, dist, mask)`. Without a mask that is `None`."""
+def policy(agent: "jaxrl.Agent", state: State, choose: Callable[[Any, Any, Any], Any]) -> Policy:
+    """Returns the policy that plays by `choose(key, dist, mask or None) -> (action, its dist)`."""
     space = agent.env.action_space(agent.env_params)
     first_action = spaces.first_value(space)
 
@@ -139,8 +158,8 @@ def policy(agent: "jaxrl.Agent", state: State, choose: Callable[[Any, Any, Any],
         contracts.observations(state.envs.obs, obs, first := jnp.asarray(first))
         carry, out = one_step(agent, state, carry, obs, first)
         legal = masks.of(agent.env, space, timed(obs))
-        action = choose(key, out.dist, None if legal is None else legal[0])
-        log_prob = out.dist.log_prob(action)
+        action, dist = choose(key, out.dist, None if legal is None else legal[0])
+        log_prob = dist.log_prob(action)
         return carry, action + first_action if np.any(first_action) else action, log_prob, out.value
 
     return policy
@@ -156,6 +175,13 @@ def contexts(agent: "jaxrl.Agent", state: State, key: Array) -> list[tuple[Stage
         inputs=partial(inputs, agent, state),
         action_range=state.action_range,
         encoder_for=partial(encoder_for, agent, state.envs.obs),
+        gamma=agent.gamma,
+        lam=agent.lam,
+        n_step=agent.n_step,
+        minibatches=agent.minibatches,
+        updates=state.updates,
+        apply=partial(apply, agent, state),
+        scale_rewards=state.reward_scale.apply if agent.normalize_reward else lambda x: x,
     )
     return [
         (s, context(jax.random.fold_in(key, i), state.params.get(s.name), state.memory.get(s.name)))

@@ -10,14 +10,17 @@ from jax import Array
 
 import jaxrl
 from jaxrl.errors import InputError
+from jaxrl.learning import stores
 from jaxrl.rollout import Batch
 
 __all__: list[str] = []
 
 
 def keep_columns(agent: "jaxrl.Agent") -> bool:
-    """Returns whether minibatches take whole columns, as memory and A3C's workers need."""
-    return agent.stale or bool(jax.tree.leaves(jax.eval_shape(lambda: agent.initial_carry(1))))
+    """Returns whether minibatches take whole columns, as memory, workers and some stages need."""
+    if agent.stale or stores.samplers(agent) or any(x.whole_columns for x in agent.stages):
+        return True
+    return bool(jax.tree.leaves(jax.eval_shape(lambda: agent.initial_carry(1))))
 
 
 def units(agent: "jaxrl.Agent", columns: int) -> int:
@@ -27,7 +30,11 @@ def units(agent: "jaxrl.Agent", columns: int) -> int:
 
 def check(agent: "jaxrl.Agent", columns: int) -> None:
     """Refuses minibatches that would be unequal, in a batch of that many columns."""
-    if (size := units(agent, columns)) % agent.minibatches:
+    if agent.minibatches % agent.policy_delay:
+        raise InputError(
+            f"policy_delay={agent.policy_delay} must divide minibatches={agent.minibatches}"
+        )
+    if (size := units(agent, columns)) % agent.minibatches and not stores.samplers(agent):
         what = "num_envs × num_steps"
         if keep_columns(agent):
             what = "num_envs, as recurrent and stale agents split by it"
@@ -59,9 +66,9 @@ def deal(key: Array, grouped: Batch, epochs: int) -> Array:
     return (starts + jnp.arange(count, dtype=jnp.uint32)[:, None]) % count
 
 
-def take(grouped: Batch, places: Array) -> Batch:
-    """Returns the minibatches at `places`, `[count, T, groups, ...]`."""
-    if len(places) == 1:
+def take(grouped: Batch, places: Array | None) -> Batch:
+    """Returns the minibatches at `places`, or else as they stand, `[count, T, groups, ...]`."""
+    if places is None or len(places) == 1:
         return jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), grouped)
     pick = jax.vmap(lambda x, own: x.at[:, own].get(mode="promise_in_bounds").swapaxes(0, 1), 1, 2)
     return jax.tree.map(lambda x: pick(x, places), grouped)

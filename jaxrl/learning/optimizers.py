@@ -38,8 +38,8 @@ class Descent:
     def __init__(self, optimizer: Optimizer, rate: Array, params: Any, opt_state: Any, rows: int):
         self._optimizer = optimizer(rate)
         self._elementwise = any(optimizer is known for known in _ELEMENTWISE)
-        self._limit = max(packing.SMALL, 16 * rows)
-        weights, self.unpack = packing.pack(params, self._limit)
+        self.limit = max(packing.SMALL, 16 * rows)
+        weights, self.unpack = packing.pack(params, self.limit)
 
         # The parts of the state that mirror the weights, such as Adam's moments, are packed alike.
         def mirrors(x: Any) -> bool:
@@ -66,7 +66,7 @@ class Descent:
         return optax.apply_updates(params, changes), opt_state
 
     def _pack(self, tree: Any) -> Any:
-        return packing.pack(tree, self._limit)[0]
+        return packing.pack(tree, self.limit)[0]
 
     def _each(self, function: Callable, opt_state: Any) -> Any:
         return jax.tree.map(lambda mine, x: function(x) if mine else x, self._mirrors, opt_state)

@@ -1,6 +1,7 @@
 """An update: the stages' losses on each minibatch, and the weights that they train."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,12 +10,15 @@ import jax.numpy as jnp
 from jax import Array
 
 import jaxrl
-from jaxrl.learning import descent, forward, minibatches
+from jaxrl.distributions import ActionValues
+from jaxrl.errors import InputError
+from jaxrl.fast import packing
+from jaxrl.learning import descent, forward, minibatches, stores
 from jaxrl.learning.optimizers import Descent
 from jaxrl.networks.actor_critic import Carry
 from jaxrl.rollout import Batch
 from jaxrl.runtime import contracts
-from jaxrl.stages.protocol import Metrics, Params, Stage
+from jaxrl.stages.protocol import Context, Metrics, Params, Stage, overrides
 from jaxrl.state import State
 from jaxrl.utils import masked_mean
 
@@ -53,27 +57,57 @@ def update(
         dealt = minibatches.take(grouped, plan[0])
         return dealt, jax.tree.map(lambda x: x[:, 0], dealt.carry), *plan[1:]
 
-    def loss(params: dict[str, Params], statistics: Any, turn: Any) -> tuple[Array, Any]:
-        moved = state.replace(params=_with_fixed(agent, state.params, params, statistics))
-        return _loss(agent, moved, differs, restore(turn[0]), *turn[1:])
+    def at(params: dict[str, Params], carried: Any) -> State:
+        statistics, memory = carried
+        params = _with_fixed(agent, state.params, params, statistics)
+        return state.replace(params=params, memory=state.memory | unpack_memory(memory))
 
+    def loss(params: dict[str, Params], carried: Any, turn: Any, trains_policy: bool) -> Any:
+        minibatch, carry, key, step, precomputed = turn
+        own = partial(dataclasses.replace, step=step, trains_policy=trains_policy)
+        moved = at(params, carried)
+        return _loss(agent, moved, differs, own, restore(minibatch), carry, key, precomputed)
+
+    def carry_on(
+        params: dict[str, Params], carried: Any, statistics: Any, turn: Any, trains_policy: bool
+    ) -> Any:
+        if not following:
+            return statistics, carried[1]
+        *_, key, step, _ = turn
+        moved, key = at(params, (statistics, carried[1])), jax.random.fold_in(key, 2**32 - 2)
+        own = partial(dataclasses.replace, step=step, trains_policy=trains_policy)
+        memory = {
+            stage.name: contracts.after_step(stage, own(ctx))
+            for stage, ctx in forward.contexts(agent, moved, key)
+            if stage.name in following
+        }
+        return statistics, packing.pack(memory, limit)[0]
+
+    following = [stage.name for stage in agent.stages if overrides(stage, "after_step")]
+    limit = descents["policy"].limit
+    memory, unpack_memory = packing.pack({name: state.memory[name] for name in following}, limit)
     differs = forward.differs_in_updates(agent, state)
-    places = minibatches.deal(shuffle_key, grouped, agent.epochs)
-    keys = jax.random.split(loss_key, places.shape[:2])
-    every = jax.vmap(partial(minibatches.take, grouped))(places)
-    params, opt_states, statistics, metrics = descent.descend(
+    # A sample is in no order already.
+    places = (
+        None if stores.samplers(agent) else minibatches.deal(shuffle_key, grouped, agent.epochs)
+    )
+    keys = jax.random.split(loss_key, (agent.epochs, agent.minibatches))
+    steps = state.updates * keys.size + jnp.arange(keys.size).reshape(keys.shape)
+    every = jax.vmap(partial(minibatches.take, grouped), axis_size=agent.epochs)(places)
+    params, opt_states, carried, metrics = descent.descend(
         loss,
+        carry_on,
         descents,
         deal,
-        (places, keys, jax.vmap(jax.vmap(precompute))(keys, every)),
-        forward.statistics(state),
+        (places, keys, steps, jax.vmap(jax.vmap(precompute))(keys, every)),
+        (forward.statistics(state), memory),
         stale=agent.stale,
         max_grad_norm=agent.max_grad_norm,
         target_kl=agent.target_kl,
+        policy_delay=agent.policy_delay,
     )
     metrics["learning_rate"] = agent.learning_rate * decay
-    params = _with_fixed(agent, state.params, params, statistics)
-    return state.replace(params=params, opt_states=opt_states), metrics
+    return at(params, carried).replace(opt_states=opt_states), metrics
 
 
 def _with_fixed(agent: "jaxrl.Agent", old: Params, new: Params, statistics: Any) -> Params:
@@ -95,6 +129,7 @@ def _loss(
     agent: "jaxrl.Agent",
     state: State,
     differs: bool,
+    in_this_step: Callable[..., Context],
     batch: Batch,
     carry: Carry,
     key: Array,
@@ -107,9 +142,12 @@ def _loss(
     metrics: Metrics = {}
     contexts = forward.contexts(agent, state, stages_key)
     for (stage, ctx), ready in zip(contexts, precomputed, strict=True):
-        ctx = dataclasses.replace(ctx, precomputed=ready)
-        loss, own = contracts.loss(stage, ctx, batch, out)
+        loss, own = contracts.loss(stage, in_this_step(ctx, precomputed=ready), batch, out)
         total, metrics = total + loss, metrics | prefixed(stage, own)
+    if stores.samplers(agent) or isinstance(out.dist, ActionValues):
+        if agent.target_kl is not None:
+            raise InputError("target_kl is for a policy that learns from its own latest rollout")
+        return total, ({**metrics, "loss": total}, statistics)
     if differs:  # dropout's noise, or a minibatch's, is no move of the policy
         _, out = forward.sequence(agent, state, *steps)
     # The mean of ρ − 1 − log ρ is the KL divergence too, and no term of it is negative.

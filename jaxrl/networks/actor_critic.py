@@ -80,9 +80,12 @@ class ActorCritic(nn.Module):
             return features_first(call(f"_{self.cell}", cell, carry, x, first))
 
         features = [features_last(x, first.shape) for x in self._each_tower(tower, carry)]
-        value = dense(1, 1.0, "value")(features[-1])[..., 0]
-        carries = tuple(features) if self.gru else ()
-        return carries, Output(self.distribution(features[0]), value, features[0])
+        return tuple(features) if self.gru else (), self._heads(features[0], features[-1])
+
+    @nn.nowrap
+    def _heads(self, actor: Array, critic: Array) -> Output:
+        value = dense(1, 1.0, "value")(critic)[..., 0]
+        return Output(self.distribution(actor), value, actor)
 
     @nn.nowrap
     def _each_tower(self, tower: Callable[[Callable, Carry], Array], carry: Carry) -> Any:

@@ -103,10 +103,11 @@ def init(stage: Any, ctx: Any, batch: Any) -> Any:
         return _results(stage, "init", stage.init(ctx, batch), "params", "memory")
 
 
-def act(stage: Any, ctx: Any, dist: Any, action: Array) -> Array:
+def act(stage: Any, ctx: Any, dist: Any, action: Array) -> Any:
     with blame(stage, "act"):
         found = stage.act(ctx, dist, action)
-    _alike(stage, "act", "action", found, action, "the one given")
+        played = jax.eval_shape(found.mode) if hasattr(found, "log_prob") else found
+    _alike(stage, "act", "action", played, action, "the one given")
     return found
 
 
@@ -124,9 +125,36 @@ def process(stage: Any, ctx: Any, batch: Any) -> Any:
     ):
         warnings.warn(
             f"{type(stage).__name__}.process sets batch.advantage or batch.target, which are "
-            "overwritten when the batch is valued; change the rewards here, or those two in `loss`",
+            "overwritten when the batch is valued; change rewards here, or those two in `estimate`",
             stacklevel=1,
         )
+    return found
+
+
+def sample_batch(stage: Any, ctx: Any, batch: Any) -> Any:
+    with blame(stage, "sample_batch"):
+        found = stage.sample_batch(ctx, batch)
+    memory, new = _results(stage, "sample_batch", found, "memory", "batch")
+    if not isinstance(new, type(batch)):
+        raise _error(stage, "sample_batch", "must return (memory, batch), in that order")
+    _alike(stage, "sample_batch", "memory", memory, ctx.memory, "init's")
+    if new.valid.ndim != 2 or new.valid.shape[1] % ctx.minibatches:
+        cause = f"must be [T, a multiple of minibatches={ctx.minibatches}]"
+        raise _error(stage, "sample_batch", f"gives {list(new.valid.shape)} steps; they {cause}")
+    _steps(stage, "sample_batch", new)
+    return found
+
+
+def estimate(stage: Any, ctx: Any, batch: Any) -> Any:
+    with blame(stage, "estimate"):
+        found = stage.estimate(ctx, batch)
+    if not isinstance(found, type(batch)):
+        raise _error(stage, "estimate", "must return the batch alone")
+    for name in ("advantage", "target", "valid"):
+        _shaped(
+            stage, "estimate", f"batch.{name}", getattr(found, name), batch.valid.shape, "[T, B]"
+        )
+    _steps(stage, "estimate", found)
     return found
 
 
@@ -139,6 +167,13 @@ def loss(stage: Any, ctx: Any, batch: Any, out: Any) -> Any:
     with blame(stage, "loss"):
         found = _results(stage, "loss", stage.loss(ctx, batch, out), "loss", "metrics")
     _shaped(stage, "loss", "loss", found[0], (), "one number")
+    return found
+
+
+def after_step(stage: Any, ctx: Any) -> Any:
+    with blame(stage, "after_step"):
+        found = stage.after_step(ctx)
+    _alike(stage, "after_step", "memory", found, ctx.memory, "init's")
     return found
 
 
@@ -178,6 +213,14 @@ def _shaped(owner: Any, method: str, name: str, x: Any, shape: tuple, meaning: s
     if jnp.shape(x) != shape:
         cause = f"gives a {name} of shape {jnp.shape(x)}; it must be {meaning}, here {shape}"
         raise _error(owner, method, cause)
+
+
+def _steps(stage: Any, method: str, batch: Any) -> None:
+    """Refuses a batch with a leaf that could not be dealt into minibatches."""
+    for path, x in jax.tree.leaves_with_path(batch):
+        if jnp.shape(x)[:2] != batch.valid.shape:
+            found = f"batch{jax.tree_util.keystr(path)} of shape {jnp.shape(x)}"
+            raise _error(stage, method, f"gives {found}; it must begin with {batch.valid.shape}")
 
 
 def _alike(owner: Any, method: str, name: str, found: Any, wanted: Any, source: str) -> None:

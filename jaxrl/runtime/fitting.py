@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxrl
 from jaxrl import loop, rollout
 from jaxrl.errors import InputError
-from jaxrl.learning import episode_metrics, minibatches
+from jaxrl.learning import episode_metrics, minibatches, stores
 from jaxrl.runtime import capacity, overlap, parallel
 from jaxrl.stages.protocol import Metrics
 from jaxrl.state import State
@@ -20,11 +21,16 @@ __all__: list[str] = []
 
 
 def chunks(
-    agent: "jaxrl.Agent", state: State, steps: float, devices: Sequence[jax.Device] | None
+    agent: "jaxrl.Agent",
+    state: State,
+    steps: float,
+    devices: Sequence[jax.Device] | None,
+    consume: bool = False,
 ) -> Iterator[tuple[State, Metrics]]:
     """Yields the state once the loop is compiled, with no metrics, and then after each chunk.
 
-    The next chunk reuses a state's memory, so only the last may be kept.
+    The next chunk reuses a state's memory, so only the last may be kept. With `consume`, a
+    replay buffer in the given state is reused too.
     """
     total = agent.updates_for(steps)
     updates, horizon, stopped = jax.device_get((state.updates, state.horizon, state.stopped))
@@ -35,14 +41,23 @@ def chunks(
         if updates:
             cause = "a VectorEnv's episodes are not stored, so training goes on with new ones"
             warnings.warn(cause, stacklevel=1)
-        state = rollout.run(agent.env, loop.restart, agent, state)
-    train, placed, state, until = compile_chunk(agent, state, total, devices)
+        state, store = stores.split(agent, state)
+        state = stores.join(rollout.run(agent.env, loop.restart, agent, state), store)
+    train, placed, state, until = compile_chunk(agent, state, total, devices, consume)
     yield state, {}
     while updates < total and not stopped:
         before = int(updates)
         state, metrics = rollout.run(agent.env, train, placed, state, until)
         updates, stopped, metrics = jax.device_get((state.updates, state.stopped, metrics))
         yield state, {name: x[: updates - before] for name, x in metrics.items()}
+
+
+def gather(agent: "jaxrl.Agent", state: State) -> State:
+    """Returns the state on this process's default device. A store that is there is not copied."""
+    light, store = stores.split(agent, state)
+    if any(x.devices() != {jax.local_devices()[0]} for x in jax.tree.leaves(store)):
+        return parallel.gather(state)
+    return stores.join(parallel.gather(light), jax.tree.map(lambda x: x.addressable_data(0), store))
 
 
 def why_diverged(agent: "jaxrl.Agent", state: State) -> str:
@@ -62,15 +77,26 @@ def why_diverged(agent: "jaxrl.Agent", state: State) -> str:
 
 
 def compile_chunk(
-    agent: "jaxrl.Agent", state: State, total: int, devices: Sequence[jax.Device] | None
+    agent: "jaxrl.Agent",
+    state: State,
+    total: int,
+    devices: Sequence[jax.Device] | None,
+    consume: bool = False,
 ) -> Any:
     """Returns a chunk of `train`, compiled, and its three arguments on the devices."""
     chunk, mesh = chunk_for(agent, int(jax.device_get(state.horizon))), mesh_for(agent, devices)
     split, whole = parallel.split(mesh), parallel.whole(mesh)
+    state, store = stores.split(agent, state)
     placement = jax.tree.map(lambda _: whole, state)
     scale = placement.reward_scale.replace(discounted=split, steps=split)
     placement = placement.replace(envs=split, reward_scale=scale)
-    state = parallel.place(state, placement)
+    homes = jax.tree.map(lambda x: split if x.shape[:1] == (agent.num_envs,) else whole, store)
+    if mesh.size == 1:
+        store = jax.device_put(store if consume else jax.tree.map(jnp.copy, store), homes)
+    else:
+        store = parallel.place(store, homes)
+    state = stores.join(parallel.place(state, placement), store)
+    placement = stores.join(placement, homes)
     agent, until = jax.device_put((agent, total), whole if whole.is_fully_addressable else None)
     if agent.overlap:
         return overlap.compile_step(agent, state, mesh), agent, state, until
@@ -90,10 +116,10 @@ def mesh_for(
         if jax.process_count() > 1:
             raise InputError("a host environment trains in one process")
         return parallel.mesh(jax.devices()[:1])
-    units = minibatches.units(agent, agent.num_envs)
+    units, sampled = minibatches.units(agent, agent.num_envs), bool(stores.samplers(agent))
 
     def fits(count: int) -> bool:
-        return agent.num_envs % count == 0 and units // count % agent.minibatches == 0
+        return agent.num_envs % count == 0 and (sampled or units // count % agent.minibatches == 0)
 
     sizes = f"num_envs={agent.num_envs} and minibatches={agent.minibatches}"
     return parallel.largest_mesh(fits, sizes, devices)

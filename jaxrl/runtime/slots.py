@@ -23,6 +23,7 @@ from jax.tree_util import Partial
 import jaxrl
 from jaxrl import loop
 from jaxrl.errors import InputError
+from jaxrl.learning import stores
 from jaxrl.runtime import capacity, fitting, parallel
 from jaxrl.runtime.plan import Plan
 from jaxrl.stages.protocol import Metrics
@@ -76,6 +77,7 @@ class Slots:
         self._each = jax.jit(each_slot, static_argnums=(0, 1), out_shardings=parallel.split(mesh))
         self._states: Any = None
         self._own: Any = None  # the swept leaves and the seed of each slot, on the devices
+        self._before: Any = None  # each slot's updates before the chunk that is being computed
         self.finished: list[int] = []  # the runs that the last chunk finished
         self.updates: dict[int, int] = {}  # of each run in a slot
 
@@ -107,7 +109,8 @@ class Slots:
             def launch(team: Slots) -> None:
                 team._refill(queue, init, stored)
                 if team._live.any():
-                    arguments = team._arguments(advance, team._states)[2:]
+                    arguments = (advance, self._shared), team._own, team._states
+                    team._before = np.array(parallel.to_host(team._states.updates))
                     working.append((team, threads.submit(compute, *arguments)))
 
             for _ in range(self.teams):
@@ -134,8 +137,13 @@ class Slots:
         self._runs = np.full(self.width, self._group[0])
         self._live = np.zeros(self.width, bool)  # an idle slot's work is thrown away
         self._place_own()
-        arguments = self._arguments(advance, self._each.eval_shape(*self._arguments(init, None)))
-        program = parallel.compile_for(self._mesh, self._each.lower(*arguments))
+        states = self._each.eval_shape(*self._arguments(init, None))
+        # A replay buffer must be written in place. Other states are small, and are left alone.
+        own: Any = {"donate_argnums": 4} if stores.samplers(self._first) else {}
+        split = parallel.split(self._mesh)
+        chunk = jax.jit(_advance, static_argnums=(0, 1), out_shardings=split, **own)
+        arguments = self._mesh, self._structure, (advance, self._shared), self._own, states
+        program = parallel.compile_for(self._mesh, chunk.lower(*arguments))
         size, each = capacity.of_program(program), self.width // self._mesh.size
         (fewer,) = parallel.agree(each - capacity.fitting(each, size * self.teams))
         if fewer and self._may_narrow:
@@ -146,18 +154,16 @@ class Slots:
 
     def _receive(self, states: State, metrics: Metrics, total: int) -> dict[int, Metrics]:
         """Takes the states after a chunk, and returns the metrics of the updates that were made."""
-        before, after, stopped, metrics = parallel.to_host(
-            (self._states.updates, states.updates, states.stopped, metrics)
-        )
+        after, stopped, metrics = parallel.to_host((states.updates, states.stopped, metrics))
         self._states, self._places = states, self._occupied()
         ended = self._live & (stopped | (after >= total))
         self._live &= ~ended
         self.finished = sorted(self._runs[ended].tolist())
         self.updates = {run: int(after[slot]) for run, slot in self._places.items()}
         return {
-            run: {name: x[slot, : after[slot] - before[slot]] for name, x in metrics.items()}
+            run: {name: x[slot, : after[slot] - self._before[slot]] for name, x in metrics.items()}
             for run, slot in self._places.items()
-            if after[slot] > before[slot]
+            if after[slot] > self._before[slot]
         }
 
     def _require(self, size: float) -> None:
@@ -178,6 +184,7 @@ class Slots:
             return
         self._runs[list(entering)] = list(entering.values())
         self._place_own()
+        self._states = self._states if self._live.any() else None  # which makes room
         states = self._map(init, None)
         if old := {slot: x for slot, run in entering.items() if (x := stored(run)) is not None}:
             host = jax.tree.map(np.array, parallel.to_host(states))
@@ -227,6 +234,10 @@ def each_slot(mesh: Mesh, structure: Any, shared: Any, own: Any) -> Any:
 
 
 # What the slots run stands at the top level, so that a second sweep finds it compiled.
+
+
+def _advance(mesh: Mesh, structure: Any, shared: Any, own: Any, states: State) -> Any:
+    return each_slot(mesh, structure, shared, (*own, states))
 
 
 def _init(key: Array, horizon: Array, agent: "jaxrl.Agent", _: None, seed: Array) -> State:

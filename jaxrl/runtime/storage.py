@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import jaxrl
 from jaxrl import loop, rollout, spaces
 from jaxrl.errors import InputError
+from jaxrl.learning import stores
 from jaxrl.networks.encoders import channels_last
 from jaxrl.runtime import checkpoint, settings
 from jaxrl.state import State
@@ -20,6 +21,7 @@ __all__: list[str] = []
 
 
 def save(agent: "jaxrl.Agent", path: str | os.PathLike, state: State, note: dict) -> None:
+    stores.require_alive(agent, state)
     history = {"history": agent.env.history()} if rollout.on_host(agent.env) else {}
     checkpoint.save(path, state, note | history, _playing(agent))
 

@@ -1,4 +1,4 @@
-"""The acting of A3C++ (Nakabi and Toivanen 2021)."""
+"""Stages that now and then take a random action."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.distributions import ActionValues
 from jaxrl.errors import InputError
 from jaxrl.rollout import Batch
 from jaxrl.runtime.settings import setting
@@ -16,8 +17,37 @@ from jaxrl.utils import select
 __all__: list[str] = []
 
 
+class EpsilonGreedy(Stage):
+    """Plays `ActionValues` with an ε that falls linearly over the first part of the training."""
+
+    start: float = setting(1.0, 0, 1, help="the first chance of a random action")
+    end: float = setting(0.05, 0, 1, help="its last value")
+    share: float = setting(0.2, 0, 1, help="of the steps, over which it falls")
+
+    @property
+    def name(self) -> str:
+        return "epsilon" if type(self) is EpsilonGreedy else super().name
+
+    def act(self, ctx: Context, dist: Any, action: Array) -> ActionValues:
+        if not isinstance(dist, ActionValues):
+            raise InputError(
+                "EpsilonGreedy needs a network that gives ActionValues, as QNetwork does"
+            )
+        return dist.replace(epsilon=self._epsilon(ctx))
+
+    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
+        return (), batch, {"chance": self._epsilon(ctx)}
+
+    def _epsilon(self, ctx: Context) -> Array:
+        passed = jnp.where(ctx.progress < self.share, ctx.progress / self.share, 1)
+        return self.start + (self.end - self.start) * passed
+
+
 class EpsilonArgmax(Stage):
-    """Takes the likeliest action, or with the chance ε a legal one. `info["epsilon"]` has ε."""
+    """Takes the likeliest action, or with the chance ε a legal one (Nakabi and Toivanen 2021).
+
+    `info["epsilon"]` has ε.
+    """
 
     start: float = setting(0.5, 0, 1, help="the first chance of a random action")
     decay: float = setting(5e-5, 0, help="its fall in each environment step")
@@ -25,7 +55,10 @@ class EpsilonArgmax(Stage):
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         if not (is_discrete(ctx.action_space) or choices(ctx.action_space)):
-            raise InputError("a3c++ and EpsilonArgmax need discrete actions; use ppo")
+            raise InputError(
+                "a3c++ and EpsilonArgmax need discrete actions; use ppo, a2c or a3c, or if these have "
+                "bounds sac or td3"
+            )
         return (), ()
 
     def act(self, ctx: Context, dist: Any, action: Array) -> Array:

@@ -10,7 +10,7 @@ import jaxrl
 from jaxrl import distributions, rollout
 from jaxrl.distributions import Categorical, Normal
 from jaxrl.fast import packing, recurrence, resets
-from jaxrl.learning import bootstrap, optimizers
+from jaxrl.learning import optimizers, targets
 from toys import KEY, Counter, Params, always, assert_trees_close
 
 
@@ -127,7 +127,7 @@ def test_next_values_are_the_critics_wherever_no_step_follows(length, chance):
     fields = {"value": value, "next_obs": next_obs, "carry": carry[:-1], "valid": ~terminated}
     fields |= {"truncated": truncated, "terminated": terminated}
     batch = jaxrl.Batch(**dict.fromkeys(jaxrl.Batch.__dataclass_fields__) | fields)
-    found = jax.jit(bootstrap.next_values, static_argnums=0)(lambda h, x: h * x, batch, carry[-1])
+    found = jax.jit(targets.next_values, static_argnums=0)(lambda h, x: h * x, batch, carry[-1])
     for t, column in zip(*np.nonzero(~terminated), strict=True):
         fresh = truncated[t, column] or t == length - 1
         expected = carry[t + 1, column] * next_obs[t, column] if fresh else value[t + 1, column]
