@@ -11,6 +11,7 @@ from jax import Array
 
 import jaxrl
 from jaxrl import distributions, rollout, spaces
+from jaxrl.errors import InputError
 from jaxrl.fast import packing
 from jaxrl.learning import (
     episode_metrics,
@@ -189,6 +190,16 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
         )
         shapes = jax.eval_shape(partial(contracts.process, stage, ctx), shapes)[1]
     minibatches.check(agent, shapes.valid.shape[1])
+    if stores.samplers(agent):
+        shapes = jax.eval_shape(partial(_sample, agent, *stores.split(agent, state), key), shapes)[
+            1
+        ]
+    if agent.target_kl is not None:
+        _, out = jax.eval_shape(lambda: forward.one_step(agent, state, carry, envs.obs, envs.first))
+        if not update.has_kl(agent, out):
+            raise InputError(
+                "target_kl is for a policy gradient on its own latest rollout, as ppo's"
+            )
     capacity.require(capacity.of_tree((state, shapes)) / jax.device_count(), capacity.sizes(agent))
     for name, rate in update.rates(agent).items():
         state.opt_states[name] = agent.optimizer(rate * jnp.ones(())).init(state.params[name])

@@ -11,10 +11,10 @@ from jax import Array
 
 import jaxrl
 from jaxrl.distributions import ActionValues
-from jaxrl.errors import InputError
 from jaxrl.fast import packing
 from jaxrl.learning import descent, forward, minibatches, stores
 from jaxrl.learning.optimizers import Descent
+from jaxrl.networks import Output
 from jaxrl.networks.actor_critic import Carry
 from jaxrl.rollout import Batch
 from jaxrl.runtime import contracts
@@ -144,9 +144,7 @@ def _loss(
     for (stage, ctx), ready in zip(contexts, precomputed, strict=True):
         loss, own = contracts.loss(stage, in_this_step(ctx, precomputed=ready), batch, out)
         total, metrics = total + loss, metrics | prefixed(stage, own)
-    if stores.samplers(agent) or isinstance(out.dist, ActionValues):
-        if agent.target_kl is not None:
-            raise InputError("target_kl is for a policy that learns from its own latest rollout")
+    if not has_kl(agent, out):
         return total, ({**metrics, "loss": total}, statistics)
     if differs:  # dropout's noise, or a minibatch's, is no move of the policy
         _, out = forward.sequence(agent, state, *steps)
@@ -154,6 +152,11 @@ def _loss(
     log_ratio = out.dist.log_prob(batch.action) - batch.log_prob
     kl = masked_mean(jnp.maximum(jnp.expm1(log_ratio) - log_ratio, 0), batch.valid)
     return total, ({**metrics, "loss": total, "kl": kl}, statistics)
+
+
+def has_kl(agent: "jaxrl.Agent", out: Output) -> bool:
+    """Returns whether the batch was played by the policy that learns from it."""
+    return not (stores.samplers(agent) or isinstance(out.dist, ActionValues))
 
 
 def rates(agent: "jaxrl.Agent") -> dict[str, float]:

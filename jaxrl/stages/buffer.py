@@ -53,7 +53,9 @@ class Buffer(Stage):
         return (), blank
 
     def sample_batch(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch]:
-        (steps, envs), length = batch.valid.shape, ctx.memory["valid"].shape[1]
+        (steps, columns), (envs, length) = batch.valid.shape, ctx.memory["valid"].shape
+        if columns != envs:
+            raise InputError("a Buffer replays steps already, so it takes no Replay after it")
         start = ctx.updates % (length // steps) * steps
         filled = jnp.minimum(ctx.updates + 1, length // steps) * steps
 

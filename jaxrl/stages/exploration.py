@@ -56,8 +56,8 @@ class EpsilonArgmax(Stage):
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         if not (is_discrete(ctx.action_space) or choices(ctx.action_space)):
             raise InputError(
-                "a3c++ and EpsilonArgmax need discrete actions; use ppo, a2c or a3c, or if these have "
-                "bounds sac or td3"
+                "a3c++ and EpsilonArgmax need discrete actions; use ppo, a2c or a3c, "
+                "or if these have bounds sac or td3"
             )
         return (), ()
 

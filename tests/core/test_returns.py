@@ -56,6 +56,46 @@ def test_returns_equal_their_sums_written_out(seed):
     np.testing.assert_allclose(found, targets, atol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_q_lambda_and_vtrace_equal_plain_loops(seed):
+    rng = np.random.default_rng(seed)
+    rewards, values, next_values, log_ratios = rng.normal(size=(4, 9, 4))
+    terminated, truncated = rng.random((2, 9, 4)) < 0.15
+    gamma, lam, rho_clip, trace_clip = *rng.random(2), *rng.uniform(0.5, 2, 2)
+    later = np.where(terminated, 0, next_values)
+    rho, c = (np.minimum(np.exp(log_ratios), clip) for clip in (rho_clip, trace_clip))
+
+    mixed, advantages, targets = np.zeros((3, 9, 4))
+    for t, b in reversed(list(np.ndindex(9, 4))):
+        cut = t == 8 or terminated[t, b] or truncated[t, b]
+        blend = later[t, b] if cut else (1 - lam) * later[t, b] + lam * mixed[t + 1, b]
+        mixed[t, b] = rewards[t, b] + gamma * blend
+        error = rewards[t, b] + gamma * later[t, b] - values[t, b]
+        trace = 0 if cut else gamma * lam * c[t, b] * (targets[t + 1, b] - values[t + 1, b])
+        targets[t, b] = values[t, b] + rho[t, b] * error + trace
+        following = later[t, b] if cut else targets[t + 1, b]
+        advantages[t, b] = rho[t, b] * (rewards[t, b] + gamma * following - values[t, b])
+
+    flags = [x.astype([bool, np.int32, np.float32][seed % 3]) for x in (terminated, truncated)]
+    found = returns.q_lambda(rewards, next_values, *flags, gamma, lam)
+    np.testing.assert_allclose(found, mixed, atol=1e-5)
+    rest = log_ratios, gamma, lam, rho_clip, trace_clip
+    found = returns.vtrace(rewards, values, next_values, *flags, *rest)
+    np.testing.assert_allclose(found, [advantages, targets], atol=1e-4)
+
+
+def test_q_lambda_and_vtrace_carry_no_gradient_and_refuse_other_shapes():
+    def total(x):
+        both = returns.vtrace(x, x, x, NEVER, MIDDLE, x, 0.5)
+        return sum(both).sum() + returns.q_lambda(x, x, NEVER, MIDDLE, 0.5, 0.5).sum()
+
+    assert not jax.grad(total)(REWARDS).any()
+    with pytest.raises(AssertionError):
+        returns.vtrace(REWARDS, VALUES, NEXT, NEVER, MIDDLE, REWARDS[:, None], 0.5)
+    with pytest.raises(AssertionError):
+        returns.q_lambda(REWARDS, NEXT[:, None], NEVER, MIDDLE, 0.5, 0.5)
+
+
 def test_returns_carry_no_gradient():
     def total(x):
         advantages, targets = returns.gae(x, x, x, NEVER, NEVER, 0.9, 0.9)
