@@ -191,9 +191,9 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
         shapes = jax.eval_shape(partial(contracts.process, stage, ctx), shapes)[1]
     minibatches.check(agent, shapes.valid.shape[1])
     if stores.samplers(agent):
-        shapes = jax.eval_shape(partial(_sample, agent, *stores.split(agent, state), key), shapes)[
-            1
-        ]
+        _, shapes = jax.eval_shape(
+            partial(_sample, agent), *stores.split(agent, state), key, shapes
+        )
     if agent.target_kl is not None:
         _, out = jax.eval_shape(lambda: forward.one_step(agent, state, carry, envs.obs, envs.first))
         if not update.has_kl(agent, out):

@@ -44,6 +44,10 @@ class Bench(Command):
     """The environments in microgrid: by default 1,024, or 16,384 on an accelerator."""
     minutes: Number = flag(None, 0.01, 1e4)
     """Stop after this long, and keep the benchmarks that are finished."""
+    algo: Literal["ppo", "pqn", "dqn", "sac", "td3"] = field(default="ppo", kw_only=True)
+    """The algorithm in train."""
+    env: Annotated[str | None, arg(metavar="NAME")] = field(default=None, kw_only=True)
+    """One of gymnax's, in train. By default CartPole-v1, or for sac and td3 Pendulum-v1."""
     only: Annotated[tuple[str, ...], arg(metavar="NAME")] = field(default=(), kw_only=True)
     """Some of the tasks of host or solve, or of the programs of launches."""
 
@@ -51,6 +55,8 @@ class Bench(Command):
         super().__post_init__()
         if self.only and self.name not in ("host", "solve", "launches"):
             raise InputError("--only is for host, solve and launches")
+        if (self.algo != "ppo" or self.env) and self.name != "train":
+            raise InputError("--algo and --env are for train")
 
     def chosen(self, kind: str, known: Collection[str]) -> list[str]:
         """Returns the names of --only, or else all that are `known`."""

@@ -59,28 +59,28 @@ def mesh() -> jax.sharding.Mesh:
     return jax.sharding.Mesh(np.array([card()]), ("devices",))
 
 
-def measure(function: Callable, *arguments: Any) -> dict[str, Any]:
+def measure(function: Callable, *arguments: Any, side: Callable = min) -> dict[str, Any]:
     """Returns the `costs` of a call on the card, and its name. Only the arguments' shapes count."""
     where = jax.sharding.NamedSharding(mesh(), jax.sharding.PartitionSpec())
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=where),
         jax.eval_shape(lambda *given: given, *arguments),
     )
-    return costs(jax.jit(function).lower(*shapes).compile()) | {"card": card().device_kind}
+    return costs(jax.jit(function).lower(*shapes).compile(), side) | {"card": card().device_kind}
 
 
-def costs(compiled: Any) -> dict[str, Any]:
-    found = count(compiled.as_text())
+def costs(compiled: Any, side: Callable = min) -> dict[str, Any]:
+    found = count(compiled.as_text(), side)
     megabytes = compiled.memory_analysis().temp_size_in_bytes / 2**20
     names = "launches", "branches", "all_reduces"
     return {name: found[name] for name in names} | {"temporary_mb": megabytes}
 
 
-def count(text: str) -> Counter[str]:
+def count(text: str, side: Callable = min) -> Counter[str]:
     """Returns the `launches`, `branches` and `all_reduces` in the text of a compiled program.
 
-    A loop counts once for each turn. A branch is a `cond`, which counts as its cheapest side, or a
-    loop of unknown length, which counts as one turn.
+    A loop counts once for each turn. A branch is a `cond`, which counts as its cheapest `side`, or
+    a loop of unknown length, which counts as one turn.
     """
 
     def total(name: str) -> Counter[str]:
@@ -89,7 +89,7 @@ def count(text: str) -> Counter[str]:
             inner = [total(x) for x in called(operation, rest)]
             turns = re.search(r"known_trip_count\W+n\W+(\d+)", rest)
             if operation == "conditional":
-                inner = [min(inner, key=lambda x: x["launches"]), Counter(branches=1)]
+                inner = [side(inner, key=lambda x: x["launches"]), Counter(branches=1)]
             elif operation == "while" and turns:
                 inner = [Counter({k: int(turns[1]) * n for k, n in inner[0].items()})]
             elif operation == "while":

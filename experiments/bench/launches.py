@@ -11,7 +11,7 @@ import pandas as pd
 from jaxrl.errors import InputError
 from jaxrl.experiments.bench.config import Bench
 from jaxrl.experiments.bench.race import Contender, deadline, race
-from jaxrl.experiments.bench.sizes import SMALL, STANDARD
+from jaxrl.experiments.bench.sizes import SMALL, TRAIN
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
@@ -20,7 +20,13 @@ from jaxrl.utils import cores
 __all__: list[str] = []
 
 _COLUMNS = ["launches", "branches", "all_reduces", "temporary_mb", "compile_seconds", "card"]
-_REJAX = {"standard": (STANDARD, 1), "sweep": (SMALL, 1024)}  # it has no convolution or memory
+_REJAX = {  # it has no convolution or memory
+    "sweep": {"settings": SMALL, "seeds": 1024},
+    **{
+        "standard" if algo == "ppo" else algo: {"algo": algo, "env": env, "settings": x, "seeds": 1}
+        for algo, (env, x, _) in TRAIN.items()
+    },
+}
 
 
 def run(config: Bench) -> Result:
@@ -40,7 +46,7 @@ def run(config: Bench) -> Result:
         devices: Any = {"cpu_devices": 2, "cpu_only": True} if name == "two-devices" else {}
         jobs[name, "jaxrl"] = contender("programs:count", {"name": name}, **devices)
         if config.peer_python and name in _REJAX:
-            work = dict(zip(("settings", "seeds"), _REJAX[name], strict=True))
+            work = _REJAX[name] | {"with_replacement": True}
             jobs[name, "rejax"] = contender("peer:count", work, config.peer_python)
     folder, end, failures = Folder(config, ["launches.csv"]), deadline(config.minutes), []
 

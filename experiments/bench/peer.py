@@ -1,5 +1,6 @@
 """rejax's side of the benchmarks. It needs an older gymnax, so another Python runs it."""
 
+import copy
 import importlib
 import math
 from typing import Any
@@ -17,22 +18,39 @@ _TUNED = {
     "Pendulum-v1": ("swish", 100, 100, 10, 10, 1e-3, 10.0, 0.995, 0.0, True),
     "Breakout-MinAtar": ("tanh", 32, 32, 4, 4, 2.5674e-4, 1.0, 0.995, 0.01, False),
 }
+_SAME = {  # our name for a setting, and rejax's
+    "num_envs": "num_envs",
+    "epochs": "num_epochs",
+    "learning_rate": "learning_rate",
+    "lam": "td_lambda",
+    "epsilon.share": "exploration_fraction",
+    "buffer.size": "buffer_size",
+    "buffer.batch_size": "batch_size",
+}
+_RELU = {"activation": "relu"}
+_OWN: dict[str, dict[str, Any]] = {  # where rejax's defaults are not ours
+    "ppo": {"learning_rate": 1e-3, "max_grad_norm": 0.5},
+    "pqn": {"max_grad_norm": 10.0},
+    "dqn": {"max_grad_norm": 10.0, "agent_kwargs": _RELU},
+    "sac": {},
+    "td3": {"actor_kwargs": _RELU, "critic_kwargs": dict(_RELU), "exploration_noise": 0.2},
+}
 
 
-def ppo(settings: dict[str, Any], steps: int, seeds: int) -> Any:
-    """Trains on CartPole-v1. The result is the mean return with drawn actions."""
+def train(steps: int, seeds: int, **work: Any) -> Any:
+    """The result is the mean return of rejax's own evaluation."""
     import jax
 
-    agent = _cartpole(settings, steps)
+    agent = _agent(steps, **work)
     each: Any = jax.vmap if seeds > 1 else lambda function: function
-    train = jax.jit(each(agent.replace(eval_callback=lambda *_: ()).train))
+    run = jax.jit(each(agent.replace(eval_callback=lambda *_: ()).train))
     evaluate = jax.jit(each(lambda state, key: agent.eval_callback(agent, state, key)[1]))
 
     def play(timer: Any, seed: int) -> tuple[float, float]:
         key = jax.random.PRNGKey(seed)
         keys = jax.random.split(key, seeds) if seeds > 1 else key
         with timer:
-            state, _ = jax.block_until_ready(train(keys))
+            state, _ = jax.block_until_ready(run(keys))
         return steps * seeds, evaluate(state, keys).mean()
 
     return play
@@ -77,39 +95,53 @@ def solve(env: str, score: float, every: int, steps: int) -> Any:
     return to_score(init, advance, mean_return, updates * size, score, steps)
 
 
-def count(settings: dict[str, Any], seeds: int) -> Any:
-    """Counts the launches of one update."""
+def count(seeds: int, **work: Any) -> Any:
+    """Counts the launches of one update. Learning from a buffer is a `cond`'s dearer side."""
     import jax
 
-    agent, keys = _cartpole(settings, 1), jax.random.split(jax.random.PRNGKey(0), seeds)
+    agent, keys = _agent(2**20, **work), jax.random.split(jax.random.PRNGKey(0), seeds)
     each: Any = jax.vmap if seeds > 1 else lambda function: function
     state = jax.eval_shape(each(agent.init_state), keys if seeds > 1 else keys[0])
 
     def play(timer: Any, seed: int) -> tuple[float, float]:
         with timer:
             measure = importlib.import_module("kernels").measure
-            timer.notes = measure(each(agent.train_iteration), state)
+            timer.notes = measure(each(agent.train_iteration), state, side=max)
         return 1, 0
 
     return play
 
 
-def _cartpole(settings: dict[str, Any], steps: int) -> Any:
+def _agent(
+    steps: int,
+    settings: dict[str, Any],
+    algo: str = "ppo",
+    env: str = "CartPole-v1",
+    with_replacement: bool = False,
+) -> Any:
+    """Returns rejax's agent with our settings. Its networks are 64-64, unless PPO's are given."""
     import rejax
 
-    return rejax.PPO.create(
-        env="CartPole-v1",
-        num_envs=settings["num_envs"],
-        num_steps=settings["num_steps"],
-        num_epochs=settings["epochs"],
-        num_minibatches=settings["minibatches"],
-        learning_rate=1e-3,
-        max_grad_norm=0.5,
-        agent_kwargs={
-            "activation": "tanh",
-            "hidden_layer_sizes": tuple(settings["network.encoder.hidden"]),
-        },
-        total_timesteps=steps,
-        eval_freq=steps,
-        skip_initial_evaluation=True,
-    )
+    own = {theirs: settings[ours] for ours, theirs in _SAME.items() if ours in settings}
+    if "buffer.size" in settings:
+        # It moves its targets once for all the gradient steps of an update, and we at each.
+        steps_each = settings["minibatches"] // settings["num_steps"]
+        tau = 0.01 if algo == "dqn" else 0.005
+        own |= {"num_epochs": steps_each, "polyak": (1 - tau) ** steps_each, "fill_buffer": 1000}
+    else:
+        own |= {"num_steps": settings["num_steps"], "num_minibatches": settings["minibatches"]}
+    if algo == "ppo":
+        hidden = tuple(settings["network.encoder.hidden"])
+        own["agent_kwargs"] = {"activation": "tanh", "hidden_layer_sizes": hidden}
+    if with_replacement:
+        rejax.buffers.ReplayBuffer.sample = _sample
+    whole = {"total_timesteps": steps, "eval_freq": steps, "skip_initial_evaluation": True}
+    return rejax.get_algo(algo).create(env=env, **copy.deepcopy(_OWN[algo]) | own | whole)
+
+
+def _sample(buffer: Any, size: int, key: Any) -> Any:
+    """Samples as we do. rejax's own way ranks the whole buffer for each minibatch."""
+    import jax
+
+    at = jax.random.randint(key, (size,), 0, buffer.num_entries)
+    return jax.tree.map(lambda x: x[at], buffer.data)

@@ -16,7 +16,7 @@ from jaxrl.envs.mario import observations
 from jaxrl.envs.maze import Maze
 from jaxrl.envs.pulse import load_problem
 from jaxrl.experiments.bench import kernels
-from jaxrl.experiments.bench.sizes import SMALL
+from jaxrl.experiments.bench.sizes import SMALL, TRAIN
 from jaxrl.experiments.bench.worker import Round, Timer
 from jaxrl.experiments.mario import players
 from jaxrl.experiments.mario.config import MarioTrain
@@ -64,6 +64,11 @@ def _wide(env: str, *flags: Any, settings: Any = (), **options: Any) -> dict[str
     return _update(agent.set({"num_envs": 2048, **dict(settings)}))
 
 
+def _algorithm(algo: str) -> dict[str, Any]:
+    env, settings, _ = TRAIN[algo]
+    return _update(make_agent(*envs.make(env), algo).set(settings))
+
+
 def _operator(algo: str, num_envs: int) -> dict[str, Any]:
     agent = operators.make(*envs.make("Microgrid"), {"algo": algo})
     return _update(agent.set({"num_envs": num_envs}))
@@ -108,6 +113,7 @@ PROGRAMS: dict[str, Callable[[], dict[str, Any]]] = {
     "microgrid": lambda: _wide("Microgrid"),
     "gru": lambda: _wide(*_CURIOUS),
     "mingru": lambda: _wide(*_CURIOUS, settings={"network.cell": "mingru"}),
+    **{algo: partial(_algorithm, algo) for algo in TRAIN if algo != "ppo"},
     "two-devices": _two_devices,
     "sweep": lambda: _sweep(make_agent(*envs.make("CartPole-v1")).set(SMALL), 1024),
     "microgrid-ppo": lambda: _operator("ppo", 4096),

@@ -1,11 +1,29 @@
 """The workloads' sizes, which the benchmarks share."""
 
+from typing import Any
+
 __all__: list[str] = []
 
 PPO = {"num_steps": 32, "epochs": 4, "minibatches": 8, "network.encoder.hidden": (64, 64)}
 STANDARD, STANDARD_STEPS = PPO | {"num_envs": 2048}, 2**21
 SMALL = PPO | {"num_envs": 8, "minibatches": 4, "network.encoder.hidden": (32, 32)}
 SMALL_STEPS = 25_600
+# rejax steps its environments once for each round of gradient steps, and has no n-step return.
+_REPLAYED = {"num_steps": 1, "n_step": 1, "buffer.size": 2**17, "buffer.batch_size": 128}
+_Q = {"epsilon.share": 0.2, "learning_rate": 1e-3}
+_TWINS = _REPLAYED | {"num_envs": 32, "minibatches": 8, "learning_rate": 1e-3}
+# algorithm: its task, settings and steps
+TRAIN: dict[str, tuple[str, dict[str, Any], int]] = {
+    "ppo": ("CartPole-v1", STANDARD, STANDARD_STEPS),
+    "pqn": (
+        "CartPole-v1",
+        _Q | {"num_envs": 128, "num_steps": 32, "epochs": 2, "minibatches": 16, "lam": 0.9},
+        2**21,
+    ),
+    "dqn": ("CartPole-v1", _Q | _REPLAYED | {"num_envs": 64, "minibatches": 4}, 2**18),
+    "sac": ("Pendulum-v1", _TWINS, 2**15),
+    "td3": ("Pendulum-v1", _TWINS | {"num_steps": 2, "minibatches": 16}, 2**15),
+}
 # As Stable-Baselines3 has it: nothing is normalized but the advantages, and the rate is constant.
 HOST = PPO | {
     **{"num_envs": 8, "num_steps": 128, "minibatches": 4, "learning_rate": 1e-3, "rate_floor": 1.0},

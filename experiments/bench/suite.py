@@ -15,6 +15,7 @@ import jax
 import pandas as pd
 from matplotlib.figure import Figure
 
+from jaxrl import envs, make_agent
 from jaxrl.envs.mario.console import installed, require_extra
 from jaxrl.errors import InputError
 from jaxrl.experiments.bench import launches, solve
@@ -26,8 +27,7 @@ from jaxrl.experiments.bench.sizes import (
     PPO,
     SMALL,
     SMALL_STEPS,
-    STANDARD,
-    STANDARD_STEPS,
+    TRAIN,
 )
 from jaxrl.experiments.runs import Result, plots
 from jaxrl.experiments.runs.folder import Folder
@@ -57,6 +57,8 @@ def run(config: Bench) -> Result:
         return {"launches": launches, "solve": solve}[config.name].run(config)
     if config.name == "mario":
         require_extra()
+    if config.env:
+        make_agent(*envs.make(config.env), config.algo)  # which refuses what does not fit
     folder = Folder(config, ["rounds.csv", "contenders.csv", "ratios.csv", "scaling.png"])
     end = deadline(config.minutes)
     seeds = range(config.seed, config.seed + config.rounds + 1)
@@ -123,9 +125,15 @@ def summarize(benchmark: Benchmark, rounds: pd.DataFrame) -> tuple[pd.DataFrame,
 
 
 def _train(config: Bench) -> Benchmark:
-    work = {"settings": STANDARD, "steps": STANDARD_STEPS}
+    env, settings, steps = TRAIN[config.algo]
+    work = {"algo": config.algo, "env": config.env or env, "settings": settings, "steps": steps}
     contenders = {"jaxrl": Contender("workloads:train", work), **_rejax(config, work, 1)}
-    return Benchmark("steps", contenders, [("jaxrl", "rejax")], _learns_as_well)
+    if config.peer_python and "buffer.size" in settings:
+        contenders["rejax with replacement"] = _rejax(config, work | {"with_replacement": True}, 1)[
+            "rejax"
+        ]
+    pairs = [("jaxrl", "rejax"), ("jaxrl", "rejax with replacement")]
+    return Benchmark("steps", contenders, pairs, _learns_as_well)
 
 
 def _sweep(config: Bench) -> Benchmark:
@@ -247,11 +255,11 @@ _BENCHMARKS = _ALL | {"host": _host}
 
 
 def _learns_as_well(ours: float, rival: float) -> bool:
-    return ours >= 0.9 * rival
+    return ours >= rival - 0.1 * abs(rival)
 
 
 def _rejax(config: Bench, work: dict[str, Any], seeds: int) -> dict[str, Contender]:
-    peer = Contender("peer:ppo", work | {"seeds": seeds}, config.peer_python)
+    peer = Contender("peer:train", work | {"seeds": seeds}, config.peer_python)
     return {"rejax": peer} if config.peer_python else {}
 
 

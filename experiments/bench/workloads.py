@@ -29,16 +29,18 @@ from jaxrl.utils import in_float64
 __all__: list[str] = []
 
 
-def train(settings: dict[str, Any], steps: int) -> Round:
-    """`jaxrl train CartPole-v1`, by its own clock. The result is the return with drawn actions."""
-    compiled = False
+def train(
+    settings: dict[str, Any], steps: int, algo: str = "ppo", env: str = "CartPole-v1"
+) -> Round:
+    """`jaxrl train`, by its own clock. As in rejax, PPO and SAC are scored by drawn actions."""
+    compiled, greedy = False, algo not in ("ppo", "sac")
 
     def play(timer: Timer, seed: int) -> tuple[float, float]:
         nonlocal compiled
-        found = generic.train(Train("CartPole-v1", set=settings, steps=steps, seed=seed))
+        found = generic.train(Train(env, algo=algo, set=settings, steps=steps, seed=seed))
         times = found.summary["run_seconds"], found.summary["compile_seconds"] * (not compiled)
         timer.seconds, timer.cpu_seconds, compiled = sum(times), math.nan, True
-        returns = found.agent.evaluate(found.state, training.evaluation_key(seed), greedy=False)
+        returns = found.agent.evaluate(found.state, training.evaluation_key(seed), greedy=greedy)
         return found.summary["env_steps"], returns.mean()
 
     return play

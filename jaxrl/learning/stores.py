@@ -1,6 +1,7 @@
 """The memory of a stage that samples, such as a replay buffer, which is too large to be copied.
 
 Whatever would select, copy or reorder a whole state first takes that store out of it.
+So an update that is undone leaves its write there, and the next one must write in the same place.
 """
 
 from typing import Any

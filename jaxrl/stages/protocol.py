@@ -64,9 +64,7 @@ class Stage(struct.PyTreeNode):
     """
 
     fixed_params: ClassVar[tuple] = ()  # keys or indices in `params` that no optimiser may change
-    whole_columns: ClassVar[bool] = (
-        False  # whether its loss needs each environment's steps in order
-    )
+    whole_columns: ClassVar[bool] = False  # its loss needs each environment's steps in order
 
     @property
     def name(self) -> str:

@@ -159,7 +159,8 @@ def test_nothing_is_learned_before_the_warmup_or_in_an_undone_update():
     states = [agent.train(start, 8, until)[0] for until in (2, 3, 6)]
     assert_trees_close(states[0].params, start.params)
     assert not np.array_equal(*(jax.tree.leaves(x.params)[0] for x in states[:2]))
-    assert_trees_close(*(agent.train(x, 8, 8)[0] for x in (states[2], start)))
+    # An undone update leaves its steps only where the next one writes its own.
+    assert_trees_close(agent.train(states[2], 8)[0], agent.train(start, 14)[0])
 
 
 @pytest.mark.parametrize("algo", ["dqn", "sac"])
