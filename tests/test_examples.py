@@ -21,6 +21,14 @@ def test_an_example_learns(name, least, capsys):
     assert min(map(float, returns)) > least  # random play gets 22 on CartPole
 
 
+@pytest.mark.learns
+def test_the_cost_limit_holds_and_costs_little(capsys):
+    runpy.run_path(EXAMPLES / "cost_limit.py")
+    paid, cost, _ = map(float, re.findall(r"\d+\.\d+", capsys.readouterr().out))
+    assert 42 < paid < 53  # the best within the limit is 50, and without it 100
+    assert cost < 0.27
+
+
 def test_a_saved_policy_plays_in_a_fresh_process():
     out, _ = finish(python(EXAMPLES / "saved_policy.py", ROOT / "tests" / "format_1" / "train"))
     assert float(out.split()[-1]) > 60

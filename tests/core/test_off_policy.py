@@ -11,9 +11,10 @@ from gymnax.environments import spaces
 
 import jaxrl
 from jaxrl import InputError, Stage, returns
+from jaxrl.experiments import saved
 from jaxrl.networks import MLP, Critic
 from jaxrl.runtime import capacity, fitting
-from toys import KEY, Counter, Target, assert_trees_close, tiny
+from toys import KEY, Blind, Counter, Target, assert_trees_close, tiny
 
 pytestmark = pytest.mark.slow
 
@@ -151,6 +152,39 @@ def test_a_curious_run_resumes_bit_for_bit_and_is_a_sweeps_run(tmp_path):
     runs = agent.sweep(KEY, 12 * 16, 2, {"td3.tau": [0.5, 0.005]}, slots=2)
     assert_trees_close(runs[3][1], whole, 2e-3)
     assert not np.allclose(*(jax.tree.leaves(runs[i][1].memory["td3"])[0] for i in (1, 3)))
+
+
+def test_a_recurrent_pqn_counts_steps_that_it_cannot_see():
+    agent = tiny(Blind(ends=True), "pqn", False, True, learning_rate=1e-2, **PLAIN)
+    agent = agent.set({"lam": 0.0, "rate_floor": 0.0, "network.gru": 8})
+    state, _ = agent.train(agent.init(KEY, 500 * 64), 500)
+    first, carry = jnp.array([[True], [False], [False]]), agent.initial_carry(1)
+    out = agent.network.apply(state.params["policy"], carry, jnp.ones((3, 1, 1)), first)[1]
+    np.testing.assert_allclose(out.value[:, 0], [1.75, 1.5, 1], atol=0.05)
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_buffer_holds_a_host_environments_steps_in_order(overlap):
+    with jaxrl.envs.make("gymnasium:CartPole-v1")[0] as host:
+        agent = tiny(host, "dqn", overlap=overlap, **{"buffer.size": 160, "buffer.warmup": 0})
+        start = agent.init(KEY, 160)
+        state = agent.fit(start, 160)
+    kept = state.memory["buffer"]
+    goes_on = ~np.asarray(kept["terminated"][:, :-1])
+    assert 0.8 < goes_on.mean() < 1
+    np.testing.assert_array_equal(kept["next_obs"][:, :-1][goes_on], kept["obs"][:, 1:][goes_on])
+    assert not np.array_equal(*(jax.tree.leaves(x.params)[0] for x in (start, state)))
+
+
+def test_a_command_resumes_and_evaluates_a_run_with_its_buffer(cli):
+    command = "train CartPole-v1 --algo dqn --set buffer.size=512 --set buffer.warmup=0"
+    command += " --set rate_floor=1 --set epsilon.start=0.05"  # so that no schedule differs
+    cli(command, "--steps 1280 --out whole")
+    cli(command, "--steps 640 --out parts")
+    cli(command, "--steps 1280 --out parts --resume")
+    whole, parts = (saved.load(x)[1] for x in ("whole", "parts"))
+    assert_trees_close((parts.params, parts.memory), (whole.params, whole.memory))
+    assert "eval_return" in cli("evaluate parts").out
 
 
 def test_nothing_is_learned_before_the_warmup_or_in_an_undone_update():

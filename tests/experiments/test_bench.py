@@ -127,6 +127,8 @@ def test_a_seed_that_never_solves_counts_as_for_ever():
         ("launches --only standerd", "nearest is 'standard'"),
         ("solve --only Pong", "Pong"),
         ("train --only standard", "--only is for host, solve and launches"),
+        ("sweep --algo dqn", "--algo and --env are for train"),
+        ("train --algo sac --env Acrobot-v1", "use ppo, a2c, a3c, a3c++, pqn or dqn"),
     ],
 )
 def test_a_wrong_name_is_refused(cli, words, message):

@@ -85,6 +85,24 @@ agent.fit(toys.KEY, 32, look)
     assert "using 2 of 3 devices" in errors
 
 
+def test_each_device_keeps_and_samples_its_own_part_of_a_buffer(tmp_path):
+    script = """
+import jax, toys
+from jaxrl.runtime import fitting
+
+agent = toys.tiny("Pendulum-v1", "sac", **{"buffer.size": 64, "buffer.warmup": 0, "n_step": 2})
+state = agent.fit(toys.KEY, 96)
+toys.assert_trees_close(state, agent.train(agent.init(toys.KEY, 96), 6)[0], 1e-4)
+train, _, spread, _ = fitting.compile_chunk(agent, agent.init(toys.KEY, 96), 1, None)
+print(spread.memory["buffer"]["obs"].addressable_shards[0].data.shape)
+print("all-gather" in train.as_text() or "all-to-all" in train.as_text())
+open("text", "w").write(train.as_text())
+"""
+    out, _ = finish(python("-c", script, devices=2, cwd=tmp_path))
+    assert not list(unordered((tmp_path / "text").read_text()))
+    assert out.splitlines() == ["(2, 16, 3)", "False"]
+
+
 def unordered(text):
     """Returns the pairs of exchanges between devices that no flow of data orders, where one is a
     loop or a branch: XLA's CPU runtime may then run them in either order."""
