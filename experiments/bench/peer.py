@@ -24,6 +24,7 @@ _SAME = {  # our name for a setting, and rejax's
     "learning_rate": "learning_rate",
     "lam": "td_lambda",
     "epsilon.share": "exploration_fraction",
+    "epsilon.end": "eps_end",
     "buffer.size": "buffer_size",
     "buffer.batch_size": "batch_size",
 }

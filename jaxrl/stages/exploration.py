@@ -21,7 +21,8 @@ class EpsilonGreedy(Stage):
     """Plays `ActionValues` with an ε that falls linearly over the first part of the training."""
 
     start: float = setting(1.0, 0, 1, help="the first chance of a random action")
-    end: float = setting(0.05, 0, 1, help="its last value")
+    # With less, a good policy stops meeting its mistakes, and its values forget what they cost.
+    end: float = setting(0.15, 0, 1, help="its last value")
     share: float = setting(0.2, 0, 1, help="of the steps, over which it falls")
 
     @property

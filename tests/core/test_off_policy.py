@@ -107,7 +107,7 @@ def test_pqn_plays_and_values_only_legal_actions_by_q_lambda():
     _, metrics = agent.train(agent.init(KEY, 10 * 128), 10)
     assert metrics["spy.error"].max() < 1e-4
     assert metrics["spy.legal"].min() == 1
-    np.testing.assert_allclose(metrics["epsilon.chance"][:4], [1, 0.525, 0.05, 0.05], 1e-5)
+    np.testing.assert_allclose(metrics["epsilon.chance"][:4], [1, 0.575, 0.15, 0.15], 1e-5)
 
 
 @pytest.mark.parametrize("double", [False, True])
@@ -178,7 +178,7 @@ def test_a_buffer_holds_a_host_environments_steps_in_order(overlap):
 
 def test_a_command_resumes_and_evaluates_a_run_with_its_buffer(cli):
     command = "train CartPole-v1 --algo dqn --set buffer.size=512 --set buffer.warmup=0"
-    command += " --set rate_floor=1 --set epsilon.start=0.05"  # so that no schedule differs
+    command += " --set rate_floor=1 --set epsilon.start=0.15"  # so that no schedule differs
     cli(command, "--steps 1280 --out whole")
     cli(command, "--steps 640 --out parts")
     cli(command, "--steps 1280 --out parts --resume")
