@@ -10,8 +10,9 @@ SMALL = PPO | {"num_envs": 8, "minibatches": 4, "network.encoder.hidden": (32, 3
 SMALL_STEPS = 25_600
 # rejax steps its environments once for each round of gradient steps, and has no n-step return.
 _REPLAYED = {"num_steps": 1, "n_step": 1, "buffer.size": 2**17, "buffer.batch_size": 128}
-_Q = {"epsilon.share": 0.2, "epsilon.end": 0.15, "learning_rate": 1e-3}
-_TWINS = _REPLAYED | {"num_envs": 32, "minibatches": 8, "learning_rate": 1e-3}
+_PLAIN = {"learning_rate": 1e-3, "normalize_obs": False, "normalize_reward": False}
+_Q = _PLAIN | {"epsilon.share": 0.2, "epsilon.end": 0.15}
+_TWINS = _PLAIN | _REPLAYED | {"num_envs": 32, "minibatches": 8}
 # algorithm: its task, settings and steps
 TRAIN: dict[str, tuple[str, dict[str, Any], int]] = {
     "ppo": ("CartPole-v1", STANDARD, STANDARD_STEPS),

@@ -66,6 +66,8 @@ def descend(
             moved = packed | {
                 name: descents[name].step(packed[name], x) for name, x in grads.items()
             }
+            if jax.tree.leaves(carried):  # else a target network's move keeps Adam from its place
+                moved = jax.lax.optimization_barrier(moved)
             weights = unpacked({name: x[0] for name, x in moved.items()})
             new = carry_on(weights, carried, found, turn, trains)
             if target_kl is not None:
