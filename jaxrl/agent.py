@@ -113,7 +113,7 @@ class Agent(struct.PyTreeNode):
             new, metrics = self.step(state)
             if until is None:
                 return new, metrics
-            (state, _), (new, store) = stores.split(self, state), stores.split(self, new)
+            state, (new, store) = stores.split(self, state)[0], stores.split(self, new)
             return stores.join(select(state.updates < until, new, state), store), metrics
 
         return jax.lax.scan(advance, state, length=updates)

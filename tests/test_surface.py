@@ -34,12 +34,13 @@ def signature(function):
 
 
 def methods(kind):
-    """Returns a class's own. Configs and gymnax environments promise only their constructors."""
-    if kind in COMMANDS.values() or hasattr(kind, "step_env"):
+    """Returns a class's own. Configs, gymnax environments and adapters promise a constructor."""
+    if kind in COMMANDS.values() or any(hasattr(kind, x) for x in ("step_env", "advance")):
         return {}
     own = vars(kind)
     hooks = vars(jaxrl.Stage) if issubclass(kind, jaxrl.Stage) and kind is not jaxrl.Stage else {}
-    names = sorted(x for x in own.keys() - hooks - {"replace", "optimizer"} if x[0] != "_")
+    internal = {"replace", "optimizer", "usual", "has_lost"}
+    names = sorted(x for x in own.keys() - hooks - internal if x[0] != "_")
     return {x: getattr(kind, x) for x in names if inspect.isfunction(inspect.unwrap(own[x]))}
 
 
@@ -114,8 +115,8 @@ DOCUMENTED = sorted(
         for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
         for block in re.findall(r"(?s)```sh\n(.*?)```", page.read_text())
         for line in re.findall(r"\bjaxrl ([a-z][^#&\n]*)", block.replace("\\\n", ""))
+        if not line.startswith("envs")
     }
-    - {"envs"}
 )
 
 

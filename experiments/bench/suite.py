@@ -225,7 +225,7 @@ def _start(config: Bench) -> Benchmark:
 
 
 def _host(config: Bench) -> Benchmark:
-    tasks, contenders, pairs = config.chosen("task", HOST_STEPS), {}, []
+    tasks, contenders, pairs = config.chosen("task", HOST_STEPS), dict[str, Contender](), []
     if "LunarLander-v3" in tasks and not find_spec("Box2D"):
         cause = 'LunarLander-v3 needs Box2D: pip install "gymnasium[box2d]"'
         if config.only:

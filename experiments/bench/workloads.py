@@ -58,7 +58,7 @@ def host(env: str, settings: dict[str, Any], steps: int, episodes: int) -> Round
             )
             returns = agent.evaluate(state, training.evaluation_key(seed), episodes, False)
         timer.seconds, timer.cpu_seconds = marks[-1] - marks[0], math.nan
-        return steps - agent.num_envs * agent.num_steps, returns.mean()
+        return steps - agent.num_envs * agent.num_steps, float(returns.mean())
 
     return play
 

@@ -45,7 +45,8 @@ class NNX(nn.Module):
         key = self.make_rng("params") if self.is_initializing() else jax.random.key(0)
         # Only while initializing is this module's arithmetic used; otherwise XLA drops it.
         kinds: Any = nnx.Param, nnx.RngState, ...
-        graph, weights, rngs, rest = nnx.split(self.make(nnx.Rngs(key)), *kinds)
+        split: Any = nnx.split
+        graph, weights, rngs, rest = split(self.make(nnx.Rngs(key)), *kinds)
         weights, _ = _held(self, "params", weights)
         rest, keep = _held(self, "batch_stats", rest)
         if train:
@@ -54,7 +55,7 @@ class NNX(nn.Module):
         (module.train if train else module.eval)()
         found = module(*arrays, **({"train": train} if _takes(module, "train") else {}))
         if train:
-            keep(nnx.split(module, *kinds)[3])
+            keep(split(module, *kinds)[3])
         return found
 
 
