@@ -127,7 +127,8 @@ def make_agent(
             raise unknown("curiosity", name, CURIOSITIES)
         stage = CURIOSITIES[name]()
         stage = stage.replace(encoder=encoder) if isinstance(encoder, Conv) else stage
-        agent = agent.replace(stages=(*agent.stages, stage))
+        last = sorted((*agent.stages, stage), key=lambda x: isinstance(x, Buffer))
+        agent = agent.replace(stages=tuple(last))  # a buffer may keep what the others add to info
     return agent
 
 

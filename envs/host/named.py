@@ -58,7 +58,8 @@ class EnvPool(VectorHost):
         with warnings.catch_warnings():  # of its bounds, which are in 64 bits
             warnings.filterwarnings("ignore", ".*precision lowered")
             env = self._factory(num_envs=size, seed=seed)
-            self._is_atari = "noop_max" in env.config and env.single_observation_space is not None
+            _ = env.single_observation_space, env.single_action_space, env.observation_space
+        self._is_atari = "noop_max" in env.config
         return env
 
     def _mode_of(self, env: VectorEnv) -> AutoresetMode:

@@ -10,6 +10,7 @@ import jax
 
 import jaxrl
 from jaxrl.errors import InputError
+from jaxrl.learning import stores
 
 __all__: list[str] = []
 
@@ -36,7 +37,11 @@ def of_program(compiled: Any) -> int:
 
 
 def sizes(agent: "jaxrl.Agent") -> str:
-    return f"num_envs={agent.num_envs:,} and num_steps={agent.num_steps:,}"
+    """Returns the settings that the size of a run depends on, for a message."""
+    kept = "".join(
+        f"{x.name}.size={x.size:,}, " for x in stores.samplers(agent) if hasattr(x, "size")
+    )
+    return f"{kept}num_envs={agent.num_envs:,} and num_steps={agent.num_steps:,}"
 
 
 def require(size: float, what: str) -> None:

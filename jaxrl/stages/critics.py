@@ -1,5 +1,6 @@
 """What SAC and TD3 share: two critics of an action within ±1."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -8,6 +9,8 @@ from flax import linen as nn
 from jax import Array
 
 from jaxrl import losses
+from jaxrl.errors import InputError
+from jaxrl.learning.action_range import ActionRange
 from jaxrl.networks import MLP, Critic, foreign
 from jaxrl.rollout import Batch
 from jaxrl.runtime.settings import setting
@@ -27,8 +30,13 @@ class TwinCritics(Stage):
         foreign.adopt(self, "critic")
 
     def new_critics(self, ctx: Context, batch: Batch) -> Params:
+        if not hasattr(ctx.action_space, "low"):
+            raise InputError(f"{type(self).__name__} needs a Box of actions; use ppo, pqn or dqn")
         init = jax.vmap(Critic(ctx.encoder_for(self.critic)).init, (0, None, None))
-        return init(jax.random.split(ctx.key), ctx.inputs(batch.obs), batch.action)
+        critics = init(jax.random.split(ctx.key), ctx.inputs(batch.obs), batch.action)
+        if jax.tree.leaves(critics.get("batch_stats")):
+            warnings.warn("a critic's BatchNorm never moves; use LayerNorm", stacklevel=1)
+        return critics
 
     def values(self, ctx: Context, critics: Params, obs: Any, action: Array) -> Array:
         """Returns each critic's Q(obs, action), `[critics, T, B]`."""
@@ -38,7 +46,7 @@ class TwinCritics(Stage):
     def critic_loss(
         self, ctx: Context, critics: Params, batch: Batch, targets: Array
     ) -> tuple[Array, Metrics]:
-        played = jnp.clip(within_one(ctx, batch.action), -1, 1)  # as the environment got it
+        played = jnp.clip(box(ctx).shrink(batch.action), -1, 1)  # as the environment got it
         first, second = self.values(ctx, critics, batch.obs, played)
         loss = sum(losses.value(x, targets, where=batch.valid) for x in (first, second)) / 2
         return jnp.asarray(loss), {
@@ -47,6 +55,6 @@ class TwinCritics(Stage):
         }
 
 
-def within_one(ctx: Context, action: Array) -> Array:
-    """Returns actions in the network's units, where the bounds are ±1."""
-    return action if ctx.action_range is None else ctx.action_range.shrink(action)
+def box(ctx: Context) -> ActionRange:
+    """Returns what takes actions to ±1, even for a network that gives the environment's units."""
+    return ActionRange.of(ctx.action_space) if ctx.action_range is None else ctx.action_range

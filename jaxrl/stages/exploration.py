@@ -18,7 +18,10 @@ __all__: list[str] = []
 
 
 class EpsilonGreedy(Stage):
-    """Plays `ActionValues` with an ε that falls linearly over the first part of the training."""
+    """Plays `ActionValues` with an ε that falls linearly over the first part of the training.
+
+    A training whose steps are not known, as after `init(key)`, is taken to have a million.
+    """
 
     start: float = setting(1.0, 0, 1, help="the first chance of a random action")
     # With less, a good policy stops meeting its mistakes, and its values forget what they cost.
@@ -40,7 +43,8 @@ class EpsilonGreedy(Stage):
         return (), batch, {"chance": self._epsilon(ctx)}
 
     def _epsilon(self, ctx: Context) -> Array:
-        passed = jnp.where(ctx.progress < self.share, ctx.progress / self.share, 1)
+        progress = jnp.where(ctx.progress > 0, ctx.progress, ctx.env_steps / 1e6)
+        passed = jnp.where(progress < self.share, progress / self.share, 1)
         return self.start + (self.end - self.start) * passed
 
 

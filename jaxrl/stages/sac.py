@@ -13,7 +13,7 @@ from jaxrl.networks import Output
 from jaxrl.rollout import Batch
 from jaxrl.runtime.settings import setting
 from jaxrl.stages.buffer import window
-from jaxrl.stages.critics import TwinCritics
+from jaxrl.stages.critics import TwinCritics, box
 from jaxrl.stages.protocol import Context, Memory, Metrics, Params
 from jaxrl.utils import masked_mean, toward
 
@@ -44,7 +44,8 @@ class SAC(TwinCritics):
         temperature = stop_gradient(jnp.exp(log_temperature))
 
         def soft_value(critics: Params, obs: Any, dist: Any, noise: Array) -> tuple[Array, Array]:
-            action, log_prob = TanhNormal(dist.mean, dist.std).from_noise(noise)
+            within_one = box(ctx).shrink(dist.centre), dist.radius / box(ctx).radius
+            action, log_prob = TanhNormal(dist.mean, dist.std, *within_one).from_noise(noise)
             first, second = self.values(ctx, stop_gradient(critics), obs, action)
             return jnp.minimum(first, second) - temperature * log_prob, log_prob
 

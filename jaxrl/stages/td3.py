@@ -12,7 +12,7 @@ from jaxrl.networks import Output
 from jaxrl.rollout import Batch
 from jaxrl.runtime.settings import setting
 from jaxrl.stages.buffer import window
-from jaxrl.stages.critics import TwinCritics, within_one
+from jaxrl.stages.critics import TwinCritics, box
 from jaxrl.stages.protocol import Context, Memory, Metrics, Params
 from jaxrl.utils import masked_mean, toward
 
@@ -40,10 +40,8 @@ class TD3(TwinCritics):
             raise InputError(
                 "TD3 needs a network that gives a Normal, such as a deterministic Actor"
             )
-        radius = 1.0 if ctx.action_range is None else ctx.action_range.radius
-        return Normal(
-            dist.mean, radius * jnp.where(ctx.env_steps < self.random_steps, 1, self.noise)
-        )
+        noise = jnp.where(ctx.env_steps < self.random_steps, 1, self.noise)
+        return Normal(dist.mean, box(ctx).radius * noise)
 
     def precompute(self, ctx: Context, batch: Batch) -> Array:
         noise = self.smoothing * jax.random.normal(ctx.key, batch.action.shape)
@@ -51,7 +49,7 @@ class TD3(TwinCritics):
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
         reward, discount, later = window(self, batch)
-        following = within_one(ctx, ctx.apply(ctx.memory["actor"], later).dist.mode())
+        following = box(ctx).shrink(ctx.apply(ctx.memory["actor"], later).dist.mode())
         following = jnp.clip(following + ctx.precomputed, -1, 1)
         first, second = self.values(ctx, ctx.memory["critics"], later, following)
         targets = reward + discount * jnp.minimum(first, second)
@@ -60,7 +58,7 @@ class TD3(TwinCritics):
             return loss, metrics
 
         judge = jax.tree.map(lambda x: jax.lax.stop_gradient(x[:1]), ctx.params)
-        (value,) = self.values(ctx, judge, batch.obs, within_one(ctx, out.dist.mode()))
+        (value,) = self.values(ctx, judge, batch.obs, box(ctx).shrink(out.dist.mode()))
         policy_loss = -masked_mean(value, batch.valid)
         return loss + policy_loss, metrics | {"policy_loss": policy_loss}
 

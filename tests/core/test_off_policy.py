@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import linen as nn
 from gymnax.environments import spaces
 
 import jaxrl
-from jaxrl import InputError, Stage, returns
+from jaxrl import InputError, Stage, distributions, returns
 from jaxrl.experiments import saved
-from jaxrl.networks import MLP, Critic
+from jaxrl.networks import MLP, Critic, Output
 from jaxrl.runtime import capacity, fitting
 from toys import KEY, Blind, Counter, Target, assert_trees_close, tiny
 
@@ -78,6 +79,41 @@ def test_critics_find_the_true_values_and_the_actor_the_best_action(algo):
     np.testing.assert_allclose(values[:, 0], [np.add([0.96, 1, 0.99], future)] * 2, atol=0.03)
 
 
+class OwnUnits(nn.Module):
+    """Gives actions as the environment takes them."""
+
+    deterministic: bool
+
+    @nn.compact
+    def __call__(self, carry, obs, first, train):
+        mean = nn.Dense(1, kernel_init=nn.initializers.zeros)(obs)
+        dist = distributions.TanhNormal(mean, jnp.full_like(mean, 0.2), 4.0, 4.0)
+        dist = distributions.Normal(dist.mode(), dist.std) if self.deterministic else dist
+        return (), Output(dist, jnp.zeros(first.shape), obs)
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3"])
+def test_a_network_in_the_environments_units_finds_the_best_action(algo):
+    own = PLAIN | {"gamma": 0.0, "learning_rate": 1e-2, "buffer.batch_size": 32}
+    agent = tiny(Wide(True), algo, encoder=MLP((32,), "tanh"), **own)
+    agent = agent.replace(network=OwnUnits(algo == "td3"))
+    state, _ = agent.train(agent.init(KEY, 600 * 64), 600)
+    action = agent.policy(state)(KEY, (), STEPS[0], jnp.zeros(3, bool))[1]
+    np.testing.assert_allclose(action, 6, atol=0.5)
+
+
+def test_epsilon_falls_where_the_steps_are_not_known():
+    agent = tiny(None, "pqn", **{"epsilon.share": 32e-6, "epsilon.end": 0.0})
+    chances = agent.train(agent.init(KEY), 4)[1]["epsilon.chance"]
+    np.testing.assert_allclose(chances, [1, 0.5, 0, 0], atol=1e-6)
+
+
+def test_a_buffer_keeps_a_curiositys_bonus_and_a_critics_batch_norm_is_warned_of():
+    agent = small("td3", True, encoder=MLP((8,), norm="batch"), **{"buffer.info": ["intrinsic"]})
+    with pytest.warns(UserWarning, match="BatchNorm"):
+        assert "intrinsic" in jax.eval_shape(agent.init, KEY).memory["buffer"]["info"]
+
+
 class Spy(Stage):
     def estimate(self, ctx, batch):
         later = ctx.apply(ctx.policy_params, batch.next_obs).dist.values
@@ -113,10 +149,9 @@ def test_pqn_plays_and_values_only_legal_actions_by_q_lambda():
 @pytest.mark.parametrize("double", [False, True])
 def test_dqn_takes_its_target_from_the_slow_network_and_copies_it_in_turn(double):
     stage = jaxrl.DQN(tau=1.0, period=3, double=double)
-    ActionValues, Output = jaxrl.distributions.ActionValues, jaxrl.networks.Output
 
     def apply(params, obs):
-        return Output(ActionValues(params[None, None]), None, None)
+        return Output(distributions.ActionValues(params[None, None]), None, None)
 
     present, slow, one = jnp.array([1.0, 2.0]), jnp.array([9.0, 5.0]), jnp.ones((1, 1))
     ctx = jaxrl.Context(KEY, (), slow, present, 0, 0, None, None, apply=apply)
@@ -236,7 +271,8 @@ def test_the_wrong_kind_of_action_is_refused_with_the_algorithms_that_fit(env, a
         (lambda: tiny(None, "pqn", target_kl=0.1), "target_kl"),
         (lambda: small("td3", minibatches=3), "policy_delay=2 must divide"),
         (lambda: small("dqn", **{"buffer.info": ["cost"]}), "buffer.info"),
-        (lambda: tiny("Breakout-MinAtar", "dqn", **{"buffer.size": 2**30}), "GB on a device"),
+        (lambda: tiny("Breakout-MinAtar", "dqn", **{"buffer.size": 2**30}), "buffer.size=1,073"),
+        (lambda: tiny().replace(stages=(jaxrl.SAC(), jaxrl.Buffer())), "SAC needs a Box"),
         (lambda: tiny().replace(stages=(jaxrl.Buffer(), jaxrl.Replay())), "no Replay"),
     ],
 )
