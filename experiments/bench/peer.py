@@ -31,8 +31,8 @@ _SAME = {  # our name for a setting, and rejax's
 _RELU = {"activation": "relu"}
 _OWN: dict[str, dict[str, Any]] = {  # where rejax's defaults are not ours
     "ppo": {"learning_rate": 1e-3, "max_grad_norm": 0.5},
-    "pqn": {"max_grad_norm": 10.0},
-    "dqn": {"max_grad_norm": 10.0, "agent_kwargs": _RELU},
+    "pqn": {},
+    "dqn": {"agent_kwargs": _RELU},
     "sac": {},
     "td3": {"actor_kwargs": _RELU, "critic_kwargs": dict(_RELU), "exploration_noise": 0.2},
 }

@@ -10,7 +10,10 @@ SMALL = PPO | {"num_envs": 8, "minibatches": 4, "network.encoder.hidden": (32, 3
 SMALL_STEPS = 25_600
 # rejax steps its environments once for each round of gradient steps, and has no n-step return.
 _REPLAYED = {"num_steps": 1, "n_step": 1, "buffer.size": 2**17, "buffer.batch_size": 128}
-_PLAIN = {"learning_rate": 1e-3, "normalize_obs": False, "normalize_reward": False}
+_PLAIN = {
+    **{"learning_rate": 1e-3, "rate_floor": 1.0, "max_grad_norm": None},
+    **{"normalize_obs": False, "normalize_reward": False},
+}
 _Q = _PLAIN | {"epsilon.share": 0.2, "epsilon.end": 0.15}
 _TWINS = _PLAIN | _REPLAYED | {"num_envs": 32, "minibatches": 8}
 # algorithm: its task, settings and steps
@@ -21,9 +24,13 @@ TRAIN: dict[str, tuple[str, dict[str, Any], int]] = {
         _Q | {"num_envs": 128, "num_steps": 32, "epochs": 2, "minibatches": 16, "lam": 0.9},
         2**21,
     ),
-    "dqn": ("CartPole-v1", _Q | _REPLAYED | {"num_envs": 64, "minibatches": 4}, 2**18),
-    "sac": ("Pendulum-v1", _TWINS, 2**15),
-    "td3": ("Pendulum-v1", _TWINS | {"num_steps": 2, "minibatches": 16}, 2**15),
+    "dqn": (
+        "CartPole-v1",
+        _Q | _REPLAYED | {"num_envs": 64, "minibatches": 4, "dqn.huber": 1e6},
+        2**18,
+    ),
+    "sac": ("Pendulum-v1", _TWINS | {"sac.temperature": 1.0}, 2**16),
+    "td3": ("Pendulum-v1", _TWINS | {"num_steps": 2, "minibatches": 16}, 2**16),
 }
 # As Stable-Baselines3 has it: nothing is normalized but the advantages, and the rate is constant.
 HOST = PPO | {

@@ -40,8 +40,10 @@ class TwinCritics(Stage):
 
     def values(self, ctx: Context, critics: Params, obs: Any, action: Array) -> Array:
         """Returns each critic's Q(obs, action), `[critics, T, B]`."""
-        apply: Any = jax.vmap(Critic(ctx.encoder_for(self.critic)).apply, (0, None, None))
-        return apply(critics, ctx.inputs(obs), action)
+        apply: Any = jax.vmap(Critic(ctx.encoder_for(self.critic)).apply, (0, None, 0))
+        # With one input for both, a CPU takes a slow way to the first layer's gradient.
+        actions = jnp.broadcast_to(action, (len(jax.tree.leaves(critics)[0]), *action.shape))
+        return apply(critics, ctx.inputs(obs), actions)
 
     def critic_loss(
         self, ctx: Context, critics: Params, batch: Batch, targets: Array
