@@ -22,6 +22,8 @@ _SAME = {  # our name for a setting, and rejax's
     "num_envs": "num_envs",
     "epochs": "num_epochs",
     "learning_rate": "learning_rate",
+    "normalize_obs": "normalize_observations",
+    "normalize_reward": "normalize_rewards",
     "lam": "td_lambda",
     "epsilon.share": "exploration_fraction",
     "epsilon.end": "eps_end",
