@@ -50,9 +50,10 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
         "stages": (PQN(), EpsilonGreedy()),
         "num_envs": 32,
         "num_steps": 32,
-        "lam": 0.9,
+        "lam": 0.8,
         "epochs": 2,
         "max_grad_norm": 10.0,
+        "normalize_obs": False,
     },
     "dqn": {
         **_REPLAYED,

@@ -14,7 +14,6 @@ _PLAIN = {
     **{"learning_rate": 1e-3, "rate_floor": 1.0, "max_grad_norm": None},
     **{"normalize_obs": False, "normalize_reward": False},
 }
-_NORMALIZED = {"normalize_obs": True, "normalize_reward": True}  # or DQN's result is mostly luck
 _Q = _PLAIN | {"epsilon.share": 0.2, "epsilon.end": 0.15}
 _TWINS = _PLAIN | _REPLAYED | {"num_envs": 32, "minibatches": 8}
 # algorithm: its task, settings and steps
@@ -26,8 +25,8 @@ TRAIN: dict[str, tuple[str, dict[str, Any], int]] = {
         2**21,
     ),
     "dqn": (
-        "CartPole-v1",
-        _Q | _REPLAYED | {"num_envs": 64, "minibatches": 4, "dqn.huber": 1e6} | _NORMALIZED,
+        "Acrobot-v1",  # on CartPole, both sides' returns with these settings are mostly luck
+        _Q | _REPLAYED | {"num_envs": 64, "minibatches": 4, "dqn.huber": 1e6},
         2**18,
     ),
     "sac": ("Pendulum-v1", _TWINS | {"sac.temperature": 1.0}, 2**16),
