@@ -25,13 +25,17 @@ def ppo(package: str, env: str, settings: dict[str, Any], steps: int, episodes: 
         "policy_kwargs": {"net_arch": list(settings["network.encoder.hidden"])},
     }
 
+    def made(count: int, seed: int) -> Any:
+        # By default they are made ready to draw, and LunarLander then simulates its exhaust too.
+        return make_vec_env(env, count, seed, env_kwargs={"render_mode": None})
+
     def play(timer: Any, seed: int) -> tuple[float, float]:
-        envs = make_vec_env(env, settings["num_envs"], seed)
+        envs = made(settings["num_envs"], seed)
         model = importlib.import_module(package).PPO("MlpPolicy", envs, seed=seed, **own)
         model.learn(size)
         with timer:
             model.learn(steps - size, reset_num_timesteps=False)
-        fresh = make_vec_env(env, episodes, seed + 2**20)
+        fresh = made(episodes, seed + 2**20)
         return steps - size, evaluate_policy(model, fresh, episodes, deterministic=False)[0]
 
     return play
