@@ -1,6 +1,5 @@
 """A batch of host environments behind one callback."""
 
-import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -172,34 +171,36 @@ class Host:
         """Returns `function(*arguments)` from the host, which sees every `vmap` as one axis."""
         likes, structure = jax.tree.flatten(shapes)
 
-        def on_host(*given: Any) -> list[np.ndarray]:
-            arguments = list(map(np.asarray, given))
-            lanes = arguments[0].shape
-            flat = [x.reshape(math.prod(lanes), *x.shape[len(lanes) :]) for x in arguments]
+        def in_place(_: Any, buffers: Any, *given: Any) -> None:
             try:
                 if self._halted:
                     self._halted = False
                     raise KeyboardInterrupt
                 with self._lock:
-                    found = jax.tree.leaves(function(*flat))
-                pairs = zip(found, likes, strict=True)
-                return [np.asarray(x, like.dtype).reshape(lanes + like.shape) for x, like in pairs]
+                    found = structure.flatten_up_to(function(*map(np.asarray, given)))
+                for buffer, x in zip(buffers, found, strict=True):
+                    if x.size:
+                        np.asarray(buffer)[...] = x.reshape(buffer.shape)
             except BaseException as error:
                 self._error = error
                 raise
 
-        def in_place(_: Any, buffers: Any, *given: Any) -> None:
-            for buffer, x in zip(buffers, on_host(*given), strict=True):
-                if x.size:
-                    np.asarray(buffer)[...] = x
+        def on_host(*given: Any) -> list[np.ndarray]:
+            buffers = [np.empty((len(given[0]), *x.shape), x.dtype) for x in likes]
+            in_place(None, buffers, *given)
+            return buffers
 
         @jax.custom_batching.custom_vmap
         def call(*arguments: Array) -> Any:
-            self._check_size(arguments[0].size)
-            out = [jax.ShapeDtypeStruct(arguments[0].shape + x.shape, x.dtype) for x in likes]
+            lanes, size = arguments[0].shape, arguments[0].size
+            self._check_size(size)
+            flat = [x.reshape(size, *x.shape[len(lanes) :]) for x in arguments]
+            out = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in likes]
             if jax.default_backend() == "cpu":  # where it takes a tenth of the time
-                return tuple(buffer_callback(in_place, out, has_side_effect=True)(*arguments))
-            return tuple(io_callback(on_host, out, *arguments))
+                found = buffer_callback(in_place, out, has_side_effect=True)(*flat)
+            else:
+                found = io_callback(on_host, out, *flat)
+            return tuple(x.reshape(lanes + x.shape[1:]) for x in found)
 
         @call.def_vmap
         def over_lanes(size: int, batched: Sequence[bool], *arguments: Array) -> Any:
@@ -217,7 +218,7 @@ class Host:
         return fleet.reset(seeds), _tick(fleet, len(seeds))
 
     def _step(self, fleet: Any, seeds: np.ndarray, clocks: Any, actions: Any) -> Any:
-        if (clocks != fleet.clock).any() or len(seeds) != fleet.size:
+        if clocks.tolist() != [fleet.clock] * fleet.size:
             raise InputError(
                 "a host environment got an old state: it cannot go back, so use each state once, "
                 "for the whole batch that was reset"
@@ -225,7 +226,7 @@ class Host:
         clocks, found = _tick(fleet, len(seeds)), fleet.step(seeds, actions)
         for name, part in (("an observation", found[4]), ("a reward", found[1])):
             for x in jax.tree.leaves(part):
-                if x.dtype.kind == "f" and not np.isfinite(x).all():
+                if x.dtype.kind == "f" and np.count_nonzero(np.isfinite(x)) < x.size:
                     self.not_finite = name
         return *found, clocks
 
