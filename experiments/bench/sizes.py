@@ -38,4 +38,8 @@ HOST = PPO | {
     **{"gamma": 0.99, "lam": 0.95, "ppo.entropy_weight": 0.01, "ppo.min_spread": 0.0},
     **{"normalize_obs": False, "normalize_reward": False},
 }
-HOST_STEPS = {"CartPole-v1": 2**16, "LunarLander-v3": 2**18}
+# task: its settings and steps. LunarLander has the RL Zoo's γ, λ and minibatches of 64, to land.
+HOST_TASKS: dict[str, tuple[dict[str, Any], int]] = {
+    "CartPole-v1": (HOST, 2**16),
+    "LunarLander-v3": (HOST | {"gamma": 0.999, "lam": 0.98, "minibatches": 16}, 2**18),
+}

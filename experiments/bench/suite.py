@@ -21,14 +21,7 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.bench import launches, solve
 from jaxrl.experiments.bench.config import Bench
 from jaxrl.experiments.bench.race import VARIABLES, Contender, OutOfTime, deadline, race
-from jaxrl.experiments.bench.sizes import (
-    HOST,
-    HOST_STEPS,
-    PPO,
-    SMALL,
-    SMALL_STEPS,
-    TRAIN,
-)
+from jaxrl.experiments.bench.sizes import HOST_TASKS, PPO, SMALL, SMALL_STEPS, TRAIN
 from jaxrl.experiments.runs import Result, plots
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
@@ -225,7 +218,7 @@ def _start(config: Bench) -> Benchmark:
 
 
 def _host(config: Bench) -> Benchmark:
-    tasks, contenders, pairs = config.chosen("task", HOST_STEPS), dict[str, Contender](), []
+    tasks, contenders, pairs = config.chosen("task", HOST_TASKS), dict[str, Contender](), []
     if "LunarLander-v3" in tasks and not find_spec("Box2D"):
         cause = 'LunarLander-v3 needs Box2D: pip install "gymnasium[box2d]"'
         if config.only:
@@ -233,10 +226,12 @@ def _host(config: Bench) -> Benchmark:
         warnings.warn(cause, stacklevel=1)
         tasks.remove("LunarLander-v3")
     for task in tasks:
-        work = {"env": task, "settings": HOST, "steps": HOST_STEPS[task], "episodes": 32}
+        settings, steps = HOST_TASKS[task]
+        work = {"env": task, "settings": settings, "steps": steps, "episodes": 32}
+        overlapping = {"settings": settings | {"overlap": True}}
         own = {
             "jaxrl": Contender("workloads:host", work),
-            "overlap": Contender("workloads:host", work | {"settings": HOST | {"overlap": True}}),
+            "overlap": Contender("workloads:host", work | overlapping),
         }
         for name, package in _HOST_PEERS.items() if config.peer_python else ():
             own[name] = Contender("baselines3:ppo", work | {"package": package}, config.peer_python)
