@@ -177,7 +177,7 @@ class Host:
                     self._halted = False
                     raise KeyboardInterrupt
                 with self._lock:
-                    found = structure.flatten_up_to(function(*map(np.asarray, given)))
+                    found = jax.tree.leaves(function(*map(np.asarray, given)))
                 for buffer, x in zip(buffers, found, strict=True):
                     if x.size:
                         np.asarray(buffer)[...] = x.reshape(buffer.shape)
