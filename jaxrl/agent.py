@@ -11,15 +11,26 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
+from flax.core import FrozenDict
 from jax import Array
 
 from jaxrl import loop, rollout
-from jaxrl.errors import InputError, unknown
-from jaxrl.learning import forward, minibatches, stores
+from jaxrl.errors import InputError
+from jaxrl.learning import forward, minibatches, schedules, stores, warm_start
 from jaxrl.learning.optimizers import Optimizer, adam
 from jaxrl.networks import foreign
 from jaxrl.rollout import Policy
-from jaxrl.runtime import contracts, evaluation, fitting, parallel, plan, settings, storage, sweeps
+from jaxrl.runtime import (
+    contracts,
+    evaluation,
+    fitting,
+    parallel,
+    parts,
+    plan,
+    settings,
+    storage,
+    sweeps,
+)
 from jaxrl.runtime.settings import setting
 from jaxrl.stages.actor_critic import PPO
 from jaxrl.stages.protocol import Metrics, Params, Stage
@@ -84,14 +95,22 @@ class Agent(struct.PyTreeNode):
     policy_delay: int = setting(
         1, 1, 16, static=True, kw_only=True, help="gradient steps for each that moves the policy"
     )
+    schedules: Mapping[str, Any] = struct.field(  # by the setting's name; `set` writes them
+        default=FrozenDict(), kw_only=True, metadata={"setting": False}
+    )
 
     def __post_init__(self) -> None:
         foreign.adopt(self, "network")
 
-    def init(self, key: Array, steps: float = 0) -> State:
-        """Returns a fresh state. The rate decays over `steps`, or if 0 over those of `fit`."""
+    def init(self, key: Array, steps: float = 0, *, start: State | None = None) -> State:
+        """Returns a fresh state. The rate decays over `steps`, or if 0 over those of `fit`.
+
+        It takes the weights and the normalization of any `start`, a trained state of an agent with
+        the same network. Sizes, the environment's settings and the stages may differ.
+        """
         self.check()
-        return rollout.run(self.env, loop.init, self, key, self.updates_for(steps))
+        taken = None if start is None else warm_start.offered(self, start)
+        return rollout.run(self.env, loop.init, self, key, self.updates_for(steps), taken)
 
     def step(self, state: State) -> tuple[State, Metrics]:
         """Returns the state after one rollout and one update, and their metrics.
@@ -174,16 +193,18 @@ class Agent(struct.PyTreeNode):
         keep: Callable[["Agent", State], Any] = lambda agent, state: state,
         callback: Callable[[int, Metrics], None] | None = None,
         devices: Sequence[jax.Device] | None = None,
+        start: State | Sequence[State] | None = None,
     ) -> sweeps.Runs:
         """Returns a run for each seed of each setting: those of `rows` × those of `grid`.
 
         Seed i is `set(row).fit(jax.random.fold_in(key, i), steps)`, to rounding. Floats share one
         program, and each static value costs another. `slots` runs train at a time, spread over
         `devices`. `keep` is traced, and says what stays of a finished run. `callback` gets a
-        run's index and a chunk's metrics, `[updates]`.
+        run's index and a chunk's metrics, `[updates]`. `start` is as for `init`: one state for all
+        runs, or one for each seed, or one for each run.
         """
         table = plan.table(grid, rows)
-        runs = plan.Plan([self.set(row) for row in table], key, seeds)
+        runs = plan.Plan([self.set(row) for row in table], key, seeds, start)
         return sweeps.sweep(runs, table, steps, slots, keep, callback, parallel.mesh(devices))
 
     def policy(self, state: State, greedy: bool = True) -> Policy:
@@ -201,9 +222,10 @@ class Agent(struct.PyTreeNode):
 
         def policy_of(params: Params) -> Policy:
             played = state.replace(params=state.params | {"policy": params})
-            return forward.policy(self, played, choose)
+            return forward.policy(present, played, choose)
 
-        contexts = forward.contexts(self, state, state.key)
+        present = schedules.at(self, state)
+        contexts = forward.contexts(present, state, state.key)
         offers = (stage.policy(ctx, policy_of) for stage, ctx in contexts)
         return next(filter(None, offers), policy_of(state.params["policy"]))
 
@@ -246,23 +268,22 @@ class Agent(struct.PyTreeNode):
 
     def settings(self) -> dict[str, Any]:
         """Returns every setting by the name that `set` takes."""
-        parts = self._parts().items()
-        return {k: v for prefix, part in parts for k, v in settings.read(part, prefix).items()}
+        return parts.read(self) | schedules.described(self)
 
     def set(self, values: Mapping[str, Any]) -> Self:
-        """Returns the agent with settings changed, such as `{"lam": 0.9, "env.gravity": 9.0}`."""
-        values, parts = dict(values), self._parts().items()
-        known = [name for prefix, part in parts for name in settings.names(part, prefix)]
-        for name in values:
-            if name not in known:
-                raise unknown("setting", name, known)
-        agent, env_params, *stages = (settings.write(part, values, p) for p, part in parts)
-        return agent.replace(env_params=env_params, stages=tuple(stages))
+        """Returns the agent with settings changed, such as `{"lam": 0.9, "env.gravity": 9.0}`.
+
+        A float also takes a schedule: "0.05:0" goes linearly over the training, and a function,
+        such as an Optax schedule, gets the environment steps made so far.
+        """
+        parts.require(self, values)
+        return schedules.assign(self, values)
 
     def check(self) -> None:
         """Raises `InputError` if the settings cannot work. `init` and `fit` call it."""
         contracts.environment(self.env)
-        for prefix, part in self._parts().items():
+        parts.require(self, self.schedules)
+        for prefix, part in parts.of(self).items():
             settings.check(part, prefix)
         if hasattr(self.env_params, "check"):
             self.env_params.check()
@@ -273,19 +294,6 @@ class Agent(struct.PyTreeNode):
         if len(names := [stage.name for stage in stores.samplers(self)]) > 1:
             raise InputError(f"only one stage may have sample_batch, not {' and '.join(names)}")
         minibatches.check(self, self.num_envs)
-
-    def _parts(self) -> dict[str, Any]:
-        """Returns what holds settings, by the prefix of their names."""
-        parts = {"": self, "env.": self.env_params}
-        for stage in self.stages:
-            if not isinstance(stage, Stage):
-                raise InputError(f"a stage must be an instance of a jaxrl.Stage, not {stage!r}")
-            if f"{stage.name}." in parts or stage.name in ("policy", "network"):
-                raise InputError(
-                    f"the stage's name {stage.name!r} is taken; to use a stage twice, subclass it"
-                )
-            parts[f"{stage.name}."] = stage
-        return parts
 
 
 @jax.jit

@@ -19,13 +19,16 @@ from jaxrl.learning import (
     masks,
     minibatches,
     observations,
+    schedules,
     stores,
     targets,
     update,
+    warm_start,
 )
 from jaxrl.learning.reward_scale import RewardScale
 from jaxrl.rollout import Batch, Envs
 from jaxrl.runtime import capacity, contracts
+from jaxrl.runtime.arrays import Arrays
 from jaxrl.stages.protocol import Memory, Metrics
 from jaxrl.state import State
 from jaxrl.utils import after, is_key, select
@@ -46,13 +49,14 @@ def step(agent: "jaxrl.Agent", state: State) -> tuple[State, Metrics]:
 
 def collect(agent: "jaxrl.Agent", state: State) -> tuple[Envs, Batch]:
     """Returns the environments after the state's next rollout, and that rollout."""
+    agent = schedules.at(agent, state)
     return _collect(agent, stores.split(agent, state)[0], jax.random.split(state.key, 6)[1])
 
 
 def learn(agent: "jaxrl.Agent", state: State, envs: Envs, batch: Any) -> tuple[State, Metrics]:
     """Lets the stages process a rollout that led to `envs`, values it, and learns from it."""
     key, _, process_key, stop_key, *update_keys = jax.random.split(state.key, 6)
-    state, store = stores.split(agent, state)
+    agent, (state, store) = schedules.at(agent, state), stores.split(agent, state)
     played = batch.valid
     metrics = episode_metrics.sums(agent, batch)
     moments = state.obs_moments
@@ -81,7 +85,8 @@ def learn(agent: "jaxrl.Agent", state: State, envs: Envs, batch: Any) -> tuple[S
 
     finite = _all_finite((update_metrics["loss"], new.params, new.obs_moments))
     new = select(finite, new, state.replace(stopped=True, diverged=True))
-    metrics = {**metrics, **stage_metrics, **update_metrics}
+    scheduled = {f"schedule.{name}": x for name, x in schedules.values(agent, state).items()}
+    metrics = {**metrics, **stage_metrics, **update_metrics, **scheduled}
     return stores.join(select(state.stopped, state, new), store), metrics
 
 
@@ -151,8 +156,8 @@ def _sample(
 
 
 @jax.jit
-def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
-    """Returns a fresh state, whose rate decays over `horizon` updates."""
+def init(agent: "jaxrl.Agent", key: Array, horizon: Array, start: Arrays | None = None) -> State:
+    """Returns a new state, whose rate decays over `horizon` updates. It may have a warm `start`."""
     key = key if is_key(key) else jax.random.wrap_key_data(key)
     key, env_key, network_key, stages_key = jax.random.split(key, 4)
     carry = agent.initial_carry(agent.num_envs)
@@ -177,6 +182,7 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
         action_range=forward.action_range(agent),
         truncates=jnp.array(False) if whole_actions else None,
     )
+    state = warm_start.of_agent(start, state) if start else state
 
     # Each stage sees the batch's shape as the earlier ones leave it. Nothing is stepped.
     shapes = jax.eval_shape(lambda: _collect(agent.replace(stages=()), state, key)[1])
@@ -184,6 +190,8 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
     for stage, ctx in forward.contexts(agent, state, stages_key):
         params, memory = contracts.init(stage, ctx, jax.tree.map(jnp.zeros_like, shapes))
         memory = _strong(memory)
+        if start:
+            params, memory = warm_start.of_stage(start, stage, params, memory)
         state.params[stage.name], state.memory[stage.name] = params, memory
         ctx = dataclasses.replace(
             ctx, params=params, memory=stores.split(agent, state)[0].memory[stage.name]
@@ -201,7 +209,7 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
                 "target_kl is for a policy gradient on its own latest rollout, as ppo's"
             )
     capacity.require(capacity.of_tree((state, shapes)) / jax.device_count(), capacity.sizes(agent))
-    for name, rate in update.rates(agent).items():
+    for name, rate in update.rates(agent, 1.0).items():
         state.opt_states[name] = agent.optimizer(rate * jnp.ones(())).init(state.params[name])
     return _strong(_ahead(agent, state, env_key))
 
@@ -209,6 +217,7 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array) -> State:
 @jax.jit
 def restart(agent: "jaxrl.Agent", state: State) -> State:
     """Returns the state with new episodes, for environments that cannot go on with their own."""
+    agent = schedules.at(agent, state)
     key, carry = jax.random.fold_in(state.key, 2**32 - 1), agent.initial_carry(agent.num_envs)
     envs = rollout.start(agent.env, agent.env_params, key, agent.num_envs, carry)
     scale = state.reward_scale

@@ -34,13 +34,11 @@ def update(
     loss_key: Array,
 ) -> tuple[State, Metrics]:
     """Descends the stages' losses, `epochs` × `minibatches` times."""
-    decay = 1 - (1 - agent.rate_floor) * state.progress
+    decayed = rates(agent, 1 - (1 - agent.rate_floor) * state.progress)
     rows = batch.valid.size // agent.minibatches
     descents = {
-        name: Descent(
-            agent.optimizer, rate * decay, state.params[name], state.opt_states[name], rows
-        )
-        for name, rate in rates(agent).items()
+        name: Descent(agent.optimizer, rate, state.params[name], state.opt_states[name], rows)
+        for name, rate in decayed.items()
     }
     grouped = minibatches.group(batch, agent.minibatches, minibatches.keep_columns(agent))
 
@@ -106,7 +104,7 @@ def update(
         target_kl=agent.target_kl,
         policy_delay=agent.policy_delay,
     )
-    metrics["learning_rate"] = agent.learning_rate * decay
+    metrics["learning_rate"] = decayed["policy"]
     return at(params, carried).replace(opt_states=opt_states), metrics
 
 
@@ -159,9 +157,15 @@ def has_kl(agent: "jaxrl.Agent", out: Output) -> bool:
     return not (stores.samplers(agent) or isinstance(out.dist, ActionValues))
 
 
-def rates(agent: "jaxrl.Agent") -> dict[str, float]:
-    rates = {s.name: getattr(s, "learning_rate", agent.learning_rate) for s in agent.stages}
-    return rates | {"policy": agent.learning_rate}
+def rates(agent: "jaxrl.Agent", decay: Any) -> dict[str, Any]:
+    """Returns each optimiser's. A rate that has a schedule does not decay besides."""
+
+    def rate(owner: Any, prefix: str) -> Any:
+        return owner.learning_rate * (1 if f"{prefix}learning_rate" in agent.schedules else decay)
+
+    shared = rate(agent, "")
+    own = {s.name: rate(s, f"{s.name}.") for s in agent.stages if hasattr(s, "learning_rate")}
+    return {s.name: shared for s in agent.stages} | own | {"policy": shared}
 
 
 def prefixed(stage: Stage, metrics: Metrics) -> Metrics:

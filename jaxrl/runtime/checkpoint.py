@@ -17,8 +17,8 @@ import jax
 import numpy as np
 
 from jaxrl.errors import InputError, refuse_url
-from jaxrl.runtime import migrations, parallel
-from jaxrl.utils import Tree, is_key, wrap_keys
+from jaxrl.runtime import arrays, migrations, parallel
+from jaxrl.utils import Tree, wrap_keys
 
 __all__: list[str] = []
 
@@ -33,16 +33,16 @@ def save(path: str | os.PathLike, tree: Any, note: Any = None, playing: Any = No
     folder = Path(path).absolute()
     earlier = numbered(folder, "save")
     (number,) = parallel.agree(max(earlier, default=-1) + 1)
-    arrays, name = parallel.to_host(_flatten(tree)), f"save-{number}"
+    leaves, name = parallel.to_host(arrays.of(tree)), f"save-{number}"
     # Orbax joins an OCDBT store's parts by a glob, in which brackets would match other names.
     handler = ocp.StandardCheckpointHandler(use_ocdbt="[" not in str(folder))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with _reachable(folder) as place, ocp.Checkpointer(handler) as writer:
             metadata = {"format": FORMAT, "note": note, "playing": playing}
-            writer.save(place / name, args=ocp.args.StandardSave(arrays), custom_metadata=metadata)
+            writer.save(place / name, args=ocp.args.StandardSave(leaves), custom_metadata=metadata)
             if jax.process_index() == 0:
-                _check_opens(writer, place / name, arrays)
+                _check_opens(writer, place / name, leaves)
     except (OSError, ValueError) as error:
         raise OSError(f"cannot save to {path}; earlier saves are whole: {_cause(error)}") from error
     if jax.process_index() == 0:
@@ -50,11 +50,11 @@ def save(path: str | os.PathLike, tree: Any, note: Any = None, playing: Any = No
             shutil.rmtree(old)
 
 
-def _check_opens(writer: Any, save: Path, arrays: dict[str, Any]) -> None:
+def _check_opens(writer: Any, save: Path, leaves: dict[str, Any]) -> None:
     """Removes a save whose arrays cannot all be found again, before it displaces a good one."""
     try:
         found = writer.metadata(save).item_metadata.tree
-        if {k: tuple(x.shape) for k, x in found.items()} != {k: x.shape for k, x in arrays.items()}:
+        if {k: tuple(x.shape) for k, x in found.items()} != {k: x.shape for k, x in leaves.items()}:
             raise ValueError("it lacks arrays")
     except Exception as error:  # Orbax raises many kinds
         shutil.rmtree(save, ignore_errors=True)
@@ -91,24 +91,39 @@ def load(path: str | os.PathLike, likes: Iterable[Tree]) -> Tree:
         version, stored = metadata.custom_metadata["format"], metadata.item_metadata.tree
     misfits = []
     for like in likes:
-        shapes = jax.eval_shape(_flatten, like)
+        shapes = jax.eval_shape(arrays.of, like)
         added = migrations.added(version, shapes, stored)
-        misfits.append(_misfit(added | stored, shapes))
+        misfits.append(arrays.misfit(added | stored, shapes))
         if not misfits[-1]:
             break
     else:
         raise InputError(f"{path} was saved by another agent: {misfits[0]}")
     with _reading(path) as (reader, folder, _):
         wanted = {name: np.empty(shapes[name].shape, shapes[name].dtype) for name in stored}
-        arrays = reader.restore(folder, wanted) | added
-    arrays |= migrations.changed(version, arrays)
+        found = reader.restore(folder, wanted) | added
+    found |= migrations.changed(version, found)
 
     def leaf(where: Any, shape: Any) -> jax.Array:
         return jax.device_put(
-            arrays[_name(where)] if shape.size else np.zeros(shape.shape, shape.dtype)
+            found[arrays.name(where)] if shape.size else np.zeros(shape.shape, shape.dtype)
         )
 
     return wrap_keys(jax.tree.map_with_path(leaf, like), like)
+
+
+def read(
+    path: str | os.PathLike, shapes: dict[str, Any], place: int | None = None
+) -> dict[str, np.ndarray]:
+    """Returns the saved arrays by name, whatever tree they came from; or a stack's at `place`.
+
+    `shapes` are those of any leaves that an older format may lack.
+    """
+    with _reading(path) as (reader, folder, metadata):
+        version, stored = metadata.custom_metadata["format"], metadata.item_metadata.tree
+        found = reader.restore(folder, {k: np.empty(x.shape, x.dtype) for k, x in stored.items()})
+    found = found if place is None else {name: x[place] for name, x in found.items()}
+    found |= migrations.added(version, shapes, found)
+    return found | migrations.changed(version, found)
 
 
 @contextmanager
@@ -139,24 +154,3 @@ def _cause(error: Exception) -> str:
     """Returns the gist of an error of Orbax's, without TensorStore's details in brackets."""
     text = str(error.__cause__ or error).partition("\n")[0]
     return re.split(r" \[\w+(?:=| locations)", text)[0][-300:]
-
-
-def _misfit(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
-    for name in sorted({*saved, *wanted}):
-        shapes = [tuple(tree[name].shape) if name in tree else "absent" for tree in (saved, wanted)]
-        if shapes[0] != shapes[1]:
-            return f"{name} is {shapes[0]} there, {shapes[1]} here"
-    return None
-
-
-def _flatten(tree: Any) -> dict[str, jax.Array]:
-    """Returns the leaves by name, as Orbax takes them: no typed keys, and no empty arrays."""
-    return {
-        _name(where): jax.random.key_data(x) if is_key(x) else x
-        for where, x in jax.tree.leaves_with_path(tree)
-        if np.size(x)
-    }
-
-
-def _name(where: Any) -> str:
-    return jax.tree_util.keystr(where, simple=True, separator=".")

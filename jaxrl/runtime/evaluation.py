@@ -9,7 +9,7 @@ from jax import Array
 
 import jaxrl
 from jaxrl import rollout
-from jaxrl.learning import episode_metrics
+from jaxrl.learning import episode_metrics, schedules
 from jaxrl.state import State
 
 __all__: list[str] = []
@@ -22,6 +22,7 @@ def play(
     agent: "jaxrl.Agent", state: State, key: Array, episodes: int = EPISODES, greedy: bool = True
 ) -> tuple[dict[str, Array], Array]:
     """Returns each episode's `return` and metrics, `[episodes]`, and how many were cut."""
+    agent = schedules.at(agent, state)
     params = getattr(agent.env, "evaluation_params", lambda params: params)(agent.env_params)
     policy, carry = agent.policy(state, greedy), agent.initial_carry(episodes)
     most, numbers = agent.evaluation_steps, partial(episode_metrics.of, agent)

@@ -12,6 +12,7 @@ from jax import Array
 import jaxrl
 from jaxrl import rollout
 from jaxrl.errors import InputError
+from jaxrl.state import State
 
 __all__: list[str] = []
 
@@ -40,9 +41,18 @@ def table(grid: Mapping[str, Iterable] | None, rows: Iterable[Row] | None) -> li
 
 
 class Plan:
-    """The runs of a sweep: each seed of the first agent, then each of the next."""
+    """The runs of a sweep: each seed of the first agent, then each of the next.
 
-    def __init__(self, agents: Sequence["jaxrl.Agent"], key: Array, seeds: int | Sequence[int]):
+    A `start` is a trained state for all runs, one for each seed or run, or a function of the run.
+    """
+
+    def __init__(
+        self,
+        agents: Sequence["jaxrl.Agent"],
+        key: Array,
+        seeds: int | Sequence[int],
+        start: Any = None,
+    ):
         given: Any = seeds if isinstance(seeds, range) else np.asarray(seeds).tolist()
         self.seeds = range(given) if type(given) is int else given
         if not isinstance(self.seeds, range) and not (
@@ -54,6 +64,14 @@ class Plan:
         self.agents, self.key = agents, key
         if not 1 <= len(self) <= MAX_RUNS:
             raise InputError(f"a sweep must have from 1 to {MAX_RUNS:,} runs, not {len(self):,}")
+        self._start = [start] if isinstance(start, State) else start
+        if isinstance(start, Sequence) and len(start) not in (1, len(self.seeds), len(self)):
+            raise InputError(
+                f"start has {len(start)} states; give one, or one for each of the "
+                f"{len(self.seeds)} seeds, or of the {len(self)} runs"
+            )
+        if isinstance(start, Sequence) and not all(isinstance(x, State) for x in start):
+            raise InputError("start must hold states; those of a sweep are [x for _, x in runs]")
         for agent in agents:
             agent.check()
             if rollout.on_host(agent.env):
@@ -73,6 +91,24 @@ class Plan:
 
     def steps(self, run: int, updates: int) -> int:
         return updates * self.agent(run).num_envs * self.agent(run).num_steps
+
+    def first_state(self, run: int, steps: float) -> State | None:
+        """Returns a run's warm start, if it has one."""
+        if (given := self._start) is None:
+            return None
+        start = given(run) if callable(given) else given[run % len(given)]
+        return self.agent(run).init(
+            jax.random.fold_in(self.key, self.seed(run)), steps, start=start
+        )
+
+    def varied(self, group: list[int]) -> list[int]:
+        """Returns the places of those leaves in which a program's agents differ."""
+        rows = (jax.tree.leaves(self.agents[row]) for row in set(map(self.row, group)))
+        return [
+            place
+            for place, (first, *others) in enumerate(zip(*rows, strict=True))
+            if not all(x is first or np.array_equal(x, first) for x in others)
+        ]
 
     def programs(self) -> list[list[int]]:
         """Returns the runs, in groups whose agents differ only in the values of their leaves."""

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, get_args, get_origin
 
+import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from flax import struct
@@ -77,6 +78,17 @@ def names(node: Any, prefix: str = "") -> list[str]:
     return [name for name, _, _ in _walk(node, prefix, traced=True)]
 
 
+def floats(node: Any, prefix: str = "") -> list[str]:
+    """Returns those of `names` that hold a float, or may."""
+    return [
+        name
+        for name, field, value in _walk(node, prefix, traced=True)
+        if float in (field.type, *get_args(field.type))
+        or jnp.issubdtype(getattr(value, "dtype", type(value)), jnp.floating)
+        if not isinstance(value, tuple | list)
+    ]
+
+
 def convert(name: str, value: Any, declared: Any, old: Any) -> Any:
     """Returns `value` as the type `declared`, or as that of `old` if the annotation is no help."""
     if isinstance(value, np.generic):
@@ -88,8 +100,7 @@ def convert(name: str, value: Any, declared: Any, old: Any) -> Any:
         raise InputError(f"{name} must be a plain value, not {value!r}")
     if callable(value) and float in (declared, *options):
         raise InputError(
-            f"{name} must be a number, not a schedule. The rate falls linearly to rate_floor; for "
-            "another shape, chain optax.scale_by_schedule in the agent's optimizer"
+            f"{name} must be a number; give a schedule by the agent's set({{{name!r}: schedule}})"
         )
     if not _is_plain(value) or (value is None and (old is None or type(None) in options)):
         return value  # an array may be a tracer, and cannot be checked

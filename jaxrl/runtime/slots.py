@@ -67,13 +67,8 @@ class Slots:
         self._require(capacity.of_tree(state) * self.width / mesh.size)
 
         # Only the leaves that differ get a copy for each slot: a data series stays one array.
-        rows = {row: jax.tree.leaves(plan.agents[row]) for row in set(map(plan.row, group))}
         self._shared, self._structure = jax.tree.flatten(self._first)
-        self._swept = {
-            i: {row: leaves[i] for row, leaves in rows.items()}
-            for i, x in enumerate(self._shared)
-            if not all(leaves[i] is x or np.array_equal(leaves[i], x) for leaves in rows.values())
-        }
+        self._swept = plan.varied(group)
         self._each = jax.jit(each_slot, static_argnums=(0, 1), out_shardings=parallel.split(mesh))
         self._states: Any = None
         self._own: Any = None  # the swept leaves and the seed of each slot, on the devices
@@ -87,10 +82,12 @@ class Slots:
         horizon_steps: float,
         todo: Iterable[int] | None = None,
         stored: Callable[[int], State | None] = lambda run: None,
+        entered: Callable[["Slots", list[int]], None] = lambda team, runs: None,
     ) -> Iterator[tuple["Slots", dict[int, Metrics]]]:
         """Yields a team, and its last chunk's metrics by run, `[updates]`; once compiled, none.
 
-        A run of `todo` starts from its `stored` state, in NumPy, or else afresh.
+        A run of `todo` starts from its `stored` state, in NumPy, or else as the plan says. `todo`
+        is asked for a run only once a slot is free, and `entered` is told before it trains.
         """
         queue = iter(self._group if todo is None else todo)
         total, horizon = map(self._first.updates_for, (steps, horizon_steps))
@@ -98,6 +95,9 @@ class Slots:
         advance = Partial(advancing(self._chunk or fitting.chunk_for(self._first, horizon)), total)
         program, x64 = self._compile(init, advance), jax.config.jax_enable_x64
         yield self, {}
+
+        def first(run: int) -> State | None:
+            return stored(run) or parallel.to_host(self._plan.first_state(run, horizon_steps))
 
         def compute(*arguments: Any) -> Any:
             with jax.enable_x64(x64):  # a thread does not inherit it
@@ -107,7 +107,8 @@ class Slots:
             working: deque[tuple[Slots, Future]] = deque()
 
             def launch(team: Slots) -> None:
-                team._refill(queue, init, stored)
+                if runs := team._refill(queue, init, first):
+                    entered(team, runs)
                 if team._live.any():
                     arguments = (advance, self._shared), team._own, team._states
                     team._before = np.array(parallel.to_host(team._states.updates))
@@ -131,6 +132,10 @@ class Slots:
         found = self._states if result is None else self._map(result, self._states)
         slots = np.array([self._places[run] for run in runs])
         return jax.tree.map(lambda x: x[slots], parallel.to_host(found))
+
+    def drop(self, runs: Iterable[int]) -> None:
+        """Frees the slots of runs that have not finished."""
+        self._live &= ~np.isin(self._runs, list(runs))
 
     def _compile(self, init: Partial, advance: Partial) -> jax.stages.Compiled:
         """Returns `advance`, compiled. If its temporaries do not fit, a default width narrows."""
@@ -171,17 +176,18 @@ class Slots:
 
     def _place_own(self) -> None:
         rows, seeds = (list(map(f, self._runs)) for f in (self._plan.row, self._plan.seed))
-        swept = {i: np.array([by_row[row] for row in rows]) for i, by_row in self._swept.items()}
+        leaves = {row: jax.tree.leaves(self._plan.agents[row]) for row in set(rows)}
+        swept = {i: np.array([leaves[row][i] for row in rows]) for i in self._swept}
         self._own = parallel.place((swept, np.array(seeds, np.uint32)), parallel.split(self._mesh))
 
     def _occupied(self) -> dict[int, int]:
         """Returns the slot of each live run, in the runs' order."""
         return dict(sorted((int(self._runs[s]), int(s)) for s in np.flatnonzero(self._live)))
 
-    def _refill(self, queue: Iterator[int], init: Partial, stored: Callable) -> None:
+    def _refill(self, queue: Iterator[int], init: Partial, stored: Callable) -> list[int]:
         entering = dict(zip(np.flatnonzero(~self._live), queue, strict=False))
         if not entering:
-            return
+            return []
         self._runs[list(entering)] = list(entering.values())
         self._place_own()
         self._states = self._states if self._live.any() else None  # which makes room
@@ -200,6 +206,8 @@ class Slots:
             )
         self._states = states
         self._live[list(entering)] = True
+        self._places = self._occupied()
+        return list(entering.values())
 
     def _map(self, function: Partial, states: Any) -> Any:
         return self._each(*self._arguments(function, states))

@@ -29,6 +29,8 @@ class KeepBest(Stage):
 
     max_epsilon: float = setting(0.1, 0, help="networks are kept only while ε is below this")
 
+    lasting_memory = False  # in a harder task, an old record would never be broken
+
     def groups(self, batch: Batch) -> Array:
         """Returns whether each step belongs to each group, `[T, B, groups]`."""
         return batch.valid[..., None]

@@ -65,6 +65,7 @@ class Stage(struct.PyTreeNode):
 
     fixed_params: ClassVar[tuple] = ()  # keys or indices in `params` that no optimiser may change
     whole_columns: ClassVar[bool] = False  # its loss needs each environment's steps in order
+    lasting_memory: ClassVar[bool] = True  # a training that starts from this one takes it over
 
     @property
     def name(self) -> str:

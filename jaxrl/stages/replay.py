@@ -21,6 +21,8 @@ class Replay(Stage):
 
     size: int = setting(8, 1, 65_536, static=True, help="environments' rollouts that are kept")
 
+    lasting_memory = False
+
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         def blank(x: Array) -> Array:
             return jnp.zeros_like(x, shape=(len(x), self.size, *x.shape[2:]))

@@ -113,9 +113,7 @@ def test_a_long_limit_of_the_environments_own_is_kept():
 
 def test_common_slips_get_a_message_or_work():
     agent, schedule = tiny(), optax.linear_schedule(1e-3, 0, 10)
-    with pytest.raises(InputError, match="learning_rate must be a number, not a schedule"):
-        agent.set({"learning_rate": schedule})
-    with pytest.raises(InputError, match="learning_rate must be a number, not a schedule"):
+    with pytest.raises(InputError, match="learning_rate must be a number; give a schedule by"):
         agent.replace(learning_rate=schedule).init(KEY)
     with pytest.raises(InputError, match=r"obs\[None\]"):
         agent.policy(agent.init(KEY))(KEY, (), jnp.zeros(1), True)
