@@ -10,9 +10,11 @@ from functools import partial
 from importlib import metadata
 from typing import Any
 
+import gymnasium
+
 from jaxrl.envs import suites
 from jaxrl.errors import InputError, unknown
-from jaxrl.runtime import settings
+from jaxrl.runtime import contracts, settings
 
 __all__ = ["make", "names"]
 
@@ -32,11 +34,22 @@ def names(suite: str | None = None) -> list[str]:
     return [*_OURS, *_gymnax().registered_envs]
 
 
-def make(name: str, /, **values: Any) -> tuple[Any, Any]:
+def make(name: Any, /, **values: Any) -> tuple[Any, Any]:
     """Returns an environment and its parameters.
 
-    Each of `values` is an argument of its constructor, or one of its parameters.
+    Each of `values` is an argument of its constructor, or one of its parameters. In place of a name
+    it takes your own class, in gymnax's form or Gymnasium's; or an instance, with its parameters
+    or without; or a function that returns either.
     """
+    env, params, known = assemble(name, values)
+    for key in values:
+        if f"env.{key}" not in known:
+            raise unknown("setting", f"env.{key}", known or ["none"])
+    return env, params
+
+
+def assemble(name: Any, values: dict[str, Any]) -> tuple[Any, Any, list[str]]:
+    """Returns what `make` does with those of `values` that it knows, and all the known names."""
     factory, accepted = _factory(name), arguments(name)
     given = {
         key: settings.convert(f"env.{key}", values[key], p.annotation, p.default)
@@ -46,24 +59,35 @@ def make(name: str, /, **values: Any) -> tuple[Any, Any]:
     if _passes_on(name):
         given = {key: x for key, x in values.items() if is_argument(name, key)} | given
     try:
-        env = factory(**given)
-        params = env.default_params
+        env, params = _with_params(partial(factory, **given))
     except InputError:
         raise
     except (ArithmeticError, AssertionError, LookupError, OSError, TypeError, ValueError) as error:
         raise InputError(
-            f"{name} cannot be made with {given or 'its defaults'}: {error}"
+            f"{getattr(name, '__name__', name)} cannot be made with {given or 'its defaults'}: "
+            f"{error}"
         ) from error
 
-    known = [*settings.names(params, "env."), *(f"env.{key}" for key in accepted)]
+    known = [*settings.names(params, "env."), *(f"env.{key}" for key in accepted | given)]
     rest = {f"env.{key}": value for key, value in values.items() if key not in given}
-    for key in rest:
-        if key not in known:
-            raise unknown("setting", key, known)
-    return env, settings.write(params, rest, "env.")
+    return env, settings.write(params, rest, "env."), known
 
 
-def arguments(name: str) -> dict[str, inspect.Parameter]:
+def _with_params(factory: Any) -> tuple[Any, Any]:
+    if isinstance(env := factory(), tuple):
+        return env
+    if isinstance(env, gymnasium.Env):
+        env.close()
+        env = pkgutil.resolve_name("jaxrl.envs.host:Host")(factory)
+    contracts.environment(env)
+    if not hasattr(env, "default_params"):
+        raise InputError(
+            f"{type(env).__name__} needs default_params, as gymnax's environments have"
+        )
+    return env, env.default_params
+
+
+def arguments(name: Any) -> dict[str, inspect.Parameter]:
     """Returns the arguments of an environment's constructor."""
     parameters = inspect.signature(_factory(name)).parameters
     return {
@@ -71,7 +95,7 @@ def arguments(name: str) -> dict[str, inspect.Parameter]:
     }
 
 
-def is_argument(name: str, key: str) -> bool:
+def is_argument(name: Any, key: str) -> bool:
     """Returns whether a setting goes to an environment's constructor, and not its parameters."""
     if key in arguments(name):
         return True
@@ -80,17 +104,22 @@ def is_argument(name: str, key: str) -> bool:
     return key != "max_steps_in_episode" or "adapters" not in _factory(name).func.__module__
 
 
-def _passes_on(name: str) -> bool:
+def _passes_on(name: Any) -> bool:
     """Returns whether only the suite knows which arguments exist."""
     parameters = inspect.signature(_factory(name)).parameters.values()
     return _has_suite(name) and any(p.kind == p.VAR_KEYWORD for p in parameters)
 
 
-def _has_suite(name: str) -> bool:
+def _has_suite(name: Any) -> bool:
+    if not isinstance(name, str):
+        return False
     return ":" in name and (name.partition(":")[0].lower() in suites.SUITES or name not in names())
 
 
-def _factory(name: str) -> Any:
+def _factory(name: Any) -> Any:
+    if not isinstance(name, str):
+        is_made = isinstance(name, tuple) or (hasattr(name, "step") and not inspect.isclass(name))
+        return name if callable(name) and not is_made else lambda: name
     if _has_suite(name):
         suite, _, own = name.partition(":")
         function, spelled = suites.named(suite).factory(own)

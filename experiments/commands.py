@@ -7,12 +7,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from importlib import resources
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 from tyro.conf import Suppress, arg
 
 from jaxrl.errors import InputError, refuse_url, unknown
-from jaxrl.experiments.flags import Assignments, Count, Folder, flag, require, with_num_envs
+from jaxrl.experiments.flags import (
+    CHOSEN,
+    Assignments,
+    Count,
+    Folder,
+    flag,
+    require,
+    schedules,
+    with_num_envs,
+)
 
 __all__: list[str] = []
 
@@ -25,7 +35,6 @@ class Study:
     commands: Mapping[type["Command"], str]  # each config's function, which returns a `Result`
     settings: str | None = None  # () -> {config: {name: (default, help)}}, for `--help`
     make: str | None = None  # (env, env_params, record) -> the agent of its training command
-    load: str | None = None  # (run_dir, record, run, changes) -> (agent, state), in place of `make`
     evaluate: str | None = None  # (config, record) -> `jaxrl evaluate`'s result, if not the usual
 
     def resolve(self, function: str) -> Callable:
@@ -53,6 +62,7 @@ class Command:
     shaping: ClassVar[tuple[str, ...]] = ()  # those that choose other defaults for the settings
     rivals: ClassVar[Mapping[str, str]] = {}  # with --config, typing one outdates the other
     reserved: ClassVar[Mapping[str, str]] = {}  # settings that --set may not give, and why
+    extending: ClassVar[tuple[str, ...]] = ("steps",)  # the flags that --resume may raise
     noted: ClassVar[tuple[str, ...]] = ()  # what its config.json holds besides flags and settings
 
     @classmethod
@@ -92,8 +102,16 @@ class Command:
         return {name: x for name, x in vars(self).items() if name not in self.incidental}
 
     def settings(self) -> dict[str, Any]:
-        """Returns what any `set` and `num_envs` ask for, by name."""
-        return with_num_envs(getattr(self, "set", ()), getattr(self, "num_envs", None))
+        """Returns what any `set`, `num_envs` and `schedule` ask for, by name."""
+        values = with_num_envs(getattr(self, "set", ()), getattr(self, "num_envs", None))
+        planned = schedules(getattr(self, "schedule", ()))
+        if both := sorted(values.keys() & planned.keys()):
+            raise InputError(f"{both[0]} may have --set or --schedule, but not both")
+        return values | planned
+
+    def code(self) -> list[Any]:
+        """Returns the values of the flags that may be the user's own code."""
+        return [getattr(self, name, None) for name in CHOSEN]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +122,16 @@ class Training(Command):
     """Environments that step together; short for --set num_envs=N."""
     set: Assignments = ()
     """Any other setting, such as gamma=0.9 or env.gravity=9. They are listed below."""
+    schedule: Annotated[Assignments, arg(metavar="NAME=START:END")] = ()
+    """A float that goes linearly over the training, such as ppo.entropy_weight=0.05:0."""
+    from_: Annotated[Path | None, arg(name="from", metavar="RUN_DIR", help_behavior_hint="")] = None
+    """Start from that run's weights and normalization; RUN_DIR/best for its best."""
+    from_run: Count = None
+    """Which run, if --from is a sweep."""
+    eval_every: Annotated[float | None, arg(metavar="STEPS", help_behavior_hint="")] = flag(
+        None, 1, 1e15
+    )
+    """Score the agent this often, in evaluations.csv, and keep its best weights."""
     resume: bool = False
     """Go on with the run in --out, or begin it. A larger --steps extends it."""
     checkpoint_seconds: float = flag(60, 0, float("inf"))
@@ -125,10 +153,12 @@ class Training(Command):
         *(*Command.incidental, "checkpoint_seconds", "tensorboard", "log"),
         *("coordinator", "num_processes", "process_id", "distributed"),
     )
-    noted = ("env",)
+    noted: ClassVar[tuple[str, ...]] = ("env",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.from_run is not None and self.from_ is None:
+            raise InputError("--from-run needs --from, the folder of a sweep")
         if self.tensorboard and self.out is None:
             raise InputError("tensorboard needs an `out` to write to")
         if self.tensorboard and not find_spec("tensorboardX"):

@@ -12,6 +12,8 @@ from jaxrl.errors import InputError
 
 __all__: list[str] = []
 
+CHOSEN = ("env", "algo", "agent")  # the flags that may be code, and that a sweep may vary
+
 # From Python a dict, and from the command line a flag that may be repeated.
 Assignments = Annotated[
     Mapping[str, Any] | Sequence[str],
@@ -21,6 +23,12 @@ Folder = Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")]
 File = Annotated[Path | None, arg(metavar="FILE", help_behavior_hint="")]
 Count = Annotated[int | None, arg(metavar="INT", help_behavior_hint="")]
 Number = Annotated[float | None, arg(metavar="FLOAT", help_behavior_hint="")]
+# From Python the object itself, and from the command line its place in a file.
+OwnAgent = Annotated[
+    Any, arg(metavar="FILE.py:FUNCTION", constructor=str | None, help_behavior_hint="")
+]
+OwnEnv = Annotated[Any, arg(metavar="FILE.py:CLASS", constructor=str | None, help_behavior_hint="")]
+Environment = Annotated[Positional[Any], arg(metavar="ENV", constructor=str)]
 RunFolder = Annotated[Positional[Path], arg(metavar="RUN_DIR")]
 
 
@@ -35,6 +43,17 @@ def with_num_envs(given: Mapping[str, Any] | Sequence[str], num_envs: int | None
     if num_envs is not None and values.setdefault("num_envs", num_envs) != num_envs:
         raise InputError("--num-envs and --set num_envs disagree; give one of them")
     return values
+
+
+def schedules(given: Mapping[str, Any] | Sequence[str]) -> dict[str, Any]:
+    """Returns those of --schedule as `Agent.set` takes them. From Python, a pair is one too."""
+    found = assignments("--schedule", given)
+    for name, x in found.items():
+        if isinstance(x, tuple | list) and isinstance(given, Mapping):
+            found[name] = x = ":".join(map(str, x))
+        if not (callable(x) or (isinstance(x, str) and ":" in x)):
+            raise InputError(f"--schedule takes NAME=START:END, as {name}=0.05:0, not {x!r}")
+    return found
 
 
 def require(flag: str, value: float, low: float, high: float) -> None:

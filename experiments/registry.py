@@ -6,7 +6,7 @@ from jaxrl.experiments.commands import Study
 
 __all__: list[str] = []
 
-FOLDERS = ("train", "sweep", "rf", "microgrid", "maze", "mario", "bench")
+FOLDERS = ("train", "sweep", "tune", "compare", "rf", "microgrid", "maze", "mario", "bench")
 
 _STUDIES: list[Study] = [import_module(f"{__package__}.{name}").STUDY for name in FOLDERS]
 STUDY_OF = {kind: study for study in _STUDIES for kind in study.commands}

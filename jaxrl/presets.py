@@ -121,16 +121,19 @@ def make_agent(
             x.replace(critic=encoder) if isinstance(x, TwinCritics) else x for x in agent.stages
         )
         agent = agent.replace(network=agent.network.copy(encoder=encoder), stages=tuple(stages))
-    encoder = agent.network.encoder
-    if curiosity:
-        name = curiosity.lower() if isinstance(curiosity, str) else "icm"
-        if name not in CURIOSITIES:
-            raise unknown("curiosity", name, CURIOSITIES)
-        stage = CURIOSITIES[name]()
-        stage = stage.replace(encoder=encoder) if isinstance(encoder, Conv) else stage
-        last = sorted((*agent.stages, stage), key=lambda x: isinstance(x, Buffer))
-        agent = agent.replace(stages=tuple(last))  # a buffer may keep what the others add to info
-    return agent
+    return with_curiosity(agent, curiosity)
+
+
+def with_curiosity(agent: Agent, curiosity: bool | str) -> Agent:
+    if not curiosity:
+        return agent
+    name = curiosity.lower() if isinstance(curiosity, str) else "icm"
+    if name not in CURIOSITIES:
+        raise unknown("curiosity", name, CURIOSITIES)
+    stage, encoder = CURIOSITIES[name](), getattr(agent.network, "encoder", None)
+    stage = stage.replace(encoder=encoder) if isinstance(encoder, Conv) else stage
+    last = sorted((*agent.stages, stage), key=lambda x: isinstance(x, Buffer))
+    return agent.replace(stages=tuple(last))  # a buffer may keep what the others add to info
 
 
 def _require_fit(algo: str, space: Any) -> None:

@@ -39,7 +39,7 @@ def methods(kind):
         return {}
     own = vars(kind)
     hooks = vars(jaxrl.Stage) if issubclass(kind, jaxrl.Stage) and kind is not jaxrl.Stage else {}
-    internal = {"replace", "optimizer", "usual", "has_lost"}
+    internal = {"replace", "optimizer", "usual", "has_lost", "filming"}
     names = sorted(x for x in own.keys() - hooks - internal if x[0] != "_")
     return {x: getattr(kind, x) for x in names if inspect.isfunction(inspect.unwrap(own[x]))}
 
@@ -56,7 +56,7 @@ def surface():
         names = {field.name for field in dataclasses.fields(kind)} - {"log"} | {
             x[0] for x in parsing.OWN_FLAGS
         }
-        yield f"jaxrl {command}: {' '.join(sorted(x.replace('_', '-') for x in names))}"
+        yield f"jaxrl {command}: {' '.join(sorted(x.strip('_').replace('_', '-') for x in names))}"
 
 
 def test_the_public_surface_is_the_pinned_one():
@@ -99,7 +99,7 @@ def test_imports_run_one_way_and_in_no_circle():
 
 
 def test_shared_code_names_no_study():
-    own = (*FOLDERS[2:], "registry.py")
+    own = (*FOLDERS[4:], "registry.py")
     shared = [
         x for x in ROOT.glob("experiments/**/*.py") if x.relative_to(ROOT).parts[1] not in own
     ]

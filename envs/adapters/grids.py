@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+import jax
 import numpy as np
 from gymnax.environments import spaces
 from jax import Array
@@ -57,6 +58,11 @@ class Navix(Adapter):
         info = {"success": ended & (timestep.reward > 0)}
         return timestep.observation, timestep, timestep.reward, ended, info
 
+    def render(self, state: Running, params: Limit) -> Array:
+        from navix import observations
+
+        return jax.jit(observations.rgb)(state.inner.state)
+
 
 class XMiniGrid(Adapter):
     """An environment and its parameters, from `xminigrid.make`."""
@@ -89,6 +95,9 @@ class XMiniGrid(Adapter):
         ended = timestep.discount == 0
         info = {"success": ended & (timestep.reward > 0)}
         return timestep.observation, timestep, timestep.reward, ended, info
+
+    def render(self, state: Running, params: Limit) -> np.ndarray:
+        return self.env.render(self._params, state.inner)
 
 
 def navix(

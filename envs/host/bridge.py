@@ -26,6 +26,8 @@ __all__: list[str] = []
 
 MAX_ENVS = 16_384
 
+_DRAWN = {"render_mode": "rgb_array"}
+
 Factory = Callable[[], gymnasium.Env]
 
 
@@ -51,6 +53,7 @@ class Host:
 
     on_host = True
     idles = False  # whether an environment spends a step on each reset
+    _filming: Any = None
 
     def __init__(
         self,
@@ -75,6 +78,7 @@ class Host:
         def fleet(factory: Factory, waits: bool) -> Fleet:
             return Fleet(lambda: Player(wrap(factory()), keys), self.threads, waits)
 
+        self._filming = lambda: Player(wrap((evaluation_factory or factory)(**_DRAWN)), keys)
         fleets = fleet(factory, False), fleet(evaluation_factory or factory, True)
         self._begin(fleets, trial.observation_space, trial.action_space, keys)
 
@@ -119,6 +123,16 @@ class Host:
     def evaluated(self) -> list[Episode]:
         """Returns the episodes of the last evaluation."""
         return [player.episode for player in self._fleets[1].players]
+
+    def filming(self) -> Player:
+        """Returns one more environment, which draws itself."""
+        try:
+            return self._filming()
+        except TypeError as error:
+            raise InputError(
+                'this environment cannot draw itself, as it takes no render_mode="rgb_array"; '
+                "those of gymnasium:NAME do, and so Atari's as gymnasium:ALE/Pong-v5"
+            ) from error
 
     def history(self) -> dict[str, Any]:
         """Returns where training's environments stand, for JSON. Emulators cannot be saved."""

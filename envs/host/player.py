@@ -82,7 +82,11 @@ class Player:
     def replay(self, episode: Episode) -> None:
         self.reset(episode.seed)
         for action in episode.actions:
-            self.step(np.add(action, self._first_action), episode.seed)
+            self.again(action, episode.seed)
+
+    def again(self, action: Any, next_seed: int | None) -> None:
+        """Takes an action as an `Episode` holds it."""
+        self.step(np.add(action, self._first_action), next_seed)
 
     def _take(self, action: Any) -> Any:
         """Notes an action, and returns it as a member of the environment's space."""

@@ -6,7 +6,8 @@ from typing import Any
 
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command
-from jaxrl.experiments.flags import assignments
+from jaxrl.experiments.flags import CHOSEN, assignments, schedules
+from jaxrl.experiments.runs import own_code
 from jaxrl.experiments.runs.record import DESCRIPTIVE, Record, data_copy
 
 __all__: list[str] = []
@@ -21,7 +22,7 @@ def values(kind: type[Command], record: Record, file: Path, typed: dict[str, Any
             f"--{shaping[0].replace('_', '-')} would change the settings that --config holds; "
             "use --set, or give the whole command"
         )
-    known = {*fields, *DESCRIPTIVE, *kind.noted, "settings", "data", "data_sha256"}
+    known = {*fields, *DESCRIPTIVE, *kind.noted, "settings", "data", "data_sha256"} - {"grid"}
     if stray := sorted(record.keys() - known):
         raise InputError(
             f"{file}: {stray[0]} is no flag of `jaxrl {kind.command()}`, nor a setting"
@@ -32,8 +33,8 @@ def values(kind: type[Command], record: Record, file: Path, typed: dict[str, Any
     given = {*kind.reserved, *(name for row in record.get("rows", ()) for name in row)}
     settings = assignments("--set", record.get("settings") or record.get("set") or ())
     settings = {name: x for name, x in settings.items() if name not in given}
-    if "num_envs" in typed:
-        settings.pop("num_envs", None)
+    for name in {"num_envs"} & typed.keys() | schedules(typed.get("schedule", ())).keys():
+        settings.pop(name, None)
     if data := data_copy(file.parent, record) or record.get("data"):  # the user's may have changed
         if "data" in fields:
             found["data"] = data
@@ -42,7 +43,20 @@ def values(kind: type[Command], record: Record, file: Path, typed: dict[str, Any
     found |= typed
     if "set" in fields:
         found["set"] = settings | assignments("--set", typed.get("set", ()))
+    _refuse_code(found, file, typed)
     needed = (name for name, field in fields.items() if field.default is dataclasses.MISSING)
     if missing := [name for name in needed if name not in found]:
         raise InputError(f"{file} lacks {missing[0]}")
     return found
+
+
+def _refuse_code(found: Record, file: Path, typed: dict[str, Any]) -> None:
+    """Refuses the user's own code, unless it was typed again."""
+    for part in (found, *(found.get("rows") or ()), found.get("set") or {}):
+        for name, value in part.items():
+            if name in CHOSEN:
+                is_code = own_code.is_name(value) or own_code.imports_from(file.parent, value)
+            else:
+                is_code = str(value).startswith(own_code.FROM_PYTHON)
+            if is_code and value not in typed.values():
+                raise own_code.not_run(name, value, value if name == "env" else f"--agent {value}")

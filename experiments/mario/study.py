@@ -1,6 +1,7 @@
 """`jaxrl mario train`, and the scoring of a saved agent."""
 
 import dataclasses
+from functools import partial
 from typing import Any
 
 import jax
@@ -27,12 +28,13 @@ def train(config: MarioTrain) -> Result:
     """Returns the agent, its `metrics`, and its `episodes` of evaluation."""
     asked = _record(config)
     agent = agents.build(asked, players.make)
-    devices = training.devices_for(agent, config)
+    setup = training.prepare(agent, config)
     files = (*training.FILES, *SCORED, "progress.png")
     folder = Folder(config, files, agents.complete(asked, agent))
 
     with agent.env:
-        trained = training.train(agent, config, folder, devices)
+        play = partial(agent.play, episodes=config.eval_episodes, greedy=False)
+        trained = training.train(agent, config, folder, setup, play=play)
         key = training.evaluation_key(config.seed)
         random_mean_x = float(_random_episodes(agent, key, config.eval_episodes)["best_x"].mean())
         scored = score(agent, trained.state, key, config.eval_episodes, False, folder)
@@ -51,7 +53,7 @@ def train(config: MarioTrain) -> Result:
 
 def evaluate(config: Evaluate, record: agents.Record) -> Result:
     """Returns `jaxrl evaluate`'s result. The game has no chance, so one greedy episode will do."""
-    agent, state = evaluation.load(config.run_dir, config.run, config.settings())
+    agent, state = evaluation.load_for(config, config.settings())
     count = config.episodes or (record["eval_episodes"] if config.sample else 1)
     with agent.env:
         folder, key = Folder(config, SCORED), training.evaluation_key(config.seed)

@@ -16,6 +16,7 @@ from jaxrl.experiments.microgrid.config import MicrogridEvaluate, MicrogridTrain
 from jaxrl.experiments.runs import Result, agents, cluster, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.record import CHECKPOINT, read_record
+from jaxrl.experiments.runs.stored import Stored
 from jaxrl.experiments.train import evaluation
 from jaxrl.experiments.train.config import Evaluate
 from jaxrl.stages.protocol import Metrics
@@ -46,12 +47,12 @@ def train(config: MicrogridTrain) -> Result:
         "test_days": format_days(test_days),
     }
     agent = agents.build(record | {"settings": settings | {"env.data": series}}, operators.make)
-    devices = training.devices_for(agent, config)
+    setup = training.prepare(agent, config)
     record = agents.complete(record | {"settings": settings | {"env.data": config.data}}, agent)
     folder = Folder(config, (*_TRAINED, *report.FILES), record)
     agents.keep_data(folder, record, agent)
 
-    trained = training.train(agent, config, folder, devices, {"training_days": _training_days})
+    trained = training.train(agent, config, folder, setup, {"training_days": _training_days})
     if len(history := trained.tables["training_days"]):
         folder.write_figure("training_days.png", figures.training_days(history))
     scored = _score(agent, trained.state, config.seed, test_days, plot_days, folder)
@@ -73,11 +74,11 @@ def evaluate(config: MicrogridEvaluate) -> Result:
             raise InputError(f"{path} was not written by `jaxrl microgrid train`")
         if len(paths) > 1:
             _check_can_vote(path, run, paths[0], runs[0])
-    trained = [agents.rebuild(*pair, operators.make) for pair in zip(paths, runs, strict=True)]
+    trained = [Stored(path).agent(operators.make) for path in paths]
     agent = trained[0]
     if config.data is not None:
         other = {"env.data": config.data, "env.days": None}
-        agent = agents.rebuild(paths[0], runs[0], operators.make, **other)
+        agent = Stored(paths[0]).agent(operators.make, **other)
     series, test = agent.env.series, config.test_days or runs[0]["test_days"]
     test_days, plot_days = report.days_to_score(series, test, config.plot_days)
     states = [x.load(path / CHECKPOINT) for x, path in zip(trained, paths, strict=True)]

@@ -1,21 +1,27 @@
 """Makes an agent from the plain values that `config.json` holds, and those values from it."""
 
 import hashlib
+import warnings
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import jax
+import numpy as np
 import pandas as pd
 
-from jaxrl import Agent, Replay, State, envs, make_agent, rollout
-from jaxrl.errors import InputError
+from jaxrl import Agent, Replay, envs, make_agent, rollout
+from jaxrl.errors import InputError, unknown
+from jaxrl.experiments.flags import CHOSEN
+from jaxrl.experiments.runs import own_code
 from jaxrl.experiments.runs.folder import Folder
-from jaxrl.experiments.runs.record import CHECKPOINT, Record, data_copy
+from jaxrl.experiments.runs.own_code import Code
+from jaxrl.experiments.runs.record import CHECKPOINT, Record, of_row
 from jaxrl.networks import Conv, Nature
+from jaxrl.presets import with_curiosity
+from jaxrl.runtime import parts
 from jaxrl.runtime import settings as declared
-from jaxrl.runtime import storage
 from jaxrl.runtime.settings import convert
 
 __all__: list[str] = []
@@ -27,39 +33,86 @@ SHORTHANDS = {  # what --set takes besides the agent's own, with defaults and he
 }
 
 Maker = Callable[[Any, Any, Record], Agent]
+Row = dict[str, Any]
 
 
 def preset(env: Any, env_params: Any, record: Record) -> Agent:
     """Returns the agent that the flags of `jaxrl train` ask for."""
+    if record.get("agent"):
+        return with_curiosity(_own(record["agent"], env, env_params), record["curiosity"])
     flags = record["algo"].lower(), record["curiosity"], record["recurrent"]
     norm: Any = "layer" if flags[0] == "pqn" else "none"
     encoder = {"conv": Conv(norm=norm), "nature": Nature(norm=norm)}.get(record["network"])
     return make_agent(env, env_params, *flags, encoder=encoder)
 
 
-def build(record: Record, make: Maker = preset) -> Agent:
-    """Returns the agent for the record's `env` and `settings`, once it is sure to compile."""
-    agent = _unchecked(record, make)
+def _own(code: Code | str, env: Any, env_params: Any) -> Agent:
+    if isinstance(code, str):
+        if own_code.is_name(code):
+            raise own_code.not_run("agent", code, f"--agent {code}")
+        raise InputError(f"--agent takes FILE.py:FUNCTION, not {code!r}; --algo names ours")
+    if isinstance(code.value, Agent):
+        return code.value.replace(env=env, env_params=env_params)
+    try:
+        agent = code.value(env, env_params)
+    except InputError:
+        raise
+    except Exception as error:
+        raise own_code.failed(f"{code} is called with (env, env_params)", error) from error
+    if not isinstance(agent, Agent):
+        raise InputError(f"{code} must return a jaxrl.Agent, not {type(agent).__name__}")
+    return agent
+
+
+def build(record: Record, make: Maker = preset, lenient: bool = False) -> Agent:
+    """Returns the agent for the record's `env` and `settings`, once it is sure to compile.
+
+    If `lenient`, a setting that it lacks is taken to be another agent's.
+    """
+    agent, _ = _unchecked(record, make, lenient)
     _try_out(agent, record["settings"])
     return agent
 
 
-def build_rows(record: Record, rows: Sequence[Mapping[str, Any]]) -> list[Agent]:
-    """Returns an agent for each row. They share an environment unless it must be made anew."""
-    names = {name for row in rows for name in row if name.startswith("env.")}
-    arguments = {*SHORTHANDS, *(x for x in names if envs.is_argument(record["env"], x[4:]))}
-    bases: dict[str, Agent] = {}
-    made = []
-    for row in rows:
-        own = {name: x for name, x in row.items() if name in arguments}
-        if repr(own) not in bases:
-            bases[repr(own)] = _unchecked(record | {"settings": record["settings"] | own}, preset)
-        made.append(bases[repr(own)].set({name: x for name, x in row.items() if name not in own}))
-    for agent, row in {
-        jax.tree.structure(a): (a, r) for a, r in zip(made, rows, strict=True)
-    }.values():
+def build_rows(record: Record, rows: Sequence[Row]) -> tuple[list[Row], list[Agent]]:
+    """Returns the rows, and an agent for each. They share an environment where they can.
+
+    Where the rows choose several tasks or methods, each takes the settings that it has. Rows
+    that thereby become alike count once.
+    """
+    mixed, bases = are_mixed(record, rows), {}
+    kept: dict[str, tuple[Row, Agent]] = {}
+    for number, row in enumerate(rows):
+        env = _source(of_row(record, row)["env"])
+        remade = {
+            name: x
+            for name, x in row.items()
+            if name in (*CHOSEN, *SHORTHANDS)
+            or (name.startswith("env.") and envs.is_argument(env, name[4:]))
+        }
+        if repr(remade) not in bases:
+            bases[repr(remade)] = _unchecked(of_row(record, remade), preset, mixed)
+        base, known = bases[repr(remade)]
+        own = {name: x for name, x in row.items() if name in known or name in remade or not mixed}
+        agent = base.set({name: x for name, x in own.items() if name not in remade})
+        kept.setdefault(repr(own) if mixed else str(number), (own, agent))
+
+    everyones = [known for _, known in bases.values()]
+    for name in dict.fromkeys(x for row in (record["settings"], *rows) for x in row):
+        having = sum(name in known for known in everyones)
+        if not having and name not in CHOSEN:
+            raise unknown("setting", name, dict.fromkeys(x for known in everyones for x in known))
+        if having < len(everyones) and name.startswith("env."):
+            warnings.warn(f"only some of the environments have {name}", stacklevel=1)
+    for row, agent in {jax.tree.structure(x[1]): x for x in kept.values()}.values():
         _try_out(agent, {**record["settings"], **row})
-    return made
+    return [row for row, _ in kept.values()], [agent for _, agent in kept.values()]
+
+
+def are_mixed(record: Record, rows: Sequence[Row]) -> bool:
+    """Returns whether the rows choose more than one task or method."""
+    each = (of_row(record, row) for row in rows)
+    return len({tuple(str(own.get(name)) for name in CHOSEN) for own in each}) > 1
 
 
 def _try_out(agent: Agent, settings: Mapping[str, Any]) -> None:
@@ -72,62 +125,41 @@ def _try_out(agent: Agent, settings: Mapping[str, Any]) -> None:
         raise InputError(f"the environment cannot work with {given}: {error}") from error
 
 
-def _unchecked(record: Record, make: Maker) -> Agent:
-    settings = dict(record["settings"])
+def _source(env: Code | str) -> Any:
+    """Returns what `envs.make` takes."""
+    if own_code.is_name(env):
+        raise own_code.not_run("environment", str(env), f"--env {env}")
+    return env.value if isinstance(env, Code) else env
+
+
+def _unchecked(record: Record, make: Maker, lenient: bool) -> tuple[Agent, list[str]]:
+    """Returns the agent, and the names of all its settings."""
+    settings, source = dict(record["settings"]), _source(record["env"])
     if "curiosity" in settings and make is preset:  # the flag, in a form that can be swept
         record = record | {"curiosity": settings.pop("curiosity")}
-    own = {name[4:]: value for name, value in settings.items() if name.startswith("env.")}
-    agent = make(*envs.make(record["env"], **own), record)
+    own = {name[4:]: x for name, x in settings.items() if name.startswith("env.")}
+    own = {k: x for k, x in own.items() if not _may_be_schedule(x) or envs.is_argument(source, k)}
+    env, env_params, known = envs.assemble(source, own)
+    agent = make(env, env_params, record)
     if convert("replay", settings.pop("replay", False), bool, False):
         agent = agent.replace(stages=(*agent.stages, Replay()))
     if "dropout" in settings:
         full = next((name for name in agent.settings() if name.endswith(".dropout")), "dropout")
         settings[full] = settings.pop("dropout")
-    return agent.set({name: x for name, x in settings.items() if not name.startswith("env.")})
+    held = parts.names(agent)
+    for name in () if lenient else settings:
+        if name not in known and name not in held:
+            raise unknown("setting", name, known if name.startswith("env.") and known else held)
+    # A user's function may have changed the environment's settings, and the flags win over it.
+    done = () if record.get("agent") else [f"env.{name}" for name in own]
+    agent = agent.set(
+        {name: x for name, x in settings.items() if name in held and name not in done}
+    )
+    return agent, [*held, *known, *SHORTHANDS]
 
 
-def rebuild(run_dir: Path, record: Record, make: Maker = preset, **changes: Any) -> Agent:
-    """Returns a stored run's agent, with `changes` to its settings."""
-    try:
-        data = {}
-        if "data_sha256" in record:
-            data["env.data"] = data_copy(Path(run_dir), record) or Path(
-                run_dir, CHECKPOINT, "*.csv"
-            )
-        return build(record | {"settings": record["settings"] | data | changes}, make)
-    except KeyError as error:
-        raise InputError(f"{run_dir}: its config.json lacks {error}") from error
-
-
-def load(
-    run_dir: Path,
-    record: Record,
-    make: Maker,
-    changes: Mapping[str, Any],
-    read: Callable[[Agent], State],
-) -> tuple[Agent, State]:
-    """Returns a stored run's agent with `changes`, and the state that `read(agent)` gives.
-
-    If the changes give the environments' own state another shape, they are reset.
-    """
-    agent = rebuild(run_dir, record, make, **changes)
-    if not changes or rollout.on_host(agent.env):
-        return agent, read(agent)
-    state = read(trained := rebuild(run_dir, record, make))
-    if all(name.startswith(("env.", "evaluation_steps")) for name in changes):
-        agent = agent.replace(stages=trained.stages)  # whose memory follows the training's sizes
-    stored = _shapes((state.params, state.obs_moments))
-    fits = (x for x in storage.shapes(agent) if _shapes((x.params, x.obs_moments)) == stored)
-    if (fresh := next(fits, None)) is None:
-        raise InputError(f"with {dict(changes)}, the network of {run_dir} no longer fits")
-    if _shapes(fresh.envs) != _shapes(state.envs):
-        fresh = agent.init(jax.random.key(0))
-        state = state.replace(envs=fresh.envs, reward_scale=fresh.reward_scale)
-    return agent, state
-
-
-def _shapes(tree: Any) -> list[tuple[int, ...]]:
-    return [x.shape for x in jax.tree.leaves(tree)]
+def _may_be_schedule(value: Any) -> bool:
+    return callable(value) or (isinstance(value, str) and ":" in value)
 
 
 def described(*agents: Agent, env: str | None = None) -> dict[str, tuple[Any, str]]:
@@ -137,12 +169,7 @@ def described(*agents: Agent, env: str | None = None) -> dict[str, tuple[Any, st
     """
     found: dict[str, tuple[Any, str]] = {}
     for agent in agents:
-        parts = [
-            ("", agent),
-            *((f"{x.name}.", x) for x in agent.stages),
-            ("env.", agent.env_params),
-        ]
-        for prefix, part in parts:
+        for prefix, part in parts.of(agent).items():
             found |= {k: x for k, x in declared.describe(part, prefix).items() if k not in found}
     for name, x in envs.arguments(env).items() if env else ():
         if get_origin(x.annotation) is Annotated:
@@ -161,13 +188,29 @@ def complete(record: Record, agent: Agent, *others: Agent) -> Record:
     """Returns the record with each setting that the agents share. Data counts by its numbers."""
     shared = agent.settings()
     for other in map(Agent.settings, others):
-        shared = {name: x for name, x in shared.items() if other.get(name) == x}
-    settings = record["settings"] | shared
+        shared = {name: x for name, x in shared.items() if name in other and other[name] == x}
+    settings = plain(record["settings"] | shared, agent, *others)
     settings.pop("env.threads", None)  # they do not bear on the result
     if hasattr(agent.env, "own_data") and (data := settings.pop("env.data", None)) is not None:
         digest = hashlib.sha256(agent.env.own_data()[2].tobytes()).hexdigest()
         record = record | {"data": data, "data_sha256": digest}
     return record | {"settings": settings}
+
+
+def plain(settings: Mapping[str, Any], *agents: Agent) -> Row:
+    """Returns settings with a name for each object. A schedule's follows from its values."""
+
+    def name(key: str, value: Any) -> Any:
+        if not callable(value):
+            return str(value) if isinstance(value, Code) else value
+        if not any(key in agent.schedules for agent in agents):
+            return str(own_code.resolve(value))
+        probes = " ".join(
+            f"{float(value(x)):.4g}" for x in 2 ** np.arange(-1, 40, dtype=np.float32)
+        )
+        return f"{own_code.FROM_PYTHON}schedule-{zlib.crc32(probes.encode()):08x}"
+
+    return {key: name(key, x) for key, x in settings.items()}
 
 
 def keep_data(folder: Folder, record: Record, agent: Agent) -> None:

@@ -17,6 +17,7 @@ from jaxrl import Agent, State
 from jaxrl.errors import InputError
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.record import CHECKPOINT
+from jaxrl.learning import stores
 from jaxrl.runtime import checkpoint, parallel, storage
 from jaxrl.runtime.checkpoint import numbered
 
@@ -38,8 +39,8 @@ class Entry(NamedTuple):
 class Archive:
     """The checkpoint in a folder. Without a path it keeps the entries alone."""
 
-    def __init__(self, run_dir: Path | None):
-        self._path = None if run_dir is None else Path(run_dir, CHECKPOINT)
+    def __init__(self, run_dir: Path | None, name: str = CHECKPOINT):
+        self._path = None if run_dir is None else Path(run_dir, name)
         self._indexes = numbered(self._path, "index", ".json")
         self._next = 1 + max([*self._indexes, *numbered(self._path, "part")], default=-1)
         self._opened: tuple[int | None, Any] = (-1, None)
@@ -85,7 +86,7 @@ class Archive:
         if self._path is None or not folder.writable:
             return
         index = {"note": note, "runs": self.entries}
-        folder.write(f"{CHECKPOINT}/index-{self._next}.json", json.dumps(index).encode())
+        folder.write(f"{self._path.name}/index-{self._next}.json", json.dumps(index).encode())
         self._next += 1
         for old in list(numbered(self._path, "index", ".json").values())[:-2]:
             old.unlink()
@@ -95,14 +96,14 @@ class Archive:
                 shutil.rmtree(part)
         self._committed = parts
 
-    def state(self, run: int, agent: Agent) -> State | None:
-        """Returns a run's latest state, in NumPy, or `None` if it has none."""
+    def state(self, run: int, agent: Agent, whole: bool = True) -> State | None:
+        """Returns any latest state of a run, in NumPy. Unless `whole`, it has no buffer."""
         if self._path is None or (entry := self.entries.get(run)) is None:
             return None
         if self._opened[0] != entry.part:
+            ones = (x if whole else stores.split(agent, x)[0] for x in storage.shapes(agent))
             likes = (
-                jax.tree.map(lambda x: x.update(shape=(entry.size, *x.shape)), one)
-                for one in storage.shapes(agent)
+                jax.tree.map(lambda x: x.update(shape=(entry.size, *x.shape)), one) for one in ones
             )
             try:
                 stack = checkpoint.load(self._path / f"part-{entry.part}", likes)
@@ -110,6 +111,11 @@ class Archive:
                 raise InputError(f"{error}{self._advice()}") from error
             self._opened = entry.part, parallel.to_host(stack)
         return jax.tree.map(lambda x: np.asarray(x[entry.place]), self._opened[1])
+
+    def arrays(self, run: int, shapes: dict[str, Any]) -> dict[str, np.ndarray]:
+        """Returns a run's latest state as `checkpoint.read` does."""
+        entry = self.entries[run]
+        return checkpoint.read(Path(self._path or "", f"part-{entry.part}"), shapes, entry.place)
 
     def _advice(self) -> str:
         if len(self._indexes) < 2:

@@ -16,18 +16,22 @@ from typing import Any
 
 import jax
 import pandas as pd
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command
+from jaxrl.experiments.flags import CHOSEN
+from jaxrl.experiments.runs import own_code
 from jaxrl.experiments.runs import record as records
-from jaxrl.experiments.runs.record import CHECKPOINT
+from jaxrl.experiments.runs.record import BEST, CHECKPOINT
 from jaxrl.experiments.runs.result import Result
 from jaxrl.runtime import parallel
 
 __all__: list[str] = []
 
 _OURS = ("config.json", "summary.json", CHECKPOINT, "tensorboard")
+_SETTING_FLAGS = ("set", "num_envs", "grid", "schedule")
 
 
 class Folder:
@@ -41,8 +45,9 @@ class Folder:
     def __init__(self, config: Command, files: Iterable[str], record: Mapping[str, Any] = {}):
         self.path = None if config.out is None else Path(config.out)
         record = {"command": config.command(), **config.flags(), **record}
+        record |= {k: str(own_code.resolve(x)) for k in CHOSEN if _is_object(x := record.get(k))}
         if "settings" in record:  # they hold what these flags asked for
-            record = {k: x for k, x in record.items() if k not in ("set", "num_envs", "grid")}
+            record = {k: x for k, x in record.items() if k not in _SETTING_FLAGS}
         self.writable = self.path is not None and jax.process_index() == 0
         self._record = json.loads(json.dumps(record, default=_plain))
         digest = zlib.crc32(json.dumps(self._record, sort_keys=True).encode()) >> 1
@@ -72,7 +77,8 @@ class Folder:
             self._was_finished = (path / "summary.json").exists()
             return
         if path.exists() and not (resume is None and self._was_interrupted(path, config)):
-            _check_free(path, [*_OURS, *files], resume is not None)
+            scored = (BEST, "evaluations.*") if getattr(config, "eval_every", None) else ()
+            _check_free(path, [*_OURS, *files, *scored], resume is not None)
         path.mkdir(parents=True, exist_ok=True)
         self.begin()
 
@@ -132,7 +138,10 @@ class Folder:
 
     def write_figure(self, name: str, figure: Figure) -> None:
         if self.writable:
-            figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
+            kind, picture = name.rpartition(".")[2], io.BytesIO()
+            undated = {"CreationDate": None} if kind == "pdf" else None
+            with rc_context({"pdf.fonttype": 42}):  # journals refuse the default's Type 3 fonts
+                figure.savefig(picture, format=kind, dpi=120, metadata=undated)
             self.write(name, picture.getvalue())
 
     def write(self, name: str, data: bytes) -> None:
@@ -230,6 +239,10 @@ def _platform() -> dict[str, Any]:
         "devices": [f"{device.device_kind} {device.id}" for device in jax.devices()],
         "deterministic": "nondeterministic_ops=true" in os.getenv("XLA_FLAGS", ""),
     }
+
+
+def _is_object(value: Any) -> bool:
+    return not isinstance(value, str | None)
 
 
 def _plain(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """The figures that every study shares. None touches pyplot, so a notebook's own are left alone."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
+
+from jaxrl.experiments.runs import own_code
 
 __all__: list[str] = []
 
@@ -53,35 +56,43 @@ def training(metrics: pd.DataFrame) -> Figure:
     return figure
 
 
-def curves(labels: list[str], bands: list[pd.DataFrame], title: str) -> Figure:
-    """Returns a learning curve for each label, from `mean`, `low` and `high` by steps."""
-    figure, (ax,) = panels(1, size=(10, 5))
-    for label, band in zip(labels, bands, strict=True):
-        (line,) = ax.plot(band["mean"], marker="." if len(band) < 30 else None, label=f" {label}")
-        ax.fill_between(
-            band.index, band["low"], band["high"], color=line.get_color(), alpha=0.2, lw=0
-        )
-    ax.set(ylabel="training return", title=title)
+def evaluations(table: pd.DataFrame) -> Figure:
+    """Returns the scores of --eval-every, with the best marked."""
+    figure, (ax,) = panels(1, size=(8, 4))
+    steps, found = table["env_steps"], table["eval_return"].fillna(-np.inf)
+    ax.plot(steps, found, marker=".", label="a score")
+    best = found[::-1].idxmax()
+    ax.plot(steps[best], found[best], "*", color="black", ms=12, label="the best, which is kept")
+    ax.set(ylabel="eval_return", title="Fresh episodes during training")
     steps_axis(ax)
     legend(ax)
     return figure
 
 
-def scores(labels: list[str], table: pd.DataFrame, runs: np.ndarray, title: str) -> Figure:
-    """Returns each label's `iqm`, between its `low` and `high`, over the scores of its runs."""
-    figure, (ax,) = panels(1, size=(10, 1.8 + 0.4 * len(labels)))
+def band(ax: Axes, x: Any, middle: Any, low: Any, high: Any, label: str, colour: Any) -> None:
+    """Draws a curve in its interval."""
+    ax.plot(x, middle, marker="." if len(x) < 30 else None, label=f" {label}", color=colour)
+    ax.fill_between(x, low, high, color=colour, alpha=0.2, lw=0)
+
+
+def scores(ax: Axes, labels: list[str], table: pd.DataFrame, runs: Sequence[np.ndarray]) -> None:
+    """Draws each label's `iqm`, between its `low` and `high`, over the scores of its runs."""
     ax.use_sticky_edges = False
     places = np.arange(len(labels))
     ax.barh(
         places, table["high"] - table["low"], 0.6, table["low"], alpha=0.3, label="95% interval"
     )
-    each = np.repeat(places, runs.shape[1])
-    ax.plot(runs.ravel(), each, ".", color="gray", alpha=0.6, label="a run")
+    each = np.repeat(places, [len(x) for x in runs])
+    ax.plot(np.concatenate(runs), each, ".", color="gray", alpha=0.6, label="a run")
     ax.plot(table["iqm"], places, "|", color="black", ms=18, mew=2, label="interquartile mean")
     ax.set_yticks(places, labels, parse_math=False)
-    ax.set(xlabel="eval_return", ylim=(len(labels) - 0.5, -0.5), title=title)
+    ax.set(xlabel="eval_return", ylim=(len(labels) - 0.5, -0.5))
     legend(ax, labelspacing=1)
-    return figure
+
+
+def text(value: Any) -> str:
+    """Returns a setting's value for a label."""
+    return f"{value:.4g}" if isinstance(value, float) else own_code.short(value)
 
 
 def returns(values: np.ndarray) -> Figure:

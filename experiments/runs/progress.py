@@ -98,6 +98,13 @@ class Watch:
         self._bar.update(self._task, completed=steps, description=text)
         return {"run_seconds": self.run_seconds, "steps_per_second": speed}
 
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Leaves some work out of both times."""
+        start = time.perf_counter()
+        yield
+        self._lap += time.perf_counter() - start
+
     def save_if_due(self, save: Callable[[], None]) -> None:
         """Calls `save` if it is time to, or after a signal; then it raises `Interrupted`."""
         waited = time.perf_counter() - self._saved

@@ -1,20 +1,23 @@
-"""A run's `config.json`: how it is read, and compared with the command at hand. It needs no JAX."""
+"""A run's `config.json`: how it is read, and compared with the command at hand."""
 
 import dataclasses
 import hashlib
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxrl.envs.files.text import read_json
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command
+from jaxrl.experiments.flags import CHOSEN
+from jaxrl.experiments.runs import own_code
 
 __all__: list[str] = []
 
 FORMAT = 2
-CHECKPOINT = "checkpoint"
+CHECKPOINT, BEST, EVALUATIONS = "checkpoint", "best", "evaluations.csv"
 # Keys that describe a run, and that no flag gives.
 DESCRIPTIVE = ("format_version", "command", "versions", "devices", "deterministic", "inputs")
 
@@ -27,7 +30,7 @@ def read_record(path: str | os.PathLike) -> Record:
     if not file.is_file():
         raise InputError(f"{path} is not a run's folder: it has no config.json")
     record = read_json(file)
-    optional: Record = {"settings": {}, "rows": [], "inputs": {}}
+    optional: Record = {"settings": {}, "rows": [], "row_settings": [], "inputs": {}}
     kinds = {"format_version": int, "command": str} | {k: type(x) for k, x in optional.items()}
     known = optional | record if isinstance(record, dict) else {}
     if not all(isinstance(known.get(name), kind) for name, kind in kinds.items()):
@@ -37,6 +40,23 @@ def read_record(path: str | os.PathLike) -> Record:
             f"{file} has format {version}, and this jaxrl reads up to {FORMAT}; upgrade it"
         )
     return record
+
+
+def of_row(record: Record, row: Mapping[str, Any]) -> Record:
+    """Returns the record of a single run, for a row of a sweep's."""
+    own = {"env": row["env"]} if "env" in row else {}
+    if method := row.get("agent") or row.get("algo"):
+        is_ours = isinstance(method, str) and not own_code.is_name(method)
+        own |= {"algo": method, "agent": None} if is_ours else {"agent": method}
+    settings = record["settings"] | {name: x for name, x in row.items() if name not in CHOSEN}
+    return record | own | {"settings": settings}
+
+
+def of_run(record: Record, run: int) -> Record:
+    """Returns that of one run of a stored sweep, with all its settings."""
+    row, seed = divmod(run, record["seeds"])
+    rest = record["row_settings"][row] if record.get("row_settings") else {}
+    return of_row(record, rest | record["rows"][row]) | {"seed": record["seed"] + seed}
 
 
 def data_copy(run_dir: Path, record: Record) -> Path | None:
@@ -51,19 +71,26 @@ def fingerprints(config: Command) -> dict[str, str]:
     named = [x for name, x in config.settings().items() if name.startswith("env.")]
     for value in (getattr(config, name) for name in config.inputs):
         named += value if isinstance(value, list | tuple) else [value]
+    named += map(own_code.file_of, config.code())
     paths = (x for x in named if isinstance(x, str | os.PathLike) and os.path.exists(x))
     return {str(path): _fingerprint(Path(path)) for path in paths}
 
 
 def warn_of_changes(record: Record, config: Command) -> None:
     """Warns of each file that `config` reads, and that has changed since `record` was written."""
-    for path, digest in fingerprints(config).items():
-        if record.get("inputs", {}).get(path, digest) != digest:
-            warnings.warn(f"{path} has changed since the run that is repeated", stacklevel=1)
+    for path in fingerprints(config):
+        warn_if_changed(record, path, path)
+
+
+def warn_if_changed(record: Record, then: str, now: str) -> None:
+    """Warns if the file `now` is not the one that the run read as `then`."""
+    digest = record.get("inputs", {}).get(then)
+    if digest and digest != _fingerprint(Path(now).expanduser()):
+        warnings.warn(f"{now} has changed since the run was begun", stacklevel=1)
 
 
 def difference(old: Record, new: Record, config: Command) -> str | None:
-    """Returns the first thing that has changed since a run began, other than its steps.
+    """Returns the first thing that has changed since a run began, other than how long it is.
 
     A flag or setting that the stored run lacks is newer than it, and counts as at its default.
     Files count by their content, so they may have moved.
@@ -72,7 +99,8 @@ def difference(old: Record, new: Record, config: Command) -> str | None:
         return f"it holds a run of `jaxrl {old['command']}`"
     was, now = ({**record, **record.get("settings", {})} for record in (old, new))
     was = _at_defaults(config, new) | was
-    ignored = {*DESCRIPTIVE, *config.inputs, "settings", "steps", "data"}
+    ignored = {*DESCRIPTIVE, *config.inputs, *config.extending, "settings", "data"}
+    ignored |= {"row_settings"} - old.keys()
     for name in {**now, **was}:
         if name not in ignored and was.get(name) != now.get(name):
             if name == "data_sha256" and name in was:

@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import pandas as pd
@@ -11,12 +12,13 @@ from jax import Array
 
 from jaxrl import Agent, State
 from jaxrl.experiments.commands import Training
-from jaxrl.experiments.runs import Result, plots
+from jaxrl.experiments.runs import Result, evaluations, plots, starts
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.loggers import publisher
 from jaxrl.experiments.runs.progress import Watch
 from jaxrl.experiments.runs.record import CHECKPOINT
-from jaxrl.runtime import checkpoint, fitting
+from jaxrl.learning import stores
+from jaxrl.runtime import checkpoint, fitting, parallel
 from jaxrl.stages.protocol import Metrics
 
 __all__: list[str] = []
@@ -26,6 +28,7 @@ TRAINING, EVALUATION = 0, 1  # the roots into which a seed is folded
 
 # Turns a stretch of updates, given its metrics and the steps so far, into rows of a table.
 Rows = Callable[[Metrics, int], pd.DataFrame]
+Play = Callable[[State, Array], Mapping[str, Any]]  # as `Agent.play`
 
 
 def training_key(seed: int) -> Array:
@@ -42,31 +45,46 @@ def means(played: Mapping[str, Any]) -> dict[str, float]:
     return {f"eval_{name}": float(played[name].mean()) for name in ("return", *played)}
 
 
-def devices_for(agent: Agent, config: Training) -> list[jax.Device]:
-    """Returns the devices that will train, or refuses the sizes. It precedes the folder."""
+class Setup(NamedTuple):
+    devices: list[jax.Device]
+    start: Any  # what --from gives
+
+
+def prepare(agent: Agent, config: Training) -> Setup:
+    """Returns what the training needs, or refuses the config. It precedes the folder."""
     agent.updates_for(config.steps)
-    return list(fitting.mesh_for(agent).devices)
+    begun = config.resume and checkpoint.numbered(Path(config.out or "", CHECKPOINT), "save")
+    start = (
+        None
+        if config.from_ is None or begun
+        else starts.for_agent(config, agent, config.settings())
+    )
+    return Setup(list(fitting.mesh_for(agent).devices), start)
 
 
 def train(
     agent: Agent,
     config: Training,
     folder: Folder,
-    devices: list[jax.Device],
+    setup: Setup,
     tables: Mapping[str, Rows] | None = None,
+    play: Play | None = None,
 ) -> Result:
     """Returns the trained agent, from the folder's checkpoint if it has one.
 
-    Besides `metrics.csv`, each of `tables` is written as the run goes.
+    Besides `metrics.csv`, each of `tables` is written as the run goes. `play` replaces the
+    agent's own for --eval-every.
     """
     with folder.locked():
-        state, logs, watch = _fit(agent, config, folder, devices, tables or {})
+        state, logs, watch = _fit(agent, config, folder, setup, tables or {}, play or agent.play)
 
     found = {name: log.read() for name, log in logs.items()}
     if len(found["metrics"]):
         folder.write_figure("training.png", plots.training(found["metrics"]))
+    if "evaluations" in found:
+        folder.write_figure("evaluations.png", plots.evaluations(found["evaluations"]))
     steps = int(state.updates) * agent.num_envs * agent.num_steps
-    result = Result({"devices": len(devices), **watch.timings(steps)}, found, agent, state)
+    result = Result({"devices": len(setup.devices), **watch.timings(steps)}, found, agent, state)
     if not state.diverged:
         return result
     update = int(state.updates) + 1
@@ -81,8 +99,9 @@ def _fit(
     agent: Agent,
     config: Training,
     folder: Folder,
-    devices: list[jax.Device],
+    setup: Setup,
     tables: Mapping[str, Rows],
+    play: Play,
 ) -> tuple[State, dict[str, Log], Watch]:
     saved = None if folder.path is None else folder.path / CHECKPOINT
     folder.check_checkpoint(number := max(checkpoint.numbered(saved, "save"), default=None))
@@ -90,27 +109,47 @@ def _fit(
     fresh = {"horizon_steps": float(config.steps), "logs": {}, "seconds": [0.0, 0.0]}
     note: Any = checkpoint.about(resumed)["note"] if resumed else fresh
     watch, size = Watch(config, note["seconds"]), agent.num_envs * agent.num_steps
-    state = agent.load(resumed) if resumed else agent.init(training_key(config.seed), config.steps)
+    key = training_key(config.seed)
+    state = agent.load(resumed) if resumed else agent.init(key, config.steps, start=setup.start)
     folder.check_steps(config.steps, note["horizon_steps"], int(state.updates) * size)
     logs = {n: Log(folder, f"{n}.csv", note["logs"].get(n, 0)) for n in ("metrics", *tables)}
+    every = config.eval_every
+    scored = evaluations.Evaluations(folder, every, note.get("evaluations")) if every else None
     folder.begin()
+
+    def score(state: State, finished: bool = False) -> None:
+        steps = int(state.updates) * size
+        if scored and scored.is_due(0, steps, finished):
+            with watch.apart():
+                light = parallel.gather(stores.split(agent, state)[0])
+                row = {"env_steps": steps, **means(play(light, evaluations.key(config.seed)))}
+                stack = jax.tree.map(lambda x: x[None], parallel.to_host(light))
+                scored.add([0], pd.DataFrame([publish(row)]), lambda _: stack)
 
     def save(state: State) -> None:
         if saved:
             sizes = {name: log.sync() for name, log in logs.items()}
-            agent.save(saved, state, note | {"logs": sizes, "seconds": watch.seconds()})
+            own = {
+                "logs": sizes,
+                "seconds": watch.seconds(),
+                "evaluations": scored and scored.save(),
+            }
+            agent.save(saved, state, note | own)
 
     with watch, publisher(config, int(state.updates) * size) as publish:
-        chunks = fitting.chunks(agent, state, config.steps, devices, consume=True)
+        chunks = fitting.chunks(agent, state, config.steps, setup.devices, consume=True)
         for state, metrics in chunks:
             steps = int(state.updates) * size
             if not metrics:
                 watch.begin(steps, agent.updates_for(config.steps) * size)
+                score(state)
             elif len(metrics["loss"]):
                 row = fitting.row(agent, int(state.updates), metrics)
                 logs["metrics"].add(pd.DataFrame([publish(row | watch.lap(steps, row["return"]))]))
                 for name, rows in tables.items():
                     logs[name].add(rows(metrics, steps))
+                score(state)
                 watch.save_if_due(partial(save, state))
-        save(state := fitting.gather(agent, state))
-    return state, logs, watch
+        score(state := fitting.gather(agent, state), finished=True)
+        save(state)
+    return state, logs | ({"evaluations": scored.log} if scored else {}), watch

@@ -5,5 +5,5 @@ from jaxrl.experiments.sweep import config
 
 __all__ = ["sweep"]
 
-STUDY = Study(__name__, {config.Sweep: "command:sweep"}, load="command:load")
+STUDY = Study(__name__, {config.Sweep: "command:sweep"})
 __getattr__ = STUDY.export

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from tyro.conf import arg
 
 from jaxrl.errors import InputError
-from jaxrl.experiments.flags import Assignments, Count, assignments, flag
+from jaxrl.experiments.flags import CHOSEN, Assignments, Count, Environment, assignments, flag
 from jaxrl.experiments.train.config import Train
 
 __all__: list[str] = []
@@ -18,10 +18,12 @@ __all__: list[str] = []
 class Sweep(Train):
     """Train many seeds and settings as one compiled program."""
 
+    env: Environment = ""
+    """As for `jaxrl train`. --grid env=A,B takes its place."""
     seeds: int = flag(8, 1, 1_000_000)
     """How many seeds each setting gets, counted from --seed."""
     grid: Annotated[Assignments, arg(metavar="NAME=V1,V2,…")] = ()
-    """A setting and its values. Every combination is run."""
+    """A setting, or env, algo or agent, and its values. Every combination is run."""
     rows: Annotated[
         Path | Sequence[Mapping[str, Any]] | None,
         arg(metavar="FILE", constructor=Path | None, help_behavior_hint=""),
@@ -32,10 +34,17 @@ class Sweep(Train):
 
     incidental = (*Train.incidental, "slots")
     shaping = (*Train.shaping, "grid", "rows")
+    noted = (*Train.noted, "row_settings")
 
     def cpu_devices(self) -> int:
         """A sweep's small arrays keep only one core busy for each device."""
         return 1 if self.coordinator or self.distributed else self.seeds
+
+    def code(self) -> list[Any]:
+        rows = [] if isinstance(self.rows, str | Path) else self.rows or []
+        listed = [row.get(name) for row in rows if isinstance(row, Mapping) for name in CHOSEN]
+        axes = (x for name, x in self.axes().items() if name in CHOSEN and isinstance(x, list))
+        return [*super().code(), *listed, *(x for axis in axes for x in axis)]
 
     def axes(self) -> dict[str, Any]:
         """Returns the grid's values by name."""

@@ -1,20 +1,22 @@
 """Takes a plan's runs through the slots: logged, checkpointed, and open to interruption."""
 
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
-import jax
 import numpy as np
 import pandas as pd
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxrl import Agent, State, rollout
 from jaxrl.errors import InputError
-from jaxrl.experiments.runs import training
+from jaxrl.experiments.runs import evaluations, training
 from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.loggers import publisher
 from jaxrl.experiments.runs.progress import Watch
 from jaxrl.experiments.sweep.config import Sweep
+from jaxrl.learning import stores
 from jaxrl.runtime import evaluation, fitting, parallel
 from jaxrl.runtime.plan import Plan
 from jaxrl.runtime.slots import Slots
@@ -23,7 +25,7 @@ from jaxrl.stages.protocol import Metrics
 __all__: list[str] = []
 
 
-def train(plan: Plan, config: Sweep, folder: Folder) -> tuple[Archive, Log, Watch]:
+def train(plan: Plan, config: Sweep, folder: Folder) -> tuple[Archive, dict[str, Log], Watch]:
     """Finishes and scores every run, going on from the folder's checkpoint if it has one."""
     if not parallel.alike(config.slots or 0):
         raise InputError("the processes were given different --slots")
@@ -37,6 +39,9 @@ def train(plan: Plan, config: Sweep, folder: Folder) -> tuple[Archive, Log, Watc
     steps = sum(made.values())
     watch, log = Watch(config, note["seconds"]), Log(folder, "metrics.csv", note["log"])
 
+    every = config.eval_every
+    scored = evaluations.Evaluations(folder, every, note.get("evaluations")) if every else None
+
     # One table holds all runs, so it leaves out the metrics of a stage that only some have.
     stages = [{f"{stage.name}." for stage in agent.stages} for agent in plan.agents]
     unshared = tuple(set.union(*stages) - set.intersection(*stages))
@@ -45,7 +50,31 @@ def train(plan: Plan, config: Sweep, folder: Folder) -> tuple[Archive, Log, Watc
         going = [run for run in slots.updates if run not in slots.finished] if slots else []
         if slots and going and folder.path:
             archive.add(going, slots.take(going))
-        archive.commit(folder, note | {"log": log.sync(), "seconds": watch.seconds()})
+        own = {
+            "log": log.sync(),
+            "seconds": watch.seconds(),
+            "evaluations": scored and scored.save(),
+        }
+        archive.commit(folder, note | own)
+
+    def score(slots: Slots, made: Mapping[int, int], finished: Collection[int] = ()) -> None:
+        """Takes --eval-every's scores of those runs that are due, given their steps."""
+        if scored is None:
+            return
+        if due := [run for run, x in made.items() if scored.is_due(run, x, run in finished)]:
+            with watch.apart():
+                found, _ = slots.take(due, Partial(_score, Partial(evaluations.key)))
+                rows = pd.DataFrame(
+                    publish(
+                        {"run": r, "seed": plan.seed(r), "env_steps": made[r], "eval_return": x}
+                    )
+                    for r, x in zip(due, found.tolist(), strict=True)
+                )
+                scored.add(due, rows, lambda runs: slots.take(runs, Partial(_without_store)))
+        scored.store(finished)
+
+    def entered(slots: Slots, runs: list[int]) -> None:
+        score(slots, {run: made.get(run, 0) for run in runs})
 
     def stored(run: int) -> State | None:
         return archive.state(run, plan.agent(run))
@@ -56,7 +85,7 @@ def train(plan: Plan, config: Sweep, folder: Folder) -> tuple[Archive, Log, Watc
                 continue
             # With one team, the rows of metrics.csv have the same order in a resumed sweep.
             chunks = Slots(plan, group, config.slots, parallel.mesh(), teams=1).train(
-                config.steps, note["horizon_steps"], todo, stored
+                config.steps, note["horizon_steps"], todo, stored, entered
             )
             next(chunks)  # compiled
             folder.begin()
@@ -64,25 +93,37 @@ def train(plan: Plan, config: Sweep, folder: Folder) -> tuple[Archive, Log, Watc
             for slots, reports in chunks:
                 steps += sum(plan.steps(run, len(x["loss"])) for run, x in reports.items())
                 rows = pd.DataFrame(
-                    publish(_row(plan, run, slots.updates[run], x)) for run, x in reports.items()
+                    publish(row(plan, run, slots.updates[run], x)) for run, x in reports.items()
                 )
                 rows = rows[[name for name in rows if not name.startswith(unshared)]]
                 log.add(
                     rows.assign(**watch.lap(steps, rows["return"].mean() if reports else np.nan))
                 )
+                score(
+                    slots, {r: plan.steps(r, x) for r, x in slots.updates.items()}, slots.finished
+                )
                 if slots.finished:
-                    scores, cut = slots.take(slots.finished, jax.tree_util.Partial(_score))
-                    rollout.warn_of_cuts(cut.sum(), len(cut) * evaluation.EPISODES)
-                    archive.add(slots.finished, slots.take(slots.finished), scores)
+                    archive.add(slots.finished, slots.take(slots.finished), final_scores(slots))
                 watch.save_if_due(partial(save, slots))
         save()
-    return archive, log, watch
+    return archive, {"metrics": log} | ({"evaluations": scored.log} if scored else {}), watch
 
 
-def _row(plan: Plan, run: int, updates: int, metrics: Metrics) -> dict[str, float]:
+def final_scores(slots: Slots) -> np.ndarray:
+    """Returns the `eval_return` of each run that has just finished."""
+    scores, cut = slots.take(slots.finished, Partial(_score, Partial(training.evaluation_key)))
+    rollout.warn_of_cuts(cut.sum(), len(cut) * evaluation.EPISODES)
+    return scores
+
+
+def row(plan: Plan, run: int, updates: int, metrics: Metrics) -> dict[str, float]:
     return {"run": run, "seed": plan.seed(run), **fitting.row(plan.agent(run), updates, metrics)}
 
 
-def _score(agent: Agent, state: State, seed: Array) -> tuple[Array, Array]:
-    found, cut = evaluation.play(agent, state, training.evaluation_key(seed))
+def _score(key_of: Callable, agent: Agent, state: State, seed: Array) -> tuple[Array, Array]:
+    found, cut = evaluation.play(agent, state, key_of(seed))
     return found["return"].mean(), cut
+
+
+def _without_store(agent: Agent, state: State, seed: Array) -> State:
+    return stores.split(agent, state)[0]

@@ -1,4 +1,4 @@
-"""`jaxrl train` and `evaluate`."""
+"""`jaxrl train`, `evaluate` and `export`."""
 
 from jaxrl.experiments.commands import Study
 from jaxrl.experiments.train import config
@@ -7,6 +7,10 @@ __all__: list[str] = []
 
 STUDY = Study(
     __name__,
-    {config.Train: "command:train", config.Evaluate: "evaluation:evaluate"},
+    {
+        config.Train: "command:train",
+        config.Evaluate: "evaluation:evaluate",
+        config.Export: "exporting:export",
+    },
     settings="command:settings",
 )

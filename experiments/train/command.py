@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from jaxrl import Replay, envs, make_agent
-from jaxrl.experiments.runs import Result, agents, cluster, training
+from jaxrl.experiments.flags import CHOSEN
+from jaxrl.experiments.runs import Result, agents, cluster, own_code, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.train.config import Train
 from jaxrl.networks import Conv
@@ -19,12 +20,12 @@ def train(config: Train) -> Result:
     asked = record_of(config)
     agent = agents.build(asked)
     record = agents.complete(asked, agent)
-    devices = training.devices_for(agent, config)
+    setup = training.prepare(agent, config)
     folder = Folder(config, training.FILES, record)
     agents.keep_data(folder, record, agent)
 
     with agents.closing(agent):
-        result = training.train(agent, config, folder, devices)
+        result = training.train(agent, config, folder, setup)
         played = agent.play(result.state, training.evaluation_key(config.seed))
     summary = training.means(played) | result.summary
     return folder.finish(dataclasses.replace(result, summary=summary))
@@ -32,7 +33,11 @@ def train(config: Train) -> Result:
 
 def record_of(config: Train) -> agents.Record:
     """Returns what the flags ask for, as `config.json` has it."""
-    return config.flags() | {"settings": config.settings()}
+    record = config.flags() | {"settings": config.settings()}
+    record |= {name: own_code.resolve(record[name]) for name in CHOSEN}
+    if isinstance(record["algo"], own_code.Code):  # as a grid has it
+        record |= {"agent": record["algo"], "algo": Train.algo}
+    return record
 
 
 def settings() -> dict[type, dict[str, tuple[Any, str]]]:

@@ -1,15 +1,18 @@
-"""The flags of `jaxrl train` and `evaluate`."""
+"""The flags of `jaxrl train`, `evaluate` and `export`."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
-from tyro.conf import Positional, arg
+from tyro.conf import arg
 
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command, Training
 from jaxrl.experiments.flags import (
     Assignments,
     Count,
+    Environment,
+    OwnAgent,
+    OwnEnv,
     RunFolder,
     assignments,
     flag,
@@ -22,8 +25,8 @@ __all__: list[str] = []
 class Train(Training):
     """Train an agent on any environment: ours, gymnax's, Gymnasium's or a suite's."""
 
-    env: Annotated[Positional[str], arg(metavar="ENV")]
-    """Its name, such as CartPole-v1, brax:ant or gymnasium:Taxi-v4. `jaxrl envs` lists them."""
+    env: Environment
+    """A name that `jaxrl envs` lists, such as CartPole-v1 or brax:ant; or your FILE.py:CLASS."""
     algo: Annotated[str, arg(metavar="{ppo,a2c,a3c,a3c++,pqn,dqn,sac,td3}")] = "ppo"
     """The algorithm. pqn and dqn are for discrete actions, and sac and td3 for continuous ones."""
     curiosity: bool = False
@@ -32,18 +35,39 @@ class Train(Training):
     """Give the actor and the critic a GRU each. Not for dqn, sac or td3."""
     network: Literal["mlp", "conv", "nature"] = "mlp"
     """The encoder. conv is for pictures, and nature for large ones; Atari takes it for mlp."""
+    agent: OwnAgent = field(default=None, kw_only=True)
+    """Your function of (env, env_params) that returns an Agent, in place of --algo."""
 
     shaping: ClassVar[tuple[str, ...]] = ("algo", "curiosity", "recurrent", "network")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("algo", "recurrent", "network"):
+            if self.agent is not None and getattr(self, name) != getattr(Train, name):
+                raise InputError(f"--{name} is for our agents; with --agent, your function decides")
+
 
 @dataclass(frozen=True)
-class Evaluate(Command):
-    """Score a saved agent on fresh episodes."""
+class Opening(Command):
+    """The flags of a command that opens a trained agent."""
 
     run_dir: RunFolder
     """The folder that a training command wrote."""
     run: Count = None
     """Which run of a sweep, by its number in results.csv."""
+    _: KW_ONLY
+    best: bool = False
+    """Take the best weights that --eval-every found, and not the last."""
+    agent: OwnAgent = None
+    """The run's --agent, if it had one. Code that only a folder names is never run."""
+    env: OwnEnv = None
+    """Likewise its environment, if that was your own."""
+
+
+@dataclass(frozen=True)
+class Evaluate(Opening):
+    """Score a saved agent on fresh episodes."""
+
     episodes: Count = flag(None, 1, 100_000)
     """How many to play: 128, unless the study's page gives another number."""
     sample: bool = False
@@ -52,6 +76,8 @@ class Evaluate(Command):
     """Changes to the environment, such as env.gravity=12, or to evaluation_steps."""
     level: Annotated[str | None, arg(metavar="W-S", help_behavior_hint="")] = None
     """Another level of a game; short for --set env.level=W-S."""
+    record: bool = field(default=False, kw_only=True)
+    """Film an episode as episode.gif, if the environment can draw itself."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,3 +87,11 @@ class Evaluate(Command):
 
     def settings(self) -> dict[str, Any]:
         return assignments("--set", self.set) | ({"env.level": self.level} if self.level else {})
+
+
+@dataclass(frozen=True)
+class Export(Opening):
+    """Write a trained policy as one file that runs on JAX alone."""
+
+    sample: bool = False
+    """Draw the actions, from a key that is then the last argument."""

@@ -14,27 +14,36 @@ from jaxrl.experiments.commands import Study, Training
 from jaxrl.experiments.registry import COMMANDS, STUDY_OF
 from jaxrl.experiments.runs import Result, agents, plots, training
 from jaxrl.experiments.runs.folder import Folder
-from jaxrl.experiments.runs.record import CHECKPOINT, Record, read_record
-from jaxrl.experiments.train.config import Evaluate
+from jaxrl.experiments.runs.record import Record, read_record
+from jaxrl.experiments.runs.stored import Stored
+from jaxrl.experiments.train import film
+from jaxrl.experiments.train.config import Evaluate, Opening
 
 __all__: list[str] = []
 
 
 def load(
-    run_dir: str | os.PathLike, run: int | None = None, changes: Mapping[str, Any] = {}
+    run_dir: str | os.PathLike,
+    run: int | None = None,
+    changes: Mapping[str, Any] = {},
+    *,
+    best: bool = False,
+    agent: Any = None,
+    env: Any = None,
 ) -> tuple[Agent, State]:
     """Returns the agent and the state in a training command's folder; of a sweep, one `run`'s.
 
-    `changes` are settings to replace, such as `{"env.gravity": 12}`.
+    `changes` are settings to replace, such as `{"env.gravity": 12}`. `best` takes the weights that
+    `eval_every` kept. An `agent` or an `env` that was your own code must be given again.
     """
-    record = read_record(path := Path(run_dir))
-    study = _study(path, record)
-    if study.load:
-        return study.resolve(study.load)(path, record, run, changes)
-    if run is not None:
-        raise InputError(f"--run is for sweeps, and {path} holds a single run")
+    study = _study(path := Path(run_dir), read_record(path))
     make = study.resolve(study.make) if study.make else agents.preset
-    return agents.load(path, record, make, changes, lambda agent: agent.load(path / CHECKPOINT))
+    return Stored(path, run, best, agent=agent, env=env).load(make, changes)
+
+
+def load_for(config: Opening, changes: Mapping[str, Any]) -> tuple[Agent, State]:
+    own = {"best": config.best, "agent": config.agent, "env": config.env}
+    return load(config.run_dir, config.run, changes, **own)
 
 
 def evaluate(config: Evaluate) -> Result:
@@ -46,11 +55,14 @@ def evaluate(config: Evaluate) -> Result:
 
 def play(config: Evaluate, changes: Mapping[str, Any]) -> Result:
     """Returns what `evaluate` usually does, with `changes` to the environment below the user's."""
-    agent, state = load(config.run_dir, config.run, {**changes, **config.settings()})
+    agent, state = load_for(config, {**changes, **config.settings()})
     key, greedy = training.evaluation_key(config.seed), not config.sample
     with agents.closing(agent):
-        folder = Folder(config, ["episodes.csv", "returns.png"])
+        shoot = film.camera(agent, state) if config.record else None
+        folder = Folder(config, ["episodes.csv", "returns.png", *["episode.gif"] * config.record])
         played = jax.device_get(agent.play(state, key, config.episodes or 128, greedy))
+        if shoot:
+            folder.write("episode.gif", film.gif(shoot(key, greedy)))
 
     returns = played["return"]
     others = {f"info.{name}": x for name, x in played.items() if name != "return"}
@@ -67,6 +79,8 @@ def play(config: Evaluate, changes: Mapping[str, Any]) -> Result:
 
 def _study(run_dir: Path, record: Record) -> Study:
     kind = COMMANDS.get(record["command"])
+    if record["command"] == "tune":
+        raise InputError(f"{run_dir} holds a search; its winner's runs are a sweep in its fresh-N")
     if kind is None or not issubclass(kind, Training):
         raise InputError(f"{run_dir} holds no agent: `jaxrl {record['command']}` wrote it")
     return STUDY_OF[kind]

@@ -31,7 +31,7 @@ def offered(agent: "jaxrl.Agent", trained: State | Arrays) -> dict[str, Any]:
             "play its weights wrongly; give it the same setting"
         )
     lasting = (x for x in agent.stages if x.lasting_memory and not overrides(x, "sample_batch"))
-    names = "params", "obs_moments", "action_range", "truncates", "reward_scale"
+    names = "updates", "params", "obs_moments", "action_range", "truncates", "reward_scale"
     return _under(found, *names, *(f"memory.{stage.name}" for stage in lasting))
 
 
@@ -63,7 +63,7 @@ def _take(start: Arrays, name: str, fresh: Any) -> Any:
     if cause := arrays.misfit(_under(start, name), arrays.of({name: fresh})):
         raise InputError(f"this agent cannot start from the trained one: {cause}")
 
-    def leaf(where: Any, x: Array) -> Array:
+    def leaf(where: Any, x: Any) -> Array:
         if (found := start.get(arrays.name(where))) is None:  # it is empty
             return x
         if is_key(x):

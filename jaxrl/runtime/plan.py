@@ -61,7 +61,7 @@ class Plan:
             raise InputError(
                 f"seeds must be a count, or whole numbers from 0 up, not {given!r:.60}"
             )
-        self.agents, self.key = agents, key
+        self.agents, self.key = list(agents), key
         if not 1 <= len(self) <= MAX_RUNS:
             raise InputError(f"a sweep must have from 1 to {MAX_RUNS:,} runs, not {len(self):,}")
         self._start = [start] if isinstance(start, State) else start
@@ -72,7 +72,7 @@ class Plan:
             )
         if isinstance(start, Sequence) and not all(isinstance(x, State) for x in start):
             raise InputError("start must hold states; those of a sweep are [x for _, x in runs]")
-        for agent in agents:
+        for agent in {id(x): x for x in agents}.values():
             agent.check()
             if rollout.on_host(agent.env):
                 raise InputError("a host environment cannot be swept; train each run by itself")

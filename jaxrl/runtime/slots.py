@@ -133,6 +133,11 @@ class Slots:
         slots = np.array([self._places[run] for run in runs])
         return jax.tree.map(lambda x: x[slots], parallel.to_host(found))
 
+    def diverged(self) -> list[bool]:
+        """Returns whether each of the `finished` runs stopped at an update that was not finite."""
+        flags = parallel.to_host(self._states.diverged)
+        return [bool(flags[self._places[run]]) for run in self.finished]
+
     def drop(self, runs: Iterable[int]) -> None:
         """Frees the slots of runs that have not finished."""
         self._live &= ~np.isin(self._runs, list(runs))

@@ -23,13 +23,13 @@ __all__: list[str] = []
 def save(agent: "jaxrl.Agent", path: str | os.PathLike, state: State, note: dict) -> None:
     stores.require_alive(agent, state)
     history = {"history": agent.env.history()} if rollout.on_host(agent.env) else {}
-    checkpoint.save(path, state, note | history, _playing(agent))
+    checkpoint.save(path, state, note | history, playing(agent))
 
 
 def load(agent: "jaxrl.Agent", path: str | os.PathLike) -> State:
     state = checkpoint.load(path, shapes(agent))
     about = checkpoint.about(path)
-    stored, own = about.get("playing") or {}, _playing(agent)
+    stored, own = about.get("playing") or {}, playing(agent)
     if state.updates:  # format 1 does not say, but its moments show it
         stored["normalize_obs"] = bool(state.obs_moments.count)
     if changed := [name for name in own if stored.get(name, own[name]) != own[name]]:
@@ -54,7 +54,7 @@ def shapes(agent: "jaxrl.Agent") -> Iterator[State]:
     yield older
 
 
-def _playing(agent: "jaxrl.Agent") -> dict[str, Any]:
+def playing(agent: "jaxrl.Agent") -> dict[str, Any]:
     """Returns the settings that change what weights do, but not their shapes."""
     own = settings.read(agent.network, "network.")
     own = {k: x for k, x in own.items() if k.endswith((".activation", ".stride", ".layout"))}

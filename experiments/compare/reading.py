@@ -1,0 +1,146 @@
+"""Reads finished runs from their folders, and tells their tasks and methods apart."""
+
+import dataclasses
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from jaxrl.envs.files.text import read_json
+from jaxrl.errors import InputError
+from jaxrl.experiments.runs import own_code, plots
+from jaxrl.experiments.runs import record as records
+from jaxrl.experiments.runs.record import EVALUATIONS, Record
+
+__all__: list[str] = []
+
+MAX_RUNS = 20_000
+# These make another method wherever they differ, and are named before any setting.
+_FLAGS = ("curiosity", "no_curiosity", "recurrent", "network", "preset", "replay")
+
+
+@dataclasses.dataclass
+class Run:
+    folder: Path
+    number: int | None  # in a sweep
+    seed: int
+    score: float
+    curve: pd.Series  # returns by steps
+    of_task: dict[str, Any]  # all that might tell its task from another, the name first
+    of_method: dict[str, Any]
+    task: str = ""
+    method: str = ""
+
+    def __str__(self) -> str:
+        return str(self.folder) if self.number is None else f"run {self.number} of {self.folder}"
+
+
+def read(folders: Sequence[Path]) -> tuple[list[Run], str]:
+    """Returns the runs, with their tasks and methods named, and what their curves show."""
+    found = {folder: records.read_record(folder) for folder in folders}
+    if sum(len(x.get("rows", [0])) * x.get("seeds", 1) for x in found.values()) > MAX_RUNS:
+        raise InputError(f"compare takes up to {MAX_RUNS:,} runs")
+    scored = all(record.get("eval_every") for record in found.values())
+    source = (EVALUATIONS, "eval_return") if scored else ("metrics.csv", "return")
+    runs = [run for folder, record in found.items() for run in _runs(folder, record, *source)]
+
+    _name(runs, "task", lambda run: run.of_task, lambda run: "")
+    _name(runs, "method", lambda run: run.of_method, lambda run: run.task)
+    seen: dict[Any, Run] = {}
+    for run in runs:
+        if (other := seen.setdefault((run.method, run.task, run.seed), run)) is not run:
+            raise InputError(f"{other} and {run} are the same run, with seed {run.seed}; give one")
+    for task, own in grouped(runs, lambda run: run.task).items():
+        if len(steps := sorted({run.of_method["steps"] for run in own})) > 1:
+            unlike = f"the runs on {task} had from {steps[0]:,.0f} to {steps[-1]:,.0f} steps"
+            warnings.warn(f"{unlike}, so they are not like for like", stacklevel=1)
+    return runs, "eval_return" if scored else "training return"
+
+
+def grouped(runs: Iterable[Run], key: Callable[[Run], Any]) -> dict[Any, list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[key(run)].append(run)
+    return dict(groups)
+
+
+def _runs(folder: Path, record: Record, file: str, column: str) -> list[Run]:
+    if not (folder / "summary.json").is_file():
+        raise InputError(f"{folder} has not finished; repeat its command with --resume")
+    if "rows" in record:
+        results = _table(folder / "results.csv", ["run", "eval_return"])
+        scores = dict(zip(results["run"].astype(int), results["eval_return"], strict=True))
+        if sorted(scores) != list(range(len(record["rows"]) * record["seeds"])):
+            raise InputError(f"{folder}: results.csv does not hold each of the sweep's runs")
+        logged = _table(folder / file, ["run", "env_steps", column])
+    else:
+        summary = read_json(folder / "summary.json")
+        if "env" not in record or "steps" not in record or "eval_return" not in summary:
+            raise InputError(
+                f"{folder} has no score to compare: `jaxrl {record['command']}` wrote it"
+            )
+        scores = {None: summary["eval_return"]}
+        logged = _table(folder / file, ["env_steps", column]).assign(run=0)
+    curves = dict(iter(logged.dropna().set_index("env_steps").groupby("run")[column]))
+
+    runs = []
+    for number, score in scores.items():
+        own = record if number is None else records.of_run(record, number)
+        curve = curves.get(number or 0, pd.Series(dtype=float))
+        runs.append(run := Run(folder, number, own["seed"], score, curve, *_described(own)))
+        if not (isinstance(score, int | float) and math.isfinite(score)):
+            raise InputError(f"{run} has no finite eval_return")
+    return runs
+
+
+def _table(path: Path, columns: list[str]) -> pd.DataFrame:
+    try:
+        if not path.stat().st_size:  # a run that diverged at once logs nothing
+            return pd.DataFrame(columns=columns, dtype=float)
+        return pd.read_csv(path, usecols=columns, dtype=float)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is not as jaxrl wrote it ({error})") from error
+
+
+def _described(record: Record) -> tuple[dict[str, Any], dict[str, Any]]:
+    settings, code = record.get("settings", {}), record.get("agent")
+    task = {"": own_code.short(record["env"]), "data": record.get("data_sha256", "")[:8]}
+    task |= {name: x for name, x in settings.items() if name.startswith("env.")}
+    method: dict[str, Any] = {"": own_code.short(code) if code else str(record.get("algo")).lower()}
+    method |= {name: settings.get(name, record.get(name)) or False for name in _FLAGS}
+    method["curiosity"] = "icm" if method["curiosity"] is True else method["curiosity"]
+    method |= {"from": record.get("from_"), "file": own_code.file_of(code)}
+    method |= {k: x for k, x in settings.items() if k not in method and k not in task}
+    version = record.get("inputs", {}).get(own_code.file_of(code), "")[:8]
+    return task, method | {"steps": record["steps"], "version": version}
+
+
+def _name(
+    runs: list[Run], kind: str, facts: Callable[[Run], dict], within: Callable[[Run], str]
+) -> None:
+    """Names each run by the fewest facts that tell apart those `within` one group.
+
+    So a method may have other settings on another task, as tuning gives it.
+    """
+    for base, family in grouped(runs, lambda run: facts(run)[""]).items():
+        names: list[str] = []
+
+        def kinds(names: list[str], scope: Callable[[Run], str], family: list[Run] = family) -> int:
+            return len({(scope(x), *(repr(facts(x).get(k)) for k in names)) for x in family})
+
+        for name in (k for k in facts(family[0]) if all(k in facts(x) for x in family)):
+            scope = (lambda run: "") if name in _FLAGS else within
+            if kinds([*names, name], scope) > kinds(names, scope):
+                names.append(name)
+        for run in family:
+            told = ((k, facts(run)[k]) for k in names)
+            parts = [k if x is True else f"{k}={plots.text(x)}" for k, x in told if _is_said(k, x)]
+            setattr(run, kind, ", ".join([base, *parts]))
+
+
+def _is_said(name: str, value: Any) -> bool:
+    return bool(value) or name not in (*_FLAGS, "from", "data")

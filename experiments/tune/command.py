@@ -1,0 +1,150 @@
+"""Runs a search from its flags, and scores its winner on fresh seeds."""
+
+import dataclasses
+import math
+import shlex
+from pathlib import Path
+from typing import Any
+
+import jax
+import pandas as pd
+
+from jaxrl.errors import InputError
+from jaxrl.experiments.runs import Result, agents, cluster, own_code, starts, training
+from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.progress import Interrupted
+from jaxrl.experiments.sweep.command import sweep
+from jaxrl.experiments.sweep.config import Sweep
+from jaxrl.experiments.train.command import record_of
+from jaxrl.experiments.train.config import Train
+from jaxrl.experiments.tune import driver, figures
+from jaxrl.experiments.tune.config import Tune
+from jaxrl.experiments.tune.search import Search
+from jaxrl.runtime import parallel, parts
+from jaxrl.runtime.plan import Plan
+from jaxrl.runtime.slots import ENVS_PER_DEVICE, Slots
+
+__all__: list[str] = []
+
+_FILES = ("metrics.csv", "trials.csv", "trials.png", "best.json", "fresh-*")
+
+
+def tune(config: Tune) -> Result:
+    """Returns the `trials`, and the `results` of the winner and the defaults on fresh seeds."""
+    cluster.join(config)
+    asked, ranges = record_of(config), config.ranges()
+    agent = agents.build(asked)
+    agent.updates_for(config.steps)
+    parts.require(agent, ranges)
+    if fixed := [name for name in ranges if not parts.is_free(agent, name)]:
+        raise InputError(
+            f"--range {fixed[0]}: all trials share one program, so only floats outside the network "
+            "can be searched; try others by `jaxrl sweep --grid`"
+        )
+    low, high = (agent.set({name: x[end] for name, x in ranges.items()}) for end in (0, 1))
+    start = config.from_ and starts.for_agent(config, agent, {*asked["settings"], *ranges})
+    seeds = range(config.seed, config.seed + config.seeds)
+    # The last row never runs. It shows the slots which leaves will differ.
+    key, stand_ins = jax.random.key(training.TRAINING), [low] * config.trials + [high]
+    plan = Plan(stand_ins, key, seeds, start and (lambda run: start))
+    most = jax.device_count() * max(1, ENVS_PER_DEVICE // agent.num_envs)
+    width = config.slots or min(config.width(), most)
+    Slots(plan, list(range(len(plan))), width, parallel.mesh())  # which refuses what cannot fit
+    record = agents.complete(asked, low, high) | {"range": {k: str(x) for k, x in ranges.items()}}
+    folder = Folder(config, _FILES, record)
+
+    with folder.locked():
+        search, watch = driver.search(plan, config, folder, width)
+        trials = _table(search, plan.steps(0, 1))
+        folder.write_table("trials.csv", trials)
+        folder.write_figure("trials.png", figures.trials(trials, ranges))
+        summary = {
+            "trials": len(trials),
+            **{x: int((trials["state"] == x).sum()) for x in ("pruned", "diverged")},
+            **watch.timings(int(trials["env_steps"].sum())),
+        }
+        if trials["eval_return"].isna().all():
+            failure = "no trial finished with a score; narrow the ranges"
+            return folder.finish(Result(summary, {"trials": trials}, failure=failure))
+        winner = int(trials["eval_return"].idxmax())
+        best = _rounded(search.trials[winner].values, ranges)
+        folder.write_json("best.json", [best])
+        fresh = _on_fresh_seeds(config, best, winner)
+
+    scores = fresh.tables["results"]["eval_return"].to_numpy().reshape(2, -1)
+    summary = {
+        "best": best,
+        "best_return": float(scores[0].mean()),
+        "default_return": float(scores[1].mean()),
+        "fresh_seeds": [
+            {"settings": name, "mean": x.mean(), "least": x.min(), "most": x.max()}
+            for name, x in zip(("best", "default"), scores, strict=True)
+        ],
+        "best_trial": winner,
+        **summary,
+        "command": _command(config, best),
+    }
+    tables = {"trials": trials, "results": fresh.tables["results"]}
+    return folder.finish(Result(summary, tables, agent.set(best)))
+
+
+def _table(search: Search, steps_an_update: int) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "trial": number,
+            **trial.values,
+            "state": trial.state,
+            "eval_return": trial.score,
+            "env_steps": sum(trial.updates) * steps_an_update,
+            "ended_at_steps": trial.ended_at,
+        }
+        for number, trial in enumerate(search.trials)
+    )
+
+
+def _rounded(values: dict[str, float], ranges: dict[str, Any]) -> dict[str, float]:
+    """Returns values that are short to type: to a thousandth of themselves or of their range."""
+
+    def short(x: float, low: float, high: float, log: bool) -> float:
+        digits = 3 - math.floor(math.log10(min(x, high - low) if log else high - low))
+        return min(max(round(x, digits), low), high)
+
+    return {name: short(x, *ranges[name]) for name, x in values.items()}
+
+
+def _on_fresh_seeds(config: Tune, best: dict[str, float], winner: int) -> Result:
+    """Sweeps the winner and the defaults, in a folder of their own."""
+    shared = {x.name: getattr(config, x.name) for x in dataclasses.fields(Train)}
+    own: dict[str, Any] = {
+        "out": config.out and Path(config.out, f"fresh-{winner}"),
+        "resume": config.out is not None,
+        "seed": config.seed + config.seeds,
+        "log": None,
+    }
+    try:
+        return sweep(Sweep(**shared | own, seeds=config.fresh_seeds, rows=[best, {}]))
+    except Interrupted as stop:
+        raise Interrupted(stop.number, config.out) from None
+
+
+def _command(config: Tune, best: dict[str, float]) -> str:
+    """Returns the command that trains the winner."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, tuple | list):
+            return f"[{','.join(map(text, value))}]"
+        is_plain = isinstance(value, int | float | None)
+        return (
+            str(value).lower()
+            if is_plain
+            else str(own_code.resolve(value) if callable(value) else value)
+        )
+
+    words = ["jaxrl", "train", str(own_code.resolve(config.env)), "--steps", f"{config.steps:.15g}"]
+    for name in ("agent", "algo", "curiosity", "recurrent", "network", "from_", "from_run"):
+        if (value := getattr(config, name)) != getattr(Train, name, None):
+            flag = f"--{name.strip('_').replace('_', '-')}"
+            words += [flag] if value is True else [flag, text(value)]
+    for name, value in (config.settings() | best).items():
+        words += ["--set", f"{name}={text(value)}"]
+    return shlex.join(words)

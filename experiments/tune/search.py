@@ -1,0 +1,130 @@
+"""The trials of a search: what Optuna proposes for each, and which are stopped early.
+
+Stopping is asynchronous successive halving (Li et al. 2020) on the training return, which costs no
+steps. All is held as plain values, so that a checkpoint's note can carry it.
+"""
+
+import dataclasses
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.trial import TrialState
+
+from jaxrl.experiments.tune.config import Tune
+from jaxrl.stages.protocol import Metrics
+
+__all__: list[str] = []
+
+RUNGS = (1 / 9, 1 / 3)  # the shares of its steps after which a trial is judged
+KEPT = 1 / 3  # the share of the trials that go on from each
+WINDOW = 0.3  # the last share of the steps to a rung, whose episodes count
+RANDOM_TRIALS = 10  # before Optuna's model is used
+_TOLD = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+
+
+@dataclasses.dataclass
+class Trial:
+    values: dict[str, float]
+    sums: list[Any]  # [seed][rung]: the episodes in the window, and the sum of their returns
+    updates: list[int]  # [seed]
+    scores: list[float | None]  # [seed]: `eval_return`, once the run has finished
+    marks: list[float | None] = dataclasses.field(default_factory=list)  # of the rungs reached
+    state: str = "running"  # then finished, pruned or diverged
+    ended_at: int = 0  # the steps of all trials by then
+
+    @property
+    def score(self) -> float:
+        return float(np.mean(self.scores)) if self.state == "finished" else math.nan  # type: ignore
+
+
+class Search:
+    """A search whose runs make `horizon` updates. It goes on from `stored` trials."""
+
+    def __init__(self, config: Tune, horizon: int, stored: list[dict[str, Any]]):
+        self._config, self.trials = config, [Trial(**x) for x in stored]
+        rungs = () if config.no_pruning else sorted({math.ceil(x * horizon) for x in RUNGS})
+        self._rungs = [x for x in rungs if x < horizon]
+        self._ranges = {
+            name: optuna.distributions.FloatDistribution(x.low, x.high, x.log)
+            for name, x in config.ranges().items()
+        }
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._study = optuna.create_study(direction="maximize")
+        self._asked: list[optuna.Trial] = []
+        for number, trial in enumerate(self.trials):
+            self._study.enqueue_trial(trial.values)
+            self._asked.append(self._study.ask(self._ranges))  # type: ignore[arg-type]
+            if trial.state != "running":
+                self._tell(number)
+
+    def values(self, number: int) -> dict[str, float]:
+        """Returns a trial's settings. Those of the next are chosen now."""
+        if number == len(self.trials):
+            self._study.sampler = self._sampler(number)
+            self._asked.append(asked := self._study.ask(self._ranges))  # type: ignore[arg-type]
+            seeds = range(self._config.seeds)
+            sums = [[[0.0, 0.0] for _ in self._rungs] for _ in seeds]
+            self.trials.append(Trial(asked.params, sums, [0] * len(seeds), [None] * len(seeds)))
+        return self.trials[number].values
+
+    def note(self, number: int, seed: int, updates: int, metrics: Metrics) -> None:
+        """Takes the metrics of a run's chunk, which has brought it to `updates`."""
+        trial = self.trials[number]
+        made = np.arange(trial.updates[seed], updates) + 1
+        trial.updates[seed] = updates
+        for sums, rung in zip(trial.sums[seed], self._rungs, strict=True):
+            inside = ((1 - WINDOW) * rung < made) & (made <= rung)
+            sums[0] += float(metrics["episodes"][inside].sum())
+            sums[1] += float(metrics["return_sum"][inside].sum())
+
+    def judge(self, numbers: list[int], diverged: set[int], steps: int) -> list[int]:
+        """Returns those of the trials that end now. All trials together have made `steps`."""
+        going = {number: self.trials[number] for number in numbers}
+        for number, trial in going.items():
+            if number in diverged or not np.isfinite([x or 0 for x in trial.scores]).all():
+                trial.state = "diverged"
+            elif None not in trial.scores:
+                trial.state = "finished"
+        for place, rung in enumerate(self._rungs):
+            reached = [x for x in going.values() if _has_reached(x, place, rung)]
+            for trial in reached:
+                episodes, total = np.sum([sums[place] for sums in trial.sums], axis=0)
+                trial.marks.append(float(total / episodes) if episodes else None)
+            marks = (x.marks[place] for x in self.trials if len(x.marks) > place)
+            if rivals := sorted((x for x in marks if x is not None), reverse=True):
+                bar = rivals[math.ceil(KEPT * len(rivals)) - 1]
+                for trial in (x for x in reached if x.marks[place] is not None):
+                    trial.state = "pruned" if trial.marks[place] < bar else trial.state  # type: ignore
+        ended = [number for number, trial in going.items() if trial.state != "running"]
+        for number in ended:
+            self.trials[number].ended_at = steps
+            self._tell(number)
+        return ended
+
+    def _sampler(self, number: int) -> optuna.samplers.BaseSampler:
+        """Each trial has its own, so that a resumed search proposes the same."""
+        seed = int(np.random.SeedSequence([self._config.seed, number]).generate_state(1)[0])
+        if self._config.sampler == "random":
+            return optuna.samplers.RandomSampler(seed)
+        with warnings.catch_warnings(action="ignore"):  # some versions call these experimental
+            return optuna.samplers.TPESampler(
+                n_startup_trials=RANDOM_TRIALS, seed=seed, multivariate=True, constant_liar=True
+            )
+
+    def _tell(self, number: int) -> None:
+        """A trial that diverged is told as pruned at once, so that its region is shunned."""
+        trial, asked = self.trials[number], self._asked[number]
+        for rung, mark in zip(self._rungs, trial.marks, strict=False):
+            if mark is not None and trial.state != "diverged":
+                asked.report(mark, rung)
+        score = trial.score if trial.state == "finished" else None
+        self._study.tell(asked, score, _TOLD.get(trial.state, TrialState.PRUNED))
+
+
+def _has_reached(trial: Trial, place: int, rung: int) -> bool:
+    each = zip(trial.updates, trial.scores, strict=True)
+    there = all(updates >= rung or score is not None for updates, score in each)
+    return there and trial.state == "running" and len(trial.marks) == place
