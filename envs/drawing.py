@@ -1,5 +1,6 @@
 """Pictures of environments, as `[height, width, 3]` bytes, in each of the ways that they draw."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -55,6 +56,8 @@ def on_host(env: Any) -> Callable[[Any], Iterator[np.ndarray]]:
 
 @contextmanager
 def _needing_the_extra() -> Iterator[None]:
+    for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # else pygame looks for both at each frame
+        os.environ.setdefault(name, "dummy")
     try:
         yield
     except gymnasium.error.DependencyNotInstalled as error:

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    ("name", "least"), [("own_loop", 150), ("own_reward", 60), ("own_environment", 0.95)]
+    ("name", "least"),
+    [("own_loop", 150), ("own_reward", 60), ("own_environment", 0.95), ("population", 150)],
 )
 @pytest.mark.learns
 def test_an_example_learns(name, least, capsys):

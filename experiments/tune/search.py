@@ -6,6 +6,7 @@ steps. All is held as plain values, so that a checkpoint's note can carry it.
 
 import dataclasses
 import math
+import operator
 import warnings
 from typing import Any
 
@@ -18,9 +19,9 @@ from jaxrl.stages.protocol import Metrics
 
 __all__: list[str] = []
 
-RUNGS = (1 / 9, 1 / 3)  # the shares of its steps after which a trial is judged
-KEPT = 1 / 3  # the share of the trials that go on from each
-WINDOW = 0.3  # the last share of the steps to a rung, whose episodes count
+RUNGS = (1 / 10, 1 / 4)  # the shares of its steps after which a trial is judged
+KEPT = 1 / 4  # the share of the trials that go on from each
+WINDOW = 0.3  # the last share of the steps to a rung, whose episodes count if it has any
 RANDOM_TRIALS = 10  # before Optuna's model is used
 _TOLD = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
@@ -28,7 +29,7 @@ _TOLD = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 @dataclasses.dataclass
 class Trial:
     values: dict[str, float]
-    sums: list[Any]  # [seed][rung]: the episodes in the window, and the sum of their returns
+    sums: list[Any]  # [seed][rung]: the episodes that count, their returns, the last's update
     updates: list[int]  # [seed]
     scores: list[float | None]  # [seed]: `eval_return`, once the run has finished
     marks: list[float | None] = dataclasses.field(default_factory=list)  # of the rungs reached
@@ -66,7 +67,7 @@ class Search:
             self._study.sampler = self._sampler(number)
             self._asked.append(asked := self._study.ask(self._ranges))  # type: ignore[arg-type]
             seeds = range(self._config.seeds)
-            sums = [[[0.0, 0.0] for _ in self._rungs] for _ in seeds]
+            sums = [[[0.0, 0.0, 0] for _ in self._rungs] for _ in seeds]
             self.trials.append(Trial(asked.params, sums, [0] * len(seeds), [None] * len(seeds)))
         return self.trials[number].values
 
@@ -76,9 +77,10 @@ class Search:
         made = np.arange(trial.updates[seed], updates) + 1
         trial.updates[seed] = updates
         for sums, rung in zip(trial.sums[seed], self._rungs, strict=True):
-            inside = ((1 - WINDOW) * rung < made) & (made <= rung)
-            sums[0] += float(metrics["episodes"][inside].sum())
-            sums[1] += float(metrics["return_sum"][inside].sum())
+            for at in np.flatnonzero((made <= rung) & (metrics["episodes"] > 0)):
+                kept = sums[:2] if sums[2] > (1 - WINDOW) * rung else (0, 0)
+                new = (float(metrics[name][at]) for name in ("episodes", "return_sum"))
+                sums[:] = *map(operator.add, kept, new), int(made[at])
 
     def judge(self, numbers: list[int], diverged: set[int], steps: int) -> list[int]:
         """Returns those of the trials that end now. All trials together have made `steps`."""
@@ -91,7 +93,7 @@ class Search:
         for place, rung in enumerate(self._rungs):
             reached = [x for x in going.values() if _has_reached(x, place, rung)]
             for trial in reached:
-                episodes, total = np.sum([sums[place] for sums in trial.sums], axis=0)
+                episodes, total, _ = np.sum([sums[place] for sums in trial.sums], axis=0)
                 trial.marks.append(float(total / episodes) if episodes else None)
             marks = (x.marks[place] for x in self.trials if len(x.marks) > place)
             if rivals := sorted((x for x in marks if x is not None), reverse=True):

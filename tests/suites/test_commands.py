@@ -28,7 +28,8 @@ def test_success_reaches_the_metrics_and_the_summaries(cli, tmp_path):
     cli("train", env, "--steps 640 --out run --set env.max_steps_in_episode=20", SMALL)
     metrics = pd.read_csv("run/metrics.csv")
     assert ((metrics["info.success"] > 0) == (metrics["return"] > 0)).all()
-    cli("evaluate run --sample --out scored")
+    cli("evaluate run --sample --record --out scored")
+    assert (tmp_path / "scored/episode.gif").read_bytes().startswith(b"GIF")
     paid = pd.read_csv("scored/episodes.csv")["return"] > 0
     assert 0 < paid.mean() < 1
     assert json.loads((tmp_path / "scored/summary.json").read_text())["eval_success"] == paid.mean()
