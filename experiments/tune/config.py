@@ -32,7 +32,7 @@ class Tune(Train):
     """A float to search over, such as learning_rate=1e-5:1e-1:log. Give it for each."""
     trials: int = flag(32, 1, 10_000)
     """How many settings to try. With --resume, a larger number goes on searching."""
-    seeds: int = flag(1, 1, 1000)
+    seeds: int = flag(2, 1, 1000)
     """How many seeds a trial gets, counted from --seed. Its score is their mean."""
     fresh_seeds: int = flag(8, 1, 1000)
     """How many other seeds then score the winner, and the defaults."""

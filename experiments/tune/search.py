@@ -32,7 +32,7 @@ class Trial:
     sums: list[Any]  # [seed][rung]: the episodes that count, their returns, the last's update
     updates: list[int]  # [seed]
     scores: list[float | None]  # [seed]: `eval_return`, once the run has finished
-    marks: list[float | None] = dataclasses.field(default_factory=list)  # of the rungs reached
+    marks: list[float] = dataclasses.field(default_factory=list)  # of the rungs reached
     state: str = "running"  # then finished, pruned or diverged
     ended_at: int = 0  # the steps of all trials by then
 
@@ -76,11 +76,15 @@ class Search:
         trial = self.trials[number]
         made = np.arange(trial.updates[seed], updates) + 1
         trial.updates[seed] = updates
+        judged = 0  # the last update whose episodes count for the rung before
         for sums, rung in zip(trial.sums[seed], self._rungs, strict=True):
-            for at in np.flatnonzero((made <= rung) & (metrics["episodes"] > 0)):
+            for at in np.flatnonzero((made > judged) & (metrics["episodes"] > 0)):
+                if made[at] > rung and sums[0]:  # a rung that has had no episode waits for one
+                    break
                 kept = sums[:2] if sums[2] > (1 - WINDOW) * rung else (0, 0)
                 new = (float(metrics[name][at]) for name in ("episodes", "return_sum"))
                 sums[:] = *map(operator.add, kept, new), int(made[at])
+            judged = sums[2]
 
     def judge(self, numbers: list[int], diverged: set[int], steps: int) -> list[int]:
         """Returns those of the trials that end now. All trials together have made `steps`."""
@@ -94,12 +98,11 @@ class Search:
             reached = [x for x in going.values() if _has_reached(x, place, rung)]
             for trial in reached:
                 episodes, total, _ = np.sum([sums[place] for sums in trial.sums], axis=0)
-                trial.marks.append(float(total / episodes) if episodes else None)
-            marks = (x.marks[place] for x in self.trials if len(x.marks) > place)
-            if rivals := sorted((x for x in marks if x is not None), reverse=True):
-                bar = rivals[math.ceil(KEPT * len(rivals)) - 1]
-                for trial in (x for x in reached if x.marks[place] is not None):
-                    trial.state = "pruned" if trial.marks[place] < bar else trial.state  # type: ignore
+                trial.marks.append(float(total / episodes))
+            rivals = sorted(x.marks[place] for x in self.trials if len(x.marks) > place)
+            for trial in reached:
+                if trial.marks[place] < rivals[-math.ceil(KEPT * len(rivals))]:
+                    trial.state = "pruned"
         ended = [number for number, trial in going.items() if trial.state != "running"]
         for number in ended:
             self.trials[number].ended_at = steps
@@ -120,13 +123,14 @@ class Search:
         """A trial that diverged is told as pruned at once, so that its region is shunned."""
         trial, asked = self.trials[number], self._asked[number]
         for rung, mark in zip(self._rungs, trial.marks, strict=False):
-            if mark is not None and trial.state != "diverged":
+            if trial.state != "diverged":
                 asked.report(mark, rung)
         score = trial.score if trial.state == "finished" else None
         self._study.tell(asked, score, _TOLD.get(trial.state, TrialState.PRUNED))
 
 
 def _has_reached(trial: Trial, place: int, rung: int) -> bool:
-    each = zip(trial.updates, trial.scores, strict=True)
-    there = all(updates >= rung or score is not None for updates, score in each)
+    each = zip(trial.updates, trial.sums, trial.scores, strict=True)
+    there = all((x >= rung and sums[place][0]) or score is not None for x, sums, score in each)
+    there = there and any(sums[place][0] for sums in trial.sums)
     return there and trial.state == "running" and len(trial.marks) == place

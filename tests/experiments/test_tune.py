@@ -74,7 +74,7 @@ def test_an_interrupted_search_ends_the_same_in_one_program_and_can_be_extended(
 
 
 def test_a_trial_goes_on_only_in_the_best_quarter_so_far():
-    search = Search(configs.Tune("CartPole-v1", range={"lam": (0, 1)}), 9, [])
+    search = Search(configs.Tune("CartPole-v1", range={"lam": (0, 1)}, seeds=1), 9, [])
     for number, mark in enumerate([5, 4, 6, 5.5, 5.8, np.nan, 1]):
         search.values(number)
         episodes = np.array([0 if np.isnan(mark) else 2])
