@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import distributions, envs, losses, networks, returns, rollout, spaces
+    from jaxrl import bonuses, distributions, envs, losses, networks, returns, rollout, spaces
     from jaxrl.agent import Agent
     from jaxrl.errors import InputError
     from jaxrl.presets import make_agent
@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from jaxrl.runtime.settings import setting
     from jaxrl.runtime.sweeps import Runs
     from jaxrl.stages.actor_critic import A2C, PPO
+    from jaxrl.stages.bonus_critic import BonusCritic
     from jaxrl.stages.boredom import Boredom
     from jaxrl.stages.buffer import Buffer
     from jaxrl.stages.curiosity import ICM, RND
     from jaxrl.stages.dqn import DQN
+    from jaxrl.stages.episodic import E3B, RIDE, Counts
     from jaxrl.stages.exploration import EpsilonArgmax, EpsilonGreedy
     from jaxrl.stages.keep_best import KeepBest
+    from jaxrl.stages.lifelong import RE3, Disagreement, NovelD
     from jaxrl.stages.pqn import PQN
     from jaxrl.stages.protocol import Context, Stage
     from jaxrl.stages.replay import Replay
@@ -31,25 +34,33 @@ if TYPE_CHECKING:
 __all__ = [
     "A2C",
     "DQN",
+    "E3B",
     "ICM",
     "PPO",
     "PQN",
+    "RE3",
+    "RIDE",
     "RND",
     "SAC",
     "TD3",
     "Agent",
     "Batch",
+    "BonusCritic",
     "Boredom",
     "Buffer",
     "Context",
+    "Counts",
+    "Disagreement",
     "EpsilonArgmax",
     "EpsilonGreedy",
     "InputError",
     "KeepBest",
+    "NovelD",
     "Replay",
     "Runs",
     "Stage",
     "State",
+    "bonuses",
     "distributions",
     "envs",
     "losses",
@@ -69,12 +80,15 @@ _HOMES = {
     "runtime.settings": ("setting",),
     "runtime.sweeps": ("Runs",),
     "stages.actor_critic": ("A2C", "PPO"),
+    "stages.bonus_critic": ("BonusCritic",),
     "stages.boredom": ("Boredom",),
     "stages.buffer": ("Buffer",),
     "stages.curiosity": ("ICM", "RND"),
     "stages.dqn": ("DQN",),
+    "stages.episodic": ("E3B", "RIDE", "Counts"),
     "stages.exploration": ("EpsilonArgmax", "EpsilonGreedy"),
     "stages.keep_best": ("KeepBest",),
+    "stages.lifelong": ("RE3", "Disagreement", "NovelD"),
     "stages.pqn": ("PQN",),
     "stages.protocol": ("Context", "Stage"),
     "stages.replay": ("Replay",),

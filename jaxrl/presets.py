@@ -14,12 +14,15 @@ from jaxrl.networks import MLP, Actor, ActorCritic, Conv, QNetwork
 from jaxrl.runtime import contracts
 from jaxrl.spaces import action_size, choices, is_discrete
 from jaxrl.stages.actor_critic import A2C, PPO
+from jaxrl.stages.bonus_critic import BonusCritic
 from jaxrl.stages.buffer import Buffer
 from jaxrl.stages.critics import TwinCritics
 from jaxrl.stages.curiosity import ICM, RND
 from jaxrl.stages.dqn import DQN
+from jaxrl.stages.episodic import E3B, RIDE, Counts
 from jaxrl.stages.exploration import EpsilonArgmax, EpsilonGreedy
 from jaxrl.stages.keep_best import KeepBest
+from jaxrl.stages.lifelong import RE3, Disagreement, NovelD
 from jaxrl.stages.pqn import PQN
 from jaxrl.stages.sac import SAC
 from jaxrl.stages.td3 import TD3
@@ -85,7 +88,9 @@ _NETWORKS: dict[str, Callable[..., ActorCritic]] = {  # the rest have an `ActorC
     "sac": Actor,
     "td3": partial(Actor, deterministic=True),
 }
-CURIOSITIES = {"icm": ICM, "rnd": RND}
+LIFELONG = {"icm": ICM, "rnd": RND, "disagreement": Disagreement, "noveld": NovelD, "re3": RE3}
+EPISODIC = {"e3b": E3B, "ride": RIDE, "counts": Counts}
+CURIOSITIES: dict[str, Any] = LIFELONG | EPISODIC
 
 
 def make_agent(
@@ -100,9 +105,10 @@ def make_agent(
     """Returns an agent for a gymnax environment.
 
     `algo` is `ppo`, `a2c`, `a3c`, `a3c++`, `pqn`, `dqn`, `sac` or `td3`. `curiosity` adds an `ICM`,
-    or with "rnd" an `RND`; `recurrent` adds a GRU. `encoder`, a module of Linen, NNX or Equinox,
-    replaces the default `MLP`, in any critics too; if it is a `Conv`, the curiosity sees through
-    one as well. An environment with `usual(agent)`, as Atari's, chooses its own defaults.
+    or the bonus that it names, as "rnd" or "rnd*counts". `recurrent` adds a GRU. `encoder`, a
+    module of Linen, NNX or Equinox, replaces the default `MLP`, in any critics too; if it is a
+    `Conv`, the curiosity sees through one as well. An environment with `usual(agent)`, as Atari's,
+    chooses its own defaults.
     """
     if algo not in ALGORITHMS:
         raise unknown("algorithm", algo, ALGORITHMS)
@@ -127,12 +133,30 @@ def make_agent(
 def with_curiosity(agent: Agent, curiosity: bool | str) -> Agent:
     if not curiosity:
         return agent
-    name = curiosity.lower() if isinstance(curiosity, str) else "icm"
-    if name not in CURIOSITIES:
-        raise unknown("curiosity", name, CURIOSITIES)
-    stage, encoder = CURIOSITIES[name](), getattr(agent.network, "encoder", None)
-    stage = stage.replace(encoder=encoder) if isinstance(encoder, Conv) else stage
-    last = sorted((*agent.stages, stage), key=lambda x: isinstance(x, Buffer))
+    text = curiosity.lower() if isinstance(curiosity, str) else "icm"
+    names = sorted(map(str.strip, text.split("*")), key=lambda name: name in EPISODIC)
+    for name in names:
+        if name not in CURIOSITIES:
+            raise unknown("curiosity", name, CURIOSITIES)
+    if len(names) > 1 and [name in EPISODIC for name in names] != [False, True]:
+        raise InputError(
+            f"curiosity={text}: multiply one of {', '.join(LIFELONG)} "
+            f"by one of {', '.join(EPISODIC)}"
+        )
+    return _with(agent, *(CURIOSITIES[name](modulates=name != names[-1]) for name in names))
+
+
+def with_bonus_critic(agent: Agent) -> Agent:
+    if not any(isinstance(stage, A2C) for stage in agent.stages):
+        raise InputError("bonus_critic is for ppo, a2c and a3c, whose losses read the advantages")
+    return _with(agent, BonusCritic())
+
+
+def _with(agent: Agent, *stages: Any) -> Agent:
+    """Adds stages that have an encoder. They see pictures as the agent does."""
+    if isinstance(encoder := getattr(agent.network, "encoder", None), Conv):
+        stages = tuple(stage.replace(encoder=encoder) for stage in stages)
+    last = sorted((*agent.stages, *stages), key=lambda x: isinstance(x, Buffer))
     return agent.replace(stages=tuple(last))  # a buffer may keep what the others add to info
 
 

@@ -10,6 +10,7 @@ from jaxrl.experiments.runs import Result, agents, cluster, own_code, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.train.config import Train
 from jaxrl.networks import Conv
+from jaxrl.presets import CURIOSITIES, with_bonus_critic
 
 __all__: list[str] = []
 
@@ -44,8 +45,9 @@ def settings() -> dict[type, dict[str, tuple[Any, str]]]:
     """Returns what `--help` lists: the settings of every algorithm and stage."""
     made = partial(make_agent, *envs.make("CartPole-v1"))
     listed = agents.described(
-        made(curiosity="icm"),
-        made("a2c", "rnd"),
+        *(made(curiosity=name) for name in CURIOSITIES),
+        made("a2c"),
+        with_bonus_critic(made()),
         made("a3c++"),
         made("dqn"),
         *(make_agent(*envs.make("Pendulum-v1"), algo) for algo in ("sac", "td3")),

@@ -1,4 +1,4 @@
-"""The networks of the intrinsic curiosity module."""
+"""The networks of the intrinsic rewards."""
 
 from typing import Any
 
@@ -36,3 +36,28 @@ class Dynamics(nn.Module):
         guess = model("inverse", [features, next_features], action.shape[-1])
         target = jax.lax.stop_gradient(next_features) if self.detach_target else next_features
         return predicted, features_last(target, steps), guess
+
+
+class Ensemble(nn.Module):
+    """Forward models that differ in their first weights."""
+
+    models: int
+    width: int
+
+    @nn.compact
+    def __call__(self, features: Array, action: Array) -> Array:
+        """Returns each model's next features, `[models, T, B, F]`."""
+        inputs, size = features_first(jnp.concatenate([features, action], -1)), features.shape[-1]
+        hidden = jnp.split(nn.relu(Dense(self.models * self.width)(inputs)), self.models)
+        return jnp.stack([features_last(Dense(size, 1.0)(x), action.shape[:2]) for x in hidden])
+
+
+class Critic(nn.Module):
+    """A value for each observation, `[T, B]`."""
+
+    encoder: nn.Module
+
+    @nn.compact
+    def __call__(self, obs: Any) -> Array:
+        features = self.encoder.copy(name="features")(obs, False)
+        return features_last(Dense(1, 1.0)(features_first(features)), features.shape[:2])[..., 0]

@@ -1,14 +1,15 @@
-"""Intrinsic rewards, as stages."""
+"""What all intrinsic rewards share, and the first two: the ICM and RND."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
+from flax import struct
 from jax import Array
 
-from jaxrl import losses
+from jaxrl import bonuses, losses
 from jaxrl.distributions import MultiCategorical
 from jaxrl.learning.normalization import Moments
 from jaxrl.networks import MLP, Output, foreign
@@ -22,11 +23,28 @@ from jaxrl.utils import masked_mean
 __all__: list[str] = []
 
 
+class Kept(struct.PyTreeNode):
+    """The memory of a bonus that needs more than its errors' moments."""
+
+    moments: Moments
+    own: Any
+
+    @classmethod
+    def new(cls, own: Any) -> Self:
+        return cls(Moments.empty(), own)
+
+    def after(self, own: Any, error: Array, batch: Batch) -> tuple[Self, Array, Moments]:
+        """Returns what `Curiosity.measure` does."""
+        moments = self.moments.add(error, batch.valid)
+        return type(self)(moments, own), error, moments
+
+
 class Curiosity(Stage):
     """Pays for steps on which a model errs. A subclass gives the `error`, and trains the model.
 
     The bonus is `scale` times the error, over the error's running mean if `normalize` is set. It
-    fades linearly, is added to the reward, and is left in `batch.info["intrinsic"]`.
+    fades linearly, is added to the reward, and is left in `batch.info["intrinsic"]`. One that
+    `modulates` pays nothing, and multiplies the next curiosity's error instead, as in NGU.
     """
 
     scale: float = setting(0.05, 0, help="the mean bonus, in the reward's unit")
@@ -34,6 +52,7 @@ class Curiosity(Stage):
     fade: float = setting(1.0, 0, 1, help="the share of the bonus that is gone at the end")
     learning_rate: float = setting(1e-3, 0, help="of its own optimiser")
     normalize: bool = setting(True, static=True, help="divide the error by its running mean")
+    modulates: bool = struct.field(False, default=False, kw_only=True, metadata={"setting": False})
 
     def __post_init__(self) -> None:
         foreign.adopt(self, "encoder")
@@ -42,13 +61,22 @@ class Curiosity(Stage):
         """Returns each step's error, `[T, B]`."""
         raise NotImplementedError
 
+    def measure(self, ctx: Context, batch: Batch) -> tuple[Memory, Array, Moments]:
+        """Returns the new memory, each step's error, and the moments of all errors so far."""
+        moments = ctx.memory.add(error := self.error(ctx, batch), batch.valid)
+        return moments, error, moments
+
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
-        error = self.error(ctx, batch)
-        moments = ctx.memory.add(error, batch.valid)
+        memory, error, moments = self.measure(ctx, batch)
+        if self.modulates:
+            factor = bonuses.modulator(error, moments.mean, jnp.sqrt(moments.variance))
+            batch = batch.replace(info={**batch.info, "modulator": factor})
+            return memory, batch, {"factor": masked_mean(factor, batch.valid)}
+        error = error * batch.info["modulator"] if "modulator" in batch.info else error
         bonus = self.scale * (error / (moments.mean + 1e-8) if self.normalize else error)
         bonus = jnp.where(batch.valid, bonus * (1 - self.fade * ctx.progress), 0)
         batch = batch.replace(reward=batch.reward + bonus, info={**batch.info, "intrinsic": bonus})
-        return moments, batch, {"bonus": masked_mean(bonus, batch.valid)}
+        return memory, batch, {"bonus": masked_mean(bonus, batch.valid)}
 
 
 class RND(Curiosity):
@@ -85,13 +113,13 @@ class ICM(Curiosity):
     width: int = setting(64, 1, static=True, help="units in the forward and inverse models")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
-        return self._fitted(ctx).init(ctx.key, *_transitions(ctx, batch)), Moments.empty()
+        return self._fitted(ctx).init(ctx.key, *transitions(ctx, batch)), Moments.empty()
 
     def error(self, ctx: Context, batch: Batch) -> Array:
-        return losses.icm_error(*self._apply(ctx, *_transitions(ctx, batch))[:2])
+        return losses.icm_error(*self._apply(ctx, *transitions(ctx, batch))[:2])
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
-        obs, action, next_obs = _transitions(ctx, batch)
+        obs, action, next_obs = transitions(ctx, batch)
         predicted, features, guess = self._apply(ctx, obs, action, next_obs)
         error = masked_mean(losses.icm_error(predicted, features), batch.valid)
         if is_discrete(ctx.action_space):
@@ -118,7 +146,7 @@ class ICM(Curiosity):
         return Dynamics(self.encoder, self.width, self.detach_target)
 
 
-def _transitions(ctx: Context, batch: Batch) -> tuple[Any, Array, Any]:
+def transitions(ctx: Context, batch: Batch) -> tuple[Any, Array, Any]:
     """Returns the inputs before and after each step, and between them the action, as a vector."""
     space = ctx.action_space
     if is_discrete(space):
