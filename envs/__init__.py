@@ -62,10 +62,10 @@ def assemble(name: Any, values: dict[str, Any]) -> tuple[Any, Any, list[str]]:
         env, params = _with_params(partial(factory, **given))
     except InputError:
         raise
-    except (ArithmeticError, AssertionError, LookupError, OSError, TypeError, ValueError) as error:
+    except Exception as error:  # the constructor may be a user's
         raise InputError(
             f"{getattr(name, '__name__', name)} cannot be made with {given or 'its defaults'}: "
-            f"{error}"
+            f"{type(error).__name__}: {error}"
         ) from error
 
     known = [*settings.names(params, "env."), *(f"env.{key}" for key in accepted | given)]

@@ -20,7 +20,7 @@ __all__: list[str] = []
 
 MAX_RUNS = 20_000
 # These make another method wherever they differ, and are named before any setting.
-_FLAGS = ("curiosity", "no_curiosity", "recurrent", "network", "preset", "replay")
+_FLAGS = ("curiosity", "no_curiosity", "bonus_critic", "recurrent", "network", "preset", "replay")
 
 
 @dataclasses.dataclass
@@ -32,6 +32,7 @@ class Run:
     curve: pd.Series  # returns by steps
     of_task: dict[str, Any]  # all that might tell its task from another, the name first
     of_method: dict[str, Any]
+    env_version: str
     task: str = ""
     method: str = ""
 
@@ -58,6 +59,8 @@ def read(folders: Sequence[Path]) -> tuple[list[Run], str]:
         if len(steps := sorted({run.of_method["steps"] for run in own})) > 1:
             unlike = f"the runs on {task} had from {steps[0]:,.0f} to {steps[-1]:,.0f} steps"
             warnings.warn(f"{unlike}, so they are not like for like", stacklevel=1)
+        if len({run.env_version for run in own}) > 1:  # the file may hold the agents too
+            warnings.warn(f"the file of {task} changed between its runs", stacklevel=1)
     return runs, "eval_return" if scored else "training return"
 
 
@@ -91,7 +94,8 @@ def _runs(folder: Path, record: Record, file: str, column: str) -> list[Run]:
     for number, score in scores.items():
         own = record if number is None else records.of_run(record, number)
         curve = curves.get(number or 0, pd.Series(dtype=float))
-        runs.append(run := Run(folder, number, own["seed"], score, curve, *_described(own)))
+        facts = *_described(own), _version(own, own["env"])
+        runs.append(run := Run(folder, number, own["seed"], score, curve, *facts))
         if not (isinstance(score, int | float) and math.isfinite(score)):
             raise InputError(f"{run} has no finite eval_return")
     return runs
@@ -109,14 +113,18 @@ def _table(path: Path, columns: list[str]) -> pd.DataFrame:
 def _described(record: Record) -> tuple[dict[str, Any], dict[str, Any]]:
     settings, code = record.get("settings", {}), record.get("agent")
     task = {"": own_code.short(record["env"]), "data": record.get("data_sha256", "")[:8]}
+    task["file"] = Path(own_code.file_of(record["env"]) or "").name
     task |= {name: x for name, x in settings.items() if name.startswith("env.")}
     method: dict[str, Any] = {"": own_code.short(code) if code else str(record.get("algo")).lower()}
     method |= {name: settings.get(name, record.get(name)) or False for name in _FLAGS}
     method["curiosity"] = "icm" if method["curiosity"] is True else method["curiosity"]
     method |= {"from": record.get("from_"), "file": own_code.file_of(code)}
     method |= {k: x for k, x in settings.items() if k not in method and k not in task}
-    version = record.get("inputs", {}).get(own_code.file_of(code), "")[:8]
-    return task, method | {"steps": record["steps"], "version": version}
+    return task, method | {"steps": record["steps"], "version": _version(record, code)}
+
+
+def _version(record: Record, code: str | None) -> str:
+    return record.get("inputs", {}).get(own_code.file_of(code), "")[:8]
 
 
 def _name(
@@ -132,12 +140,16 @@ def _name(
         def kinds(names: list[str], scope: Callable[[Run], str], family: list[Run] = family) -> int:
             return len({(scope(x), *(repr(facts(x).get(k)) for k in names)) for x in family})
 
-        for name in (k for k in facts(family[0]) if all(k in facts(x) for x in family)):
+        for name in dict.fromkeys(k for run in family for k in facts(run)):
+            # An environment's argument is stored only where it was given. A method's setting is
+            # missing only where its stage is, or in a run that is older than it.
+            if kind == "method" and not all(name in facts(run) for run in family):
+                continue
             scope = (lambda run: "") if name in _FLAGS else within
             if kinds([*names, name], scope) > kinds(names, scope):
                 names.append(name)
         for run in family:
-            told = ((k, facts(run)[k]) for k in names)
+            told = ((k, facts(run)[k]) for k in names if k in facts(run))
             parts = [k if x is True else f"{k}={plots.text(x)}" for k, x in told if _is_said(k, x)]
             setattr(run, kind, ", ".join([base, *parts]))
 

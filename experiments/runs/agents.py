@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated, Any, get_args, get_origin
 
@@ -19,7 +19,7 @@ from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.own_code import Code
 from jaxrl.experiments.runs.record import CHECKPOINT, Record, of_row
 from jaxrl.networks import Conv, Nature
-from jaxrl.presets import with_curiosity
+from jaxrl.presets import with_bonus_critic, with_curiosity
 from jaxrl.runtime import parts
 from jaxrl.runtime import settings as declared
 from jaxrl.runtime.settings import convert
@@ -27,7 +27,11 @@ from jaxrl.runtime.settings import convert
 __all__: list[str] = []
 
 SHORTHANDS = {  # what --set takes besides the agent's own, with defaults and help
-    "curiosity": (False, "false, icm or rnd; unlike the flag, it can be swept"),
+    "curiosity": (
+        False,
+        "icm, rnd, disagreement, noveld, re3, e3b, ride, counts, or as rnd*counts",
+    ),
+    "bonus_critic": (False, "the bonus has its own critic and discount, across episodes' ends"),
     "replay": (False, "train on old rollouts too"),
     "dropout": (0.0, "short for the network's own"),
 }
@@ -64,12 +68,12 @@ def _own(code: Code | str, env: Any, env_params: Any) -> Agent:
     return agent
 
 
-def build(record: Record, make: Maker = preset, lenient: bool = False) -> Agent:
+def build(record: Record, make: Maker = preset, optional: Collection[str] = ()) -> Agent:
     """Returns the agent for the record's `env` and `settings`, once it is sure to compile.
 
-    If `lenient`, a setting that it lacks is taken to be another agent's.
+    The `optional` settings may be another agent's, which this one lacks.
     """
-    agent, _ = _unchecked(record, make, lenient)
+    agent, _ = _unchecked(record, make, optional)
     _try_out(agent, record["settings"])
     return agent
 
@@ -83,15 +87,14 @@ def build_rows(record: Record, rows: Sequence[Row]) -> tuple[list[Row], list[Age
     mixed, bases = are_mixed(record, rows), {}
     kept: dict[str, tuple[Row, Agent]] = {}
     for number, row in enumerate(rows):
-        env = _source(of_row(record, row)["env"])
         remade = {
             name: x
             for name, x in row.items()
-            if name in (*CHOSEN, *SHORTHANDS)
-            or (name.startswith("env.") and envs.is_argument(env, name[4:]))
+            if name in (*CHOSEN, *SHORTHANDS) or is_argument(of_row(record, row), name)
         }
         if repr(remade) not in bases:
-            bases[repr(remade)] = _unchecked(of_row(record, remade), preset, mixed)
+            asked = of_row(record, remade)
+            bases[repr(remade)] = _unchecked(asked, preset, asked["settings"] if mixed else ())
         base, known = bases[repr(remade)]
         own = {name: x for name, x in row.items() if name in known or name in remade or not mixed}
         agent = base.set({name: x for name, x in own.items() if name not in remade})
@@ -107,6 +110,11 @@ def build_rows(record: Record, rows: Sequence[Row]) -> tuple[list[Row], list[Age
     for row, agent in {jax.tree.structure(x[1]): x for x in kept.values()}.values():
         _try_out(agent, {**record["settings"], **row})
     return [row for row, _ in kept.values()], [agent for _, agent in kept.values()]
+
+
+def is_argument(record: Record, name: str) -> bool:
+    """Returns whether a setting goes to the constructor of the record's environment."""
+    return name.startswith("env.") and envs.is_argument(_source(record["env"]), name[4:])
 
 
 def are_mixed(record: Record, rows: Sequence[Row]) -> bool:
@@ -132,7 +140,7 @@ def _source(env: Code | str) -> Any:
     return env.value if isinstance(env, Code) else env
 
 
-def _unchecked(record: Record, make: Maker, lenient: bool) -> tuple[Agent, list[str]]:
+def _unchecked(record: Record, make: Maker, optional: Collection[str]) -> tuple[Agent, list[str]]:
     """Returns the agent, and the names of all its settings."""
     settings, source = dict(record["settings"]), _source(record["env"])
     if "curiosity" in settings and make is preset:  # the flag, in a form that can be swept
@@ -141,14 +149,16 @@ def _unchecked(record: Record, make: Maker, lenient: bool) -> tuple[Agent, list[
     own = {k: x for k, x in own.items() if not _may_be_schedule(x) or envs.is_argument(source, k)}
     env, env_params, known = envs.assemble(source, own)
     agent = make(env, env_params, record)
+    if convert("bonus_critic", settings.pop("bonus_critic", False), bool, False):
+        agent = with_bonus_critic(agent)
     if convert("replay", settings.pop("replay", False), bool, False):
         agent = agent.replace(stages=(*agent.stages, Replay()))
     if "dropout" in settings:
         full = next((name for name in agent.settings() if name.endswith(".dropout")), "dropout")
         settings[full] = settings.pop("dropout")
     held = parts.names(agent)
-    for name in () if lenient else settings:
-        if name not in known and name not in held:
+    for name in settings:
+        if name not in (*known, *held, *optional):
             raise unknown("setting", name, known if name.startswith("env.") and known else held)
     # A user's function may have changed the environment's settings, and the flags win over it.
     done = () if record.get("agent") else [f"env.{name}" for name in own]

@@ -6,6 +6,7 @@ run's folder stays text, which nothing can make an agent of.
 
 import dataclasses
 import functools
+import os
 import re
 import sys
 import traceback
@@ -15,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from jaxrl.envs.suites import SUITES
 from jaxrl.errors import InputError, unknown
 
 __all__: list[str] = []
@@ -58,6 +60,9 @@ def resolve(given: Any) -> Any:
         named = getattr(given, "func", given[0] if isinstance(given, tuple) else given)
         return Code(FROM_PYTHON + getattr(named, "__name__", type(named).__name__), given)
     if not (match := _IN_FILE.fullmatch(given)):
+        module, colon, name = given.partition(":")
+        if colon and module.lower() not in SUITES and os.path.isfile(f"{module}.py"):
+            raise InputError(f"{given}: name the file in full, as {module}.py:{name}")
         return given
     path, name = Path(match[1]).expanduser(), match[2]
     if not path.is_file():

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxrl import Agent
 from jaxrl.errors import InputError
@@ -15,6 +16,7 @@ from jaxrl.experiments.runs import record as records
 from jaxrl.experiments.runs.record import BEST, Record
 from jaxrl.experiments.runs.stored import Stored
 from jaxrl.learning import warm_start
+from jaxrl.learning.action_range import ActionRange
 from jaxrl.runtime import arrays, storage
 
 __all__: list[str] = []
@@ -38,6 +40,7 @@ def for_agent(
         if asked is not None:
             jax.eval_shape(lambda key: agent.init(key, start=found), key)  # type: ignore[arg-type]
             _compare(stored, asked, agent)
+            _compare_bounds(stored, found, agent)
     except InputError as error:
         raise InputError(
             f"--from {path}: {error}. Give that run's flags again, or add --config {path}"
@@ -120,3 +123,13 @@ def _compare(stored: Stored, asked: Collection[str], agent: Agent) -> None:
             f"--config {stored.path} takes them",
             stacklevel=1,
         )
+
+
+def _compare_bounds(stored: Stored, found: dict[str, Any], agent: Agent) -> None:
+    if "action_range.radius" in found:
+        now = arrays.of({"action_range": ActionRange.of(agent.env.action_space(agent.env_params))})
+        if not all(np.allclose(found[name], x) for name, x in now.items()):
+            warnings.warn(
+                f"the actions had other bounds in {stored.path}, and its policy keeps their scale",
+                stacklevel=1,
+            )

@@ -40,14 +40,16 @@ class Stored:
     ):
         self.path, self._run, self._best = Path(run_dir), run, best
         self.record = whole = records.read_record(self.path)
-        self._lenient = False
+        self._mixed = False
+        if whole["command"] == "tune":
+            raise InputError(f"{self.path} holds a search, whose agents are in its folder fresh-N")
         if "rows" in whole:
             count = len(whole["rows"]) * whole["seeds"]
             if run is None or not 0 <= run < count:
                 choice = f"choose a run with {flag}, from 0 to {count - 1}"
                 raise InputError(f"{self.path} holds a sweep; {choice}")
             self.record = records.of_run(whole, run)
-            self._lenient = agents.are_mixed(whole, whole["rows"])
+            self._mixed = agents.are_mixed(whole, whole["rows"])
         elif run is not None:
             raise InputError(f"{flag} is for sweeps, and {self.path} holds a single run")
         if best and not whole.get("eval_every"):
@@ -62,7 +64,8 @@ class Stored:
             if "data_sha256" in record and "env.data" not in changes:
                 copy = records.data_copy(self.path, record)
                 settings["env.data"] = copy or self.path / CHECKPOINT / "*.csv"
-            return agents.build(record | self._code() | {"settings": settings}, make, self._lenient)
+            optional = settings.keys() - changes if self._mixed else ()
+            return agents.build(record | self._code() | {"settings": settings}, make, optional)
         except KeyError as error:
             raise InputError(f"{self.path}: its config.json lacks {error}") from error
 
@@ -119,7 +122,11 @@ class Stored:
         """Returns what was given, in place of what the record names."""
         found = {}
         for kind, given in self._given.items():
-            if given is None or not (stored := self.record.get(kind)):  # one of ours needs none
+            if given is None:
+                continue
+            if not (stored := self.record.get(kind)):
+                if not self._mixed:  # one command may open each of a sweep's runs
+                    warnings.warn(f"the run's {kind} is one of ours, not {given}", stacklevel=1)
                 continue
             found[kind] = own_code.resolve(given)
             if own_code.short(found[kind]) != own_code.short(stored).partition("#")[0]:

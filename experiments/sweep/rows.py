@@ -40,6 +40,12 @@ def of(config: Sweep, asked: Record) -> list[Row]:
         raise InputError(
             f"the grid leaves out --agent; add it, as --grid algo=ppo,{asked['agent']}"
         )
+    if asked["algo"] != Sweep.algo and all(x["agent"] or x["algo"] != asked["algo"] for x in each):
+        raise InputError(f"the grid leaves out --algo {asked['algo']}; name it in --grid algo=…")
+    theirs = next((x["agent"] for x in each if x["agent"]), None)
+    for name in ("recurrent", "network"):
+        if theirs and asked[name] != getattr(Sweep, name):
+            warnings.warn(f"--{name} changes our agents only, and not {theirs}", stacklevel=1)
     if asked["env"] and all(x["env"] != asked["env"] for x in each):
         warnings.warn(f"the swept environments take the place of {asked['env']}", stacklevel=1)
     return rows

@@ -35,11 +35,11 @@ def tune(config: Tune) -> Result:
     asked, ranges = record_of(config), config.ranges()
     agent = agents.build(asked)
     agent.updates_for(config.steps)
-    parts.require(agent, ranges)
+    parts.require(agent, {k: x for k, x in ranges.items() if not agents.is_argument(asked, k)})
     if fixed := [name for name in ranges if not parts.is_free(agent, name)]:
         raise InputError(
             f"--range {fixed[0]}: all trials share one program, so only floats outside the network "
-            "can be searched; try others by `jaxrl sweep --grid`"
+            "and the environment's constructor can be searched; try others by `jaxrl sweep --grid`"
         )
     low, high = (agent.set({name: x[end] for name, x in ranges.items()}) for end in (0, 1))
     start = config.from_ and starts.for_agent(config, agent, {*asked["settings"], *ranges})

@@ -102,6 +102,8 @@ def convert(name: str, value: Any, declared: Any, old: Any) -> Any:
         raise InputError(
             f"{name} must be a number; give a schedule by the agent's set({{{name!r}: schedule}})"
         )
+    if value is None and "none" in options and None not in options:  # as a flag's text is read
+        value = "none"
     if not _is_plain(value) or (value is None and (old is None or type(None) in options)):
         return value  # an array may be a tracer, and cannot be checked
     if get_origin(declared) is Literal:

@@ -102,6 +102,24 @@ def test_a_method_is_named_by_what_differs_on_one_task():
     assert list(found["comparison"]["method"]) == names
 
 
+def test_an_argument_that_only_some_runs_gave_makes_another_task():
+    rows = [{}, {"env.size": 9}]
+    assert list(tables(swept("a", rows, [[1, 2, 3]] * 2))["bounds"]["task"]) == [
+        "A",
+        "A, env.size=9",
+    ]
+
+
+def test_own_environments_are_told_apart_by_their_files():
+    def own(name, file, digest, **record):
+        return swept(name, [{}], [[1, 2, 3]], env=f"{file}:Walk", inputs={file: digest}, **record)
+
+    tasks = tables(first := own("a", "x.py", "1"), own("b", "y.py", "2"))["bounds"]["task"]
+    assert list(tasks) == ["Walk, file=x.py", "Walk, file=y.py"]
+    with pytest.warns(match="file of Walk changed"):
+        tables(first, own("c", "x.py", "3", algo="pqn"))
+
+
 def test_seeds_from_several_folders_are_pooled_and_unlike_lengths_are_told():
     first, second = (swept(x, [{}], [[1, 2, 3]], seed=seed) for x, seed in (("a", 0), ("b", 3)))
     assert tables(first, second)["comparison"]["seeds"].tolist() == [6]
