@@ -17,7 +17,7 @@ from jaxrl.stages.actor_critic import A2C, PPO
 from jaxrl.stages.bonus_critic import BonusCritic
 from jaxrl.stages.buffer import Buffer
 from jaxrl.stages.critics import TwinCritics
-from jaxrl.stages.curiosity import ICM, RND
+from jaxrl.stages.curiosity import ICM, RND, Curiosity
 from jaxrl.stages.dqn import DQN
 from jaxrl.stages.episodic import E3B, RIDE, Counts
 from jaxrl.stages.exploration import EpsilonArgmax, EpsilonGreedy
@@ -131,8 +131,13 @@ def make_agent(
 
 
 def with_curiosity(agent: Agent, curiosity: bool | str) -> Agent:
+    return _with(agent, *curiosities(curiosity)) if curiosity else agent
+
+
+def curiosities(curiosity: bool | str) -> list[Curiosity]:
+    """Returns the stages that a name such as "rnd" or "rnd*counts" stands for."""
     if not curiosity:
-        return agent
+        return []
     text = curiosity.lower() if isinstance(curiosity, str) else "icm"
     names = sorted(map(str.strip, text.split("*")), key=lambda name: name in EPISODIC)
     for name in names:
@@ -143,7 +148,7 @@ def with_curiosity(agent: Agent, curiosity: bool | str) -> Agent:
             f"curiosity={text}: multiply one of {', '.join(LIFELONG)} "
             f"by one of {', '.join(EPISODIC)}"
         )
-    return _with(agent, *(CURIOSITIES[name](modulates=name != names[-1]) for name in names))
+    return [CURIOSITIES[name](modulates=name != names[-1]) for name in names]
 
 
 def with_bonus_critic(agent: Agent) -> Agent:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -28,6 +29,15 @@ def parse_level(level: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"\s*([1-8])\s*[-–_.]\s*([1-4])\s*", str(level))):
         raise InputError(f"the level must be WORLD-STAGE, from 1-1 to 8-4, not {level!r}")
     return int(match[1]), int(match[2])
+
+
+def parse_levels(levels: str | Sequence[str]) -> list[str]:
+    """Returns each level of a list, or of a text such as "1-1,1-2", as WORLD-STAGE."""
+    given = levels.strip().rstrip(",").split(",") if isinstance(levels, str) else levels
+    found = ["{}-{}".format(*parse_level(level)) for level in given or [""]]
+    if len(set(found)) < len(found):
+        raise InputError(f"the levels {','.join(found)} repeat one")
+    return found
 
 
 def buttons(actions: str) -> list[int]:

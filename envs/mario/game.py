@@ -1,5 +1,6 @@
 """Mario as a Gymnasium environment, and that behind the host bridge."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -48,10 +49,11 @@ REWARDS = {"dense": dense, "sparse": sparse, "none": lambda old, new: 0.0}
 
 
 class Game(gymnasium.Env):
-    """One level, in NumPy. An action is held for `skip` frames, or until the episode ends.
+    """The game, in NumPy. An action is held for `skip` frames, or until the episode ends.
 
     `patience` steps with no new best x truncate it. Without `draw` the emulator is faster, but it
-    has no picture, and the game's timers and random bytes differ.
+    has no picture, and the game's timers and random bytes differ. Of several levels, such as
+    "1-1,1-2", a reset's seed chooses one; with no seed they come in turn.
     """
 
     def __init__(
@@ -75,14 +77,18 @@ class Game(gymnasium.Env):
             if self._pixels
             else spaces.Box(-np.inf, np.inf, (observations.TILES,), np.float32)
         )
-        self._nes = console.emulator(level)
-        self._opening = np.dstack([self._picture()] * STACK)
-        self.reset()
+        self._levels, self._turn = console.parse_levels(level), 0
+        self._loaded: dict[str, tuple[Any, np.ndarray]] = {}  # emulators, and their first pictures
+        self.reset(seed=0)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self._nes.reset()  # the game has no use for a seed
-        self._status, self._idle, self._pictures = self._read(0), 0, self._opening
-        self._furthest = 0
+        self._turn = self._turn + 1 if seed is None else seed
+        if (level := self._levels[self._turn % len(self._levels)]) not in self._loaded:
+            self._nes = console.emulator(level)
+            self._loaded[level] = self._nes, np.dstack([self._picture()] * STACK)
+        self._nes, self._pictures = self._loaded[level]
+        self._nes.reset()
+        self._status, self._idle, self._furthest = self._read(0), 0, 0
         return self._observe()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -104,9 +110,8 @@ class Game(gymnasium.Env):
         return obs, reward, ended, not ended and self._idle >= self._patience, info
 
     def close(self) -> None:
-        if self._nes is not None:
-            self._nes.close()
-            self._nes = None
+        while self._loaded:
+            self._loaded.popitem()[1][0].close()
 
     def _read(self, best_x: int) -> Status:
         nes = self._nes
@@ -140,5 +145,16 @@ class Mario(Host):
         threads: int | None = None,
     ):
         self.level, self.actions, self.skip = level, actions, skip
-        game = partial(Game, level, observation, reward, actions, skip, patience)
+        self._rules = observation, reward, actions, skip, patience
+        self._wanted_threads = threads
+        game = partial(Game, level, *self._rules)
         super().__init__(partial(game, draw=False), ("x_pos", "best_x", "flag"), threads, game)
+
+    def each_level(self) -> Iterator["Mario"]:
+        """Yields the same game on each of its levels alone."""
+        if len(levels := console.parse_levels(self.level)) == 1:
+            yield self
+            return
+        for level in levels:
+            with Mario(level, *self._rules, self._wanted_threads) as alone:
+                yield alone

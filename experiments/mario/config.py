@@ -33,6 +33,8 @@ class MarioTrain(Controls, Training):
 
     steps: float = flag(2e5, 1, 1e15)
     """Actions to take, rounded up to whole updates."""
+    level: Annotated[str, arg(metavar="W-S[,W-S…]")] = "1-1"
+    """The world and the stage, from 1-1 to 8-4. Of a list, each episode draws one."""
     preset: Literal["default", "original"] = "default"
     """original is the published method with its bugs mended: pixels, A2C and the raw bonus."""
     observation: Annotated[Literal["tiles", "pixels", None], _choice(metavar="{tiles,pixels}")] = (
@@ -44,11 +46,11 @@ class MarioTrain(Controls, Training):
     algo: Annotated[Literal["ppo", "a2c", None], _choice(metavar="{ppo,a2c}")] = None
     """The algorithm. By default ppo, or the preset's."""
     no_curiosity: bool = False
-    """Leave out the ICM."""
+    """Leave out the ICM. --set curiosity=NAME puts another bonus in its place."""
     threads: Count = flag(None, 1, 1024)
     """Threads that step the emulators; by default one for each core. The result is the same."""
     eval_episodes: int = flag(32, 1, 1024)
-    """Episodes for the trained agent, and as many for a random one."""
+    """Episodes on each level for the trained agent, and as many for a random one."""
 
     incidental = (*Training.incidental, "threads")
     shaping = ("preset", "observation", "reward", "algo", "no_curiosity")

@@ -5,8 +5,10 @@ from typing import Any
 from flax import linen as nn
 from jax import Array
 
-from jaxrl import A2C, ICM, PPO, Agent, Batch, Context, Stage, setting
+from jaxrl import A2C, PPO, Agent, Batch, Context, Stage, setting
+from jaxrl.errors import InputError
 from jaxrl.networks import MLP, ActorCritic, Conv, Output
+from jaxrl.presets import curiosities
 from jaxrl.stages.protocol import Memory, Metrics
 
 __all__: list[str] = []
@@ -73,18 +75,32 @@ def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
     if observation == "pixels":
         screen = Screen(hidden=(), activation="elu", standardize=not original)
         network = ActorCritic(actions, encoder=screen.clone(hidden=(256,)), shared=True)
-        icm = ICM(encoder=screen, width=256)
+        bonus: dict[str, Any] = {"encoder": screen, "width": 256}
     else:
         network = ActorCritic(actions, encoder=MLP((128, 128), "relu"))
-        icm = ICM(encoder=MLP((128, 64), "elu"), width=128)
+        bonus = {"encoder": MLP((128, 64), "elu"), "width": 128}
     if reward != "dense":  # the bonus is all, or most, that there is
-        icm = icm.replace(fade=0.0)
+        bonus["fade"] = 0.0
     loss = PPO() if algo == "ppo" else A2C()
     settings = {"num_envs": 8, "gamma": 0.95, "normalize_obs": False, **ALGORITHMS[algo]}
     if (algo, observation, reward, original) == ("ppo", "tiles", "dense", False):
         settings |= SHARPER
     if original:
-        icm = icm.replace(**RAW_BONUS)
+        bonus |= RAW_BONUS
         loss = (loss if algo == "ppo" else Weighted()).replace(value_weight=1.0, entropy_weight=0.0)
-    stages = (Distance(), loss) if record["no_curiosity"] else (Distance(), loss, icm)
+    stages = (Distance(), loss, *_bonuses(record, bonus))
     return Agent(env, env_params, network, stages).set(settings | (ORIGINAL if original else {}))
+
+
+def _bonuses(record: dict[str, Any], fields: dict[str, Any]) -> list[Stage]:
+    """Returns the curiosities, each with those of the `fields` that it has."""
+    name = record.get("curiosity", not record["no_curiosity"])
+    if name and record["no_curiosity"]:
+        raise InputError(f"--no-curiosity and --set curiosity={name} disagree; give one of them")
+    if record["preset"] == "original" and name and str(name).lower() not in ("true", "icm"):
+        raise InputError(
+            "--preset original has the ICM; for another curiosity, give "
+            "--observation pixels --algo a2c"
+        )
+    stages = curiosities(name)
+    return [x.replace(**{k: v for k, v in fields.items() if hasattr(x, k)}) for x in stages]

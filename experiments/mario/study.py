@@ -36,7 +36,9 @@ def train(config: MarioTrain) -> Result:
         play = partial(agent.play, episodes=config.eval_episodes, greedy=False)
         trained = training.train(agent, config, folder, setup, play=play)
         key = training.evaluation_key(config.seed)
-        random_mean_x = float(_random_episodes(agent, key, config.eval_episodes)["best_x"].mean())
+        levels = agent.env.each_level()
+        at_random = [_random_episodes(x, key, config.eval_episodes) for x in levels]
+        random_mean_x = float(pd.concat(at_random)["best_x"].mean())
         scored = score(agent, trained.state, key, config.eval_episodes, False, folder)
     if len(metrics := trained.tables["metrics"]):
         folder.write_figure("progress.png", _progress(metrics, random_mean_x))
@@ -65,34 +67,45 @@ def settings() -> dict[type, dict[str, tuple[Any, str]]]:
     env, _ = envs.make("CartPole-v1")
     both = (_record(config) for config in (MarioTrain(), MarioTrain(preset="original")))
     listed = agents.described(*(players.make(env, None, x) for x in both), env="Mario")
+    listed |= {name: agents.SHORTHANDS[name] for name in ("curiosity", "bonus_critic")}
+    listed["curiosity"] = "icm", listed["curiosity"][1]
     return {MarioTrain: {name: x for name, x in listed.items() if name != "pause"}}
 
 
 def score(
     agent: Agent, state: State, key: Array, count: int, greedy: bool, folder: Folder
 ) -> Result:
-    """Returns how far `count` fresh episodes get, and films the one that gets furthest."""
-    env = agent.env
-    episodes = _table(env, agent.evaluate(state, key, count, greedy))
+    """Returns how far `count` fresh episodes get on each level, and films the furthest."""
+    tables, played = [], []
+    for env in agent.env.each_level():
+        returns = agent.replace(env=env).evaluate(state, key, count, greedy)
+        tables.append(_table(env, returns).assign(level=env.level))
+        played += env.evaluated()
+    episodes = pd.concat(tables, ignore_index=True)
     best = episodes.sort_values(["best_x", "steps"], ascending=[False, True]).index[0]
-    actions = env.evaluated()[best].actions
+    actions, level = played[best].actions, episodes["level"][best]
     folder.write_table("episodes.csv", episodes)
     if folder.writable:
         folder.write("best.actions.txt", "".join(f"{action}\n" for action in actions).encode())
-        folder.write("best.gif", film.play(actions, env.level, env.actions, env.skip)[1])
+        folder.write("best.gif", film.play(actions, level, env.actions, env.skip)[1])
     summary = {
         "eval_mean_x": float(episodes["best_x"].mean()),
         "eval_flag_rate": float(episodes["flag"].mean()),
         "eval_best_x": int(episodes["best_x"].max()),
         "eval_return": float(episodes["return"].mean()),
     }
+    if len(tables) > 1:
+        means = episodes.groupby("level", sort=False).agg(
+            eval_mean_x=("best_x", "mean"), eval_flag_rate=("flag", "mean")
+        )
+        summary |= {"best_level": level, "levels": means.reset_index().to_dict("records")}
     return Result(summary, {"episodes": episodes}, agent, state)
 
 
 def _record(config: MarioTrain) -> agents.Record:
     original, settings = config.preset == "original", config.settings()
     flags = {name: getattr(config, name) for name in ENV_FLAGS} | {
-        "level": "{}-{}".format(*console.parse_level(config.level)),
+        "level": ",".join(console.parse_levels(config.level)),
         "observation": config.observation or ("pixels" if original else "tiles"),
     }
     return {
@@ -104,8 +117,8 @@ def _record(config: MarioTrain) -> agents.Record:
     }
 
 
-def _random_episodes(agent: Agent, key: Array, count: int) -> pd.DataFrame:
-    env, params = agent.env, agent.env.evaluation_params(agent.env_params)
+def _random_episodes(env: Any, key: Array, count: int) -> pd.DataFrame:
+    params = env.evaluation_params(env.default_params)
 
     def policy(key: Array, carry: Any, obs: Array, first: Array) -> Any:
         action = jax.random.randint(key, first.shape, 0, env.action_space(params).n)
@@ -124,8 +137,8 @@ def _table(env: Any, returns: Array) -> pd.DataFrame:
 
 def _progress(metrics: pd.DataFrame, random_mean_x: float) -> Figure:
     """Returns x, the flags and the bonus against the steps."""
-    curious = "icm.bonus" in metrics
-    figure, axes = plots.panels(2 + curious, size=(9, 2.6), sharex=True)
+    bonus = next((name for name in metrics if name.endswith(".bonus")), None)
+    figure, axes = plots.panels(2 + bool(bonus), size=(9, 2.6), sharex=True)
     steps, counts = metrics["env_steps"], metrics["episodes"]
     window = {"window": max(1, len(metrics) // 20), "min_periods": 1, "center": True}
 
@@ -140,8 +153,8 @@ def _progress(metrics: pd.DataFrame, random_mean_x: float) -> Figure:
     plots.legend(axes[0])
     axes[1].plot(steps, smooth("distance.flag_rate"))
     axes[1].set(ylabel="share that reach the flag", ylim=(-0.02, 1.02))
-    if curious:
-        axes[2].plot(steps, metrics["icm.bonus"])
+    if bonus:
+        axes[2].plot(steps, metrics[bonus])
         axes[2].set(ylabel="curiosity bonus a step")
     plots.steps_axis(axes[-1])
     return figure

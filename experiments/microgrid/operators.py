@@ -15,6 +15,7 @@ from jaxrl.experiments.microgrid.config import MicrogridPlan, MicrogridTrain
 from jaxrl.experiments.microgrid.days import Days
 from jaxrl.experiments.runs import agents
 from jaxrl.networks import MLP, ActorCritic
+from jaxrl.presets import with_curiosity
 
 __all__: list[str] = []
 
@@ -32,9 +33,13 @@ class Pooled(MLP):
 
 
 def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
-    """Returns the operator. PPO's settings were chosen on days other than 50-59."""
-    if record["algo"] == "a3c++":
-        return a3cpp.make(env, env_params)
+    """Returns the operator."""
+    made = (a3cpp.make if record["algo"] == "a3c++" else _ppo)(env, env_params)
+    return with_curiosity(made, record.get("curiosity", False))
+
+
+def _ppo(env: Any, env_params: Any) -> Agent:
+    """Its settings were chosen on days other than 50-59."""
     return Agent(
         env,
         env_params,
@@ -54,6 +59,5 @@ def settings() -> dict[type, dict[str, tuple[Any, str]]]:
     """Returns what `--help` lists: the settings of both operators, and of the grid."""
     ppo, voting = (make(*envs.make("Microgrid"), {"algo": x}) for x in ("ppo", "a3c++"))
     listed = agents.described(ppo, voting, ppo.replace(stages=(Replay(),)), env="Microgrid")
-    shorthands = {name: x for name, x in agents.SHORTHANDS.items() if name != "curiosity"}
     grid = {name: x for name, x in listed.items() if name.startswith("env.")}
-    return {MicrogridTrain: listed | shorthands, MicrogridPlan: grid}
+    return {MicrogridTrain: listed | agents.SHORTHANDS, MicrogridPlan: grid}

@@ -143,7 +143,7 @@ def _source(env: Code | str) -> Any:
 def _unchecked(record: Record, make: Maker, optional: Collection[str]) -> tuple[Agent, list[str]]:
     """Returns the agent, and the names of all its settings."""
     settings, source = dict(record["settings"]), _source(record["env"])
-    if "curiosity" in settings and make is preset:  # the flag, in a form that can be swept
+    if "curiosity" in settings:  # the flag, in a form that can be swept
         record = record | {"curiosity": settings.pop("curiosity")}
     own = {name[4:]: x for name, x in settings.items() if name.startswith("env.")}
     own = {k: x for k, x in own.items() if not _may_be_schedule(x) or envs.is_argument(source, k)}

@@ -178,6 +178,43 @@ def test_a_run_resumes_replays_and_plays_another_level(cli):
     assert np.mean(below) < np.mean(above) / 2  # it is dark underground
 
 
+@emulated
+def test_of_several_levels_the_seed_chooses_one():
+    with closing(Game("1-1, 1-2", "pixels")) as both, closing(Game("1-2", "pixels")) as below:
+        for seed, is_below in [(7, True), (4, False), (None, True)]:
+            both.reset(seed=seed), below.reset()
+            ends = [[env.step(1)[0] for _ in range(5)][-1] for env in (both, below)]
+            assert np.array_equal(*ends) == is_below
+
+
+@emulated
+@pytest.mark.slow
+def test_one_agent_trains_on_several_levels_with_another_bonus_and_is_scored_on_each(cli):
+    train = "mario train --num-envs 2 --set num_steps=8 --set env.patience=4 --eval-episodes 2"
+    train += " --set epochs=1 --set minibatches=1 --steps 32"
+    cli(train, "--level 1-1,1-2 --set curiosity=rnd --out both")
+    assert pd.read_csv("both/metrics.csv")["rnd.bonus"].gt(0).all()
+    episodes, summary = pd.read_csv("both/episodes.csv"), read("both/summary.json")
+    assert episodes["level"].tolist() == ["1-1"] * 2 + ["1-2"] * 2
+    assert summary["levels"][1]["eval_mean_x"] == episodes["best_x"][2:].mean()
+    cli("mario replay both/best.actions.txt --out again --level", summary["best_level"])
+    assert Path("again/replay.gif").read_bytes() == Path("both/best.gif").read_bytes()
+
+
+@emulated
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--level 1-1,1-1", "repeat one"),
+        ("--level 1-1,9-1", "not '9-1'"),
+        ("--no-curiosity --set curiosity=rnd", "disagree"),
+        ("--preset original --set curiosity=rnd", "has the ICM"),
+    ],
+)
+def test_flags_that_do_not_fit_are_refused(cli, flags, message):
+    assert message in cli("mario train", flags, code=2).err
+
+
 def test_the_original_preset_has_the_originals_settings_and_sizes():
     record = study._record(configs.MarioTrain(preset="original"))
     env = SimpleNamespace(action_space=lambda params: SimpleNamespace(n=7))
