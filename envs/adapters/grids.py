@@ -40,6 +40,8 @@ class Navix(Adapter):
         elif view in (observations.categorical, observations.categorical_first_person):
             self._observations = MultiDiscrete(np.full(own.shape, MAX_CATEGORICAL_VALUE))
         self._draws = view in (observations.rgb, observations.rgb_first_person)
+        # A reset is 3 to 12 steps' work. An accelerator does all at once sooner than a few in turn.
+        self.dear_reset = jax.default_backend() == "cpu"
 
     def observation_space(self, params: Limit) -> Any:
         return self._observations

@@ -108,16 +108,21 @@ class Maze(Walk):
     A corner's number means nothing across mazes, so then the observation is a picture,
     `[size, size, 3]`, of the walls, the position and the goal. Evaluation draws from a quarter as
     many other mazes. Small sizes have few different mazes, and give as many as turn up.
+
+    With a `view`, the picture moves with the agent and reaches that many cells to each side. It
+    shows the open cells and the goal. What is learned at one place then holds at all.
     """
 
-    def __init__(self, size: int = 11, mazes: int = 1, seed: int = 0):
+    def __init__(self, size: int = 11, mazes: int = 1, seed: int = 0, view: int | None = None):
+        if view is not None and not 1 <= view <= size:
+            raise InputError(f"env.view must be from 1 to the maze's size, {size}, not {view}")
         if not 1 <= mazes <= (most := max(MAX_CELLS // max(size * size, 100), 1)):
             raise InputError(f"env.mazes must be from 1 to {most:,} at this size, not {mazes}")
         generator, tries = np.random.default_rng(seed), mazes + (mazes > 1) * (mazes // 4 + 8)
         made = (generate_maze(size, generator) for _ in range(tries))
         super().__init__(list({layout.grid.tobytes(): layout for layout in made}.values()))
         self.seen = min(mazes, max(4 * len(self.layouts) // 5, 1))  # how many serve training
-        self._varied = mazes > 1
+        self._varied, self._view = mazes > 1, view
         self._walls = np.array([layout.grid == WALL for layout in self.layouts])
         self._cells = self._padded([layout.places for layout in self.layouts]) @ [size, 1]
 
@@ -131,15 +136,20 @@ class Maze(Walk):
         return params.replace(pool=unseen) if self._varied else params
 
     def observe_corner(self, state: MazeState, params: MazeParams) -> Array:
-        if not self._varied:
+        if not (self._varied or self._view):
             return super().observe_corner(state, params)
         walls, cells = jnp.asarray(self._walls)[state.maze], jnp.asarray(self._cells)[state.maze]
         grid = jnp.arange(walls.size).reshape(walls.shape)
         marks = [
             grid == cells[corner] for corner in (state.corner, jnp.asarray(params.goal)[state.maze])
         ]
-        return jnp.stack([walls, *marks], axis=-1).astype(jnp.float32)
+        if not self._view:
+            return jnp.stack([walls, *marks], axis=-1).astype(jnp.float32)
+        around = jnp.pad(jnp.stack([~walls, marks[1]], axis=-1), [(self._view,) * 2] * 2 + [(0, 0)])
+        place, shape = divmod(cells[state.corner], len(walls)), self.observation_space(params).shape
+        return jax.lax.dynamic_slice(around, (*place, jnp.int32(0)), shape).astype(jnp.float32)
 
     def observation_space(self, params: MazeParams) -> spaces.Box:
         shape = (*self._walls.shape[1:], 3) if self._varied else (self.width,)
-        return spaces.Box(0, 1, shape, jnp.float32)
+        side = 2 * (self._view or 0) + 1
+        return spaces.Box(0, 1, (side, side, 2) if self._view else shape, jnp.float32)

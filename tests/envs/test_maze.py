@@ -80,6 +80,20 @@ def test_many_mazes_show_a_picture_and_are_scored_on_others():
     np.testing.assert_array_equal(obs, np.stack([grid == 1, grid == -1, grid == 99], axis=-1))
 
 
+@pytest.mark.parametrize(("mazes", "view"), [(1, 1), (30, 5)])
+def test_a_view_moves_with_the_agent(mazes, view):
+    env, params = envs.make("Maze", size=7, mazes=mazes, view=view)
+    obs, state = env.reset_env(KEY, params)
+    layout = env.layouts[int(state.maze)]
+    for action in np.random.default_rng(0).integers(4, size=20):
+        corner = layout.places[int(state.corner)] - view
+        for place in np.ndindex(obs.shape[:2]):
+            cell = layout.grid[tuple(np.clip(corner + place, 0, 6))]  # outside, all is wall
+            assert np.asarray(obs)[place].tolist() == [cell != 1, cell == 99]
+        obs, state, *_ = env.step_env(KEY, state, action, params)
+    assert obs.shape == (2 * view + 1, 2 * view + 1, 2)
+
+
 @pytest.mark.parametrize(
     "text",
     [
