@@ -3,11 +3,13 @@
 from typing import Annotated, Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
 from jax import Array
 
 from jaxrl.envs.adapters.base import Adapter, Limit, Running
+from jaxrl.errors import InputError
 from jaxrl.spaces import MultiDiscrete
 
 __all__: list[str] = []
@@ -23,9 +25,12 @@ View = Literal[
 
 
 class Navix(Adapter):
-    """An environment from `navix.make`."""
+    """An environment from `navix.make`.
 
-    def __init__(self, env: Any):
+    With `pocket`, the player's own cell shows what it carries, as in MiniGrid. Navix leaves it out.
+    """
+
+    def __init__(self, env: Any, pocket: bool = False):
         from navix import observations
         from navix.environments.environment import MAX_CATEGORICAL_VALUE
         from navix.rendering.registry import PALETTE
@@ -39,7 +44,9 @@ class Navix(Adapter):
             self._observations = MultiDiscrete(np.broadcast_to(sizes, own.shape))
         elif view in (observations.categorical, observations.categorical_first_person):
             self._observations = MultiDiscrete(np.full(own.shape, MAX_CATEGORICAL_VALUE))
-        self._draws = view in (observations.rgb, observations.rgb_first_person)
+        if pocket and view is not observations.symbolic_first_person:
+            raise InputError("env.pocket needs env.observation=symbolic_first_person")
+        self._pocket = pocket
         # A reset is 3 to 12 steps' work. An accelerator does all at once sooner than a few in turn.
         self.dear_reset = jax.default_backend() == "cpu"
 
@@ -51,19 +58,32 @@ class Navix(Adapter):
 
     def begin(self, key: Array, params: Limit) -> tuple[Any, Any]:
         timestep = self.env.reset(key)
-        return timestep.observation, timestep
+        return self._observe(timestep), timestep
 
     def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Any:
         env = self.env.replace(max_steps=params.max_steps_in_episode)
         timestep = env._step(state.inner, action)  # `step` would also compute a reset
         ended = timestep.is_termination()
         info = {"success": ended & (timestep.reward > 0)}
-        return timestep.observation, timestep, timestep.reward, ended, info
+        return self._observe(timestep), timestep, timestep.reward, ended, info
 
     def render(self, state: Running, params: Limit) -> Array:
         from navix import observations
 
         return jax.jit(observations.rgb)(state.inner.state)
+
+    def _observe(self, timestep: Any) -> Array:
+        from navix.components import Pickable
+
+        view, state = timestep.observation, timestep.state
+        own = -1, len(view) // 2
+        for things in state.entities.values() if self._pocket else ():
+            if isinstance(things, Pickable):
+                held = (things.id == state.get_player().pocket) & (things.id >= 0)
+                codes = jnp.stack([things.tag, things.colour, things.symbolic_state], axis=-1)
+                found = codes[held.argmax()].astype(view.dtype)
+                view = view.at[own].set(jnp.where(held.any(), found, view[own]))
+        return view
 
 
 class XMiniGrid(Adapter):
@@ -103,11 +123,15 @@ class XMiniGrid(Adapter):
 
 
 def navix(
-    name: str, observation: Annotated[View, "one of navix.observations"] = "symbolic", **own: Any
+    name: str,
+    observation: Annotated[View, "one of navix.observations"] = "symbolic",
+    pocket: Annotated[bool, "show what the player carries"] = False,
+    **own: Any,
 ) -> Navix:
     import navix
 
-    return Navix(navix.make(name, observation_fn=getattr(navix.observations, observation), **own))
+    view = getattr(navix.observations, observation)
+    return Navix(navix.make(name, observation_fn=view, **own), pocket)
 
 
 def navix_names() -> list[str]:

@@ -53,6 +53,21 @@ def test_navix():
     assert episode(env, params, step, lambda *_: 0) == (7, False, True)
 
 
+def test_navixs_pocket_shows_a_key_that_was_picked_up_until_it_is_dropped():
+    pytest.importorskip("navix")
+    name, view = "navix:Navix-DoorKey-5x5-v0", "symbolic_first_person"
+    env, params = envs.make(name, observation=view, pocket=True)
+    obs, state = env.reset(key := jax.random.key(0), params)
+    floor, step, held = obs[-1, 3].tolist(), jax.jit(env.step), []
+    keys = state.inner.state.get_keys()
+    for action in np.random.default_rng(0).integers(5, size=150):
+        obs, state, *_ = step(key, state, action, params)
+        held.append(bool(state.inner.state.get_player().pocket != -1))
+        assert obs[-1, 3].tolist() == ([keys.tag[0], keys.colour[0], 0] if held[-1] else floor)
+        assert (obs != state.inner.observation).any(-1).sum() == held[-1]
+    assert np.diff(held).sum() >= 2
+
+
 def test_xminigrid():
     xminigrid = pytest.importorskip("xminigrid")
     env, params = envs.make("xminigrid:MiniGrid-Empty-5x5", max_steps_in_episode=7)
