@@ -11,6 +11,7 @@ from flax import linen as nn
 from jax import Array
 
 from jaxrl.errors import InputError
+from jaxrl.fast import activations
 from jaxrl.networks.layers import Dense, Filters, features_first, features_last
 from jaxrl.runtime.settings import setting
 
@@ -37,7 +38,7 @@ class MLP(nn.Module):
         _one_array(self, obs)
         x = features_first(_floats(obs).reshape(*obs.shape[:2], -1))
         for width in self.hidden:
-            x = getattr(nn, self.activation)(_normalized(Dense(width)(x), self.norm, train))
+            x = activations.apply(self.activation, _normalized(Dense(width)(x), self.norm, train))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
         return features_last(x, obs.shape[:2])
 
@@ -83,7 +84,7 @@ class Conv(nn.Module):
         x = jax.lax.collapse(pictures.transpose(4, 2, 3, 1, 0), 3, 5)
         for index, filters in enumerate(self._filters(*x.shape[1:3])):
             x = Filters(*filters, name=f"Conv_{index}")(x)
-            x = getattr(nn, self.activation)(_normalized(x, self.norm, train))
+            x = activations.apply(self.activation, _normalized(x, self.norm, train))
         x = features_last(jax.lax.collapse(jnp.moveaxis(x, 0, 2), 0, 3), obs.shape[:2])
         return MLP(self.hidden, self.activation, norm=self.norm)(x, train)
 

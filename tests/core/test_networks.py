@@ -5,6 +5,7 @@ import pytest
 from flax import linen as nn
 
 from jaxrl import InputError
+from jaxrl.fast import activations
 from jaxrl.fast.recurrence import recur
 from jaxrl.networks import MLP, ActorCritic, Conv
 from jaxrl.networks.layers import MinGRU
@@ -127,3 +128,10 @@ def test_bfloat16_rounds_the_encoder_and_nothing_else(encoder):
 def test_a_cell_without_memory_is_refused():
     with pytest.raises(InputError, match="needs --recurrent"):
         tiny(**{"network.cell": "mingru"}).init(KEY)
+
+
+def test_the_quick_elu_and_its_slope_are_the_formulas():
+    x = np.float32([-200, -3, -1e-4, 0, 1e-4, 2, 200])
+    found = jax.vmap(jax.value_and_grad(lambda x: activations.apply("elu", x)))(x)
+    below = np.minimum(x, 0)
+    np.testing.assert_allclose(found, [np.where(x > 0, x, np.expm1(below)), np.exp(below)], 0, 2e-7)
