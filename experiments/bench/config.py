@@ -23,6 +23,7 @@ Name = Literal[
     "start",
     "all",
     "host",
+    "curiosity",
     "solve",
     "launches",
 ]
@@ -37,7 +38,7 @@ class Bench(Command):
     rounds: int = flag(5, 1, 1000)
     """How often each contender is timed, after a round that compiles. For solve, the seeds."""
     peer_python: File = None
-    """The Python of an environment that has rejax; or for host, Stable-Baselines3 and SBX."""
+    """The Python of an environment that has the peers, such as rejax."""
     seeds: int = flag(32, 1, 100_000)
     """The runs in sweep."""
     num_envs: Count = flag(None, 1, 2**20)

@@ -43,3 +43,9 @@ HOST_TASKS: dict[str, tuple[dict[str, Any], int]] = {
     "CartPole-v1": (HOST, 2**16),
     "LunarLander-v3": (HOST | {"gamma": 0.999, "lam": 0.98, "minibatches": 16}, 2**18),
 }
+# Our default agent with its ICM, but with the normalization and the rate of `HOST`.
+CURIOUS_STEPS = 2**17
+CURIOUS = HOST | {
+    **{"num_envs": 128, "num_steps": 32, "minibatches": 8, "curiosity": "icm"},
+    **{"icm.scale": 0.05, "icm.fade": 0.0, "icm.encoder.hidden": (64, 32), "icm.width": 64},
+}

@@ -21,7 +21,15 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.bench import launches, solve
 from jaxrl.experiments.bench.config import Bench
 from jaxrl.experiments.bench.race import VARIABLES, Contender, OutOfTime, deadline, race
-from jaxrl.experiments.bench.sizes import HOST_TASKS, PPO, SMALL, SMALL_STEPS, TRAIN
+from jaxrl.experiments.bench.sizes import (
+    CURIOUS,
+    CURIOUS_STEPS,
+    HOST_TASKS,
+    PPO,
+    SMALL,
+    SMALL_STEPS,
+    TRAIN,
+)
 from jaxrl.experiments.runs import Result, plots
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
@@ -45,7 +53,7 @@ class Benchmark:
 def run(config: Bench) -> Result:
     """Returns the `rounds`, and from them the `contenders`' speeds and their `ratios`."""
     if config.peer_python is not None:
-        _check_peer(config.peer_python, "sbx" if config.name == "host" else "rejax")
+        _check_peer(config.peer_python, _PEERS.get(config.name, "rejax"))
     if config.name in ("launches", "solve"):
         return {"launches": launches, "solve": solve}[config.name].run(config)
     if config.name == "mario":
@@ -241,12 +249,22 @@ def _host(config: Bench) -> Benchmark:
     return Benchmark("steps", contenders, pairs, lambda ours, rival: ours >= rival - 50)
 
 
+def _curiosity(config: Bench) -> Benchmark:
+    work = {"env": "CartPole-v1", "settings": CURIOUS, "steps": CURIOUS_STEPS}
+    contenders = {"jaxrl": Contender("workloads:train", work)}
+    if config.peer_python:
+        own = {"package": "stable_baselines3", "episodes": 128}
+        contenders["RLeXplore"] = Contender("baselines3:ppo", work | own, config.peer_python)
+    return Benchmark("steps", contenders, [("jaxrl", "RLeXplore")], _learns_as_well)
+
+
+_PEERS = {"host": "sbx", "curiosity": "rllte.xplore.reward, stable_baselines3"}
 _HOST_PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
 _ALL = {
     function.__name__[1:]: function
     for function in (_train, _sweep, _bloch, _microgrid, _scaling, _maze, _start, _mario)
 }
-_BENCHMARKS = _ALL | {"host": _host}
+_BENCHMARKS = _ALL | {"host": _host, "curiosity": _curiosity}
 
 
 def _learns_as_well(ours: float, rival: float) -> bool:
@@ -259,8 +277,9 @@ def _rejax(config: Bench, work: dict[str, Any], seeds: int) -> dict[str, Contend
 
 
 def _check_peer(python: Path, package: str) -> None:
+    on_jax = package != _PEERS["curiosity"]
     try:
-        script = f"import jax, {package}; print(jax.__version__, jax.devices())"
+        script = f"import {package}" + ", jax; print(jax.__version__, jax.devices())" * on_jax
         options: Any = {"capture_output": True, "text": True, "env": os.environ | VARIABLES}
         tried = subprocess.run([python, "-c", script], **options)
     except OSError as error:
@@ -269,7 +288,7 @@ def _check_peer(python: Path, package: str) -> None:
         cause = tried.stderr.strip().rpartition("\n")[2]
         raise InputError(f"--peer-python {python} cannot import {package}: {cause}")
     theirs, ours = tried.stdout.strip().rpartition("\n")[2], f"{jax.__version__} {jax.devices()}"
-    if theirs != ours:
+    if on_jax and theirs != ours:
         raise InputError(
             f"--peer-python {python} has JAX {theirs}, and this one {ours}; "
             "a comparison needs the same version and devices"
