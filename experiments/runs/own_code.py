@@ -60,9 +60,9 @@ def resolve(given: Any) -> Any:
         named = getattr(given, "func", given[0] if isinstance(given, tuple) else given)
         return Code(FROM_PYTHON + getattr(named, "__name__", type(named).__name__), given)
     if not (match := _IN_FILE.fullmatch(given)):
-        module, colon, name = given.partition(":")
-        if colon and module.lower() not in SUITES and os.path.isfile(f"{module}.py"):
-            raise InputError(f"{given}: name the file in full, as {module}.py:{name}")
+        stem, colon, name = given.partition(":")
+        if colon and stem.lower() not in SUITES and os.path.isfile(f"{stem}.py"):
+            raise InputError(f"{given}: name the file in full, as {stem}.py:{name}")
         return given
     path, name = Path(match[1]).expanduser(), match[2]
     if not path.is_file():

@@ -80,7 +80,8 @@ class RE3(Curiosity):
 
     encoder: nn.Module = setting(MLP((64, 32), "elu"), static=True)
     size: int = setting(1024, 64, static=True, help="observations in the sample")
-    k: int = setting(3, 1, 64, static=True, help="which of the nearest counts")
+    # With the paper's 3, all but the rarest observations have so many copies, and earn nothing.
+    k: int = setting(16, 1, 64, static=True, help="which of the nearest counts")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         fixed = ctx.encoder_for(self.encoder).init(ctx.key, ctx.inputs(batch.obs), False)
