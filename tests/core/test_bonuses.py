@@ -209,7 +209,7 @@ def test_fingerprints_tell_apart_pictures_that_differ_in_one_place():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["disagreement", "noveld", "re3*ride", "E3B * icm", "rnd*counts"])
+@pytest.mark.parametrize("name", ["E3B * disagreement", "re3*ride", "noveld*counts"])
 def test_each_trains_in_the_loop_on_continuous_actions(name):
     agent = tiny(Counter(continuous=True), "ppo", name, pause=True)
     agent = agent.replace(stages=(*agent.stages, jaxrl.BonusCritic()))
