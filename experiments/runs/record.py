@@ -42,6 +42,12 @@ def read_record(path: str | os.PathLike) -> Record:
     return record
 
 
+def refuse_search(path: Path, record: Record) -> None:
+    """Says where its agents are, if a folder that should hold one holds a search."""
+    if record["command"] == "tune":
+        raise InputError(f"{path} holds a search; its winner's runs are a sweep in its fresh-N")
+
+
 def of_row(record: Record, row: Mapping[str, Any]) -> Record:
     """Returns the record of a single run, for a row of a sweep's."""
     own = {"env": row["env"]} if "env" in row else {}

@@ -41,8 +41,7 @@ class Stored:
         self.path, self._run, self._best = Path(run_dir), run, best
         self.record = whole = records.read_record(self.path)
         self._mixed = False
-        if whole["command"] == "tune":
-            raise InputError(f"{self.path} holds a search, whose agents are in its folder fresh-N")
+        records.refuse_search(self.path, whole)
         if "rows" in whole:
             count = len(whole["rows"]) * whole["seeds"]
             if run is None or not 0 <= run < count:

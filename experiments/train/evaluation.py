@@ -14,7 +14,7 @@ from jaxrl.experiments.commands import Study, Training
 from jaxrl.experiments.registry import COMMANDS, STUDY_OF
 from jaxrl.experiments.runs import Result, agents, plots, training
 from jaxrl.experiments.runs.folder import Folder
-from jaxrl.experiments.runs.record import Record, read_record
+from jaxrl.experiments.runs.record import Record, read_record, refuse_search
 from jaxrl.experiments.runs.stored import Stored
 from jaxrl.experiments.train import film
 from jaxrl.experiments.train.config import Evaluate, Opening
@@ -79,8 +79,7 @@ def play(config: Evaluate, changes: Mapping[str, Any]) -> Result:
 
 def _study(run_dir: Path, record: Record) -> Study:
     kind = COMMANDS.get(record["command"])
-    if record["command"] == "tune":
-        raise InputError(f"{run_dir} holds a search; its winner's runs are a sweep in its fresh-N")
+    refuse_search(run_dir, record)
     if kind is None or not issubclass(kind, Training):
         raise InputError(f"{run_dir} holds no agent: `jaxrl {record['command']}` wrote it")
     return STUDY_OF[kind]
