@@ -159,10 +159,7 @@ class Training(Command):
         super().__post_init__()
         if self.from_run is not None and self.from_ is None:
             raise InputError("--from-run needs --from, the folder of a sweep")
-        if self.tensorboard and self.out is None:
-            raise InputError("tensorboard needs an `out` to write to")
-        if self.tensorboard and not find_spec("tensorboardX"):
-            raise InputError('--tensorboard needs the extra: pip install "PATH/jaxrl[tensorboard]"')
+        check_tensorboard(self.tensorboard, self.out)
         given = [x is not None for x in (self.coordinator, self.num_processes, self.process_id)]
         if any(given) and not (all(given) or self.distributed):
             raise InputError("--coordinator, --num-processes and --process-id go together")
@@ -172,3 +169,10 @@ class Training(Command):
                 raise InputError(f"--coordinator takes HOST:PORT, not {self.coordinator!r}")
         if self.num_processes is not None:
             require("--process-id", self.process_id or 0, 0, self.num_processes - 1)
+
+
+def check_tensorboard(asked: bool, out: Folder) -> None:
+    if asked and out is None:
+        raise InputError("tensorboard needs an `out` to write to")
+    if asked and not find_spec("tensorboardX"):
+        raise InputError('--tensorboard needs the extra: pip install "PATH/jaxrl[tensorboard]"')

@@ -95,6 +95,8 @@ class Agent(struct.PyTreeNode):
     policy_delay: int = setting(
         1, 1, 16, static=True, kw_only=True, help="gradient steps for each that moves the policy"
     )
+    # The step that passes `target_kl` is made, and is the last. By default it is left out.
+    crosses_kl: bool = struct.field(False, default=False, kw_only=True, metadata={"setting": False})
     schedules: Mapping[str, Any] = struct.field(  # by the setting's name; `set` writes them
         default=FrozenDict(), kw_only=True, metadata={"setting": False}
     )

@@ -39,6 +39,19 @@ def magnetization(
     The fast path serves float32 without relaxation, when the offsets and the duration are
     NumPy's or Python's numbers. Otherwise the samples are scanned one by one.
     """
+    return response(b1_uT, duration_s, offsets_hz, b1_scale, t1_s, t2_s)
+
+
+def response(
+    b1_uT: ArrayLike,
+    duration_s: ArrayLike,
+    offsets_hz: ArrayLike,
+    b1_scale: ArrayLike = 1.0,
+    t1_s: ArrayLike | None = None,
+    t2_s: ArrayLike | None = None,
+    echo: bool = False,
+) -> Array:
+    """Returns the `magnetization`. With `echo` and no relaxation, β²'s two parts follow Mz."""
     b1_uT = jnp.asarray(b1_uT)
     if b1_uT.ndim == 0 or b1_uT.shape[-1] == 0 or np.ndim(offsets_hz) != 1:
         raise InputError(
@@ -56,12 +69,12 @@ def magnetization(
         decays = (0.0 if time is None else dt / time for time in (t1_s, t2_s))
         return _relax(x, y, -2 * math.pi * dt * jnp.asarray(offsets_hz), *decays)
     if isinstance(offsets_hz, Array) or isinstance(dt, Array):
-        return _scan(x, y, -2 * math.pi * dt * jnp.asarray(offsets_hz))
+        return _scan(x, y, -2 * math.pi * dt * jnp.asarray(offsets_hz), echo)
     z = -2 * math.pi * dt * np.asarray(offsets_hz, float)
     plan = rotations.plan(x.shape[-1], z) if x.dtype == jnp.float32 else None
     if plan is None:
-        return _scan(x, y, z)
-    return _interpolate(x, y, plan, math.ceil(_CACHED_OFFSETS / len(z)))
+        return _scan(x, y, z, echo)
+    return _interpolate(x, y, plan, math.ceil(_CACHED_OFFSETS / len(z)), echo)
 
 
 def rephase(m: ArrayLike, duration_s: ArrayLike, offsets_hz: ArrayLike) -> Array:
@@ -76,31 +89,31 @@ def energy(b1_uT: Array | np.ndarray, duration_s: float) -> Array | np.ndarray:
     return (b1_uT.real**2 + b1_uT.imag**2).mean(-1) * (1e-4 * duration_s * 1e6)
 
 
-@partial(jax.jit, static_argnames="block")
-def _interpolate(x: Array, y: Array, plan: rotations.Plan, block: int) -> Array:
+@partial(jax.jit, static_argnames=("block", "echo"))
+def _interpolate(x: Array, y: Array, plan: rotations.Plan, block: int, echo: bool) -> Array:
     """A CPU takes many pulses a `block` at a time, and works each out again for the gradient."""
 
     def whole(xy: tuple[Array, Array]) -> Array:
-        return _tipped(rotations.compose(*xy, plan))
+        return _tipped(rotations.compose(*xy, plan), echo)
 
     def in_blocks(xy: tuple[Array, Array]) -> Array:
         rows = [jnp.pad(v.reshape(count, -1), [(0, -count % block), (0, 0)]) for v in xy]
         m = jax.lax.map(jax.checkpoint(whole), [v.reshape(-1, block, x.shape[-1]) for v in rows])
-        return jax.lax.collapse(m, 0, 2)[:count].reshape(*x.shape[:-1], -1, 3)
+        return jax.lax.collapse(m, 0, 2)[:count].reshape(*x.shape[:-1], *m.shape[2:])
 
     if (count := math.prod(x.shape[:-1])) < 4 * block:
         return whole((x, y))
     return jax.lax.platform_dependent((x, y), cpu=in_blocks, default=whole)
 
 
-@jax.jit
-def _scan(x: Array, y: Array, z: Array) -> Array:
+@partial(jax.jit, static_argnames="echo")
+def _scan(x: Array, y: Array, z: Array, echo: bool) -> Array:
     def advance(total: Quaternion, sample: tuple[Array, Array]) -> tuple[Quaternion, None]:
         return rotations.multiply(_rotation(*sample, z), total), None
 
     zero = jnp.zeros((*x.shape[:-1], len(z)), jnp.result_type(x, z))
     start: Quaternion = (zero + 1, zero, zero, zero)
-    return _tipped(jax.lax.scan(advance, start, _samples(x, y))[0])
+    return _tipped(jax.lax.scan(advance, start, _samples(x, y))[0], echo)
 
 
 @jax.jit
@@ -127,10 +140,11 @@ def _rotation(x: Array, y: Array, z: Array) -> Quaternion:
     return jnp.cos(angle / 2), scale * x, scale * y, scale * z
 
 
-def _tipped(turn: Quaternion) -> Array:
+def _tipped(turn: Quaternion, echo: bool) -> Array:
     """Returns where a rotation takes (0, 0, 1). Dividing by its norm undoes rounding's drift."""
     w, x, y, z = turn
     up, down = w * w + z * z, x * x + y * y
     scale = 1 / (up + down)
     m = 2 * scale * (x * z + w * y), 2 * scale * (y * z - w * x), scale * (up - down)
-    return jnp.stack(m, axis=-1)
+    squared = (scale * (y * y - x * x), -2 * scale * x * y) if echo else ()
+    return jnp.stack([*m, *squared], axis=-1)

@@ -6,6 +6,7 @@ import os
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import dropwhile, islice
 
 import numpy as np
@@ -58,6 +59,19 @@ def read_table(
     table = pd.DataFrame(list(cells.values()), list(cells), header[:width], dtype=str)
     found = numbers.parse(path, table[list(columns)], separator)
     return found.assign(blank=~found.index.isin(filled)), table.drop(columns=list(columns))
+
+
+def find_columns(path: str | os.PathLike, choices: Sequence[Sequence[str]]) -> Sequence[str]:
+    """Returns the choice of columns of which a table's header has most, or else the first."""
+    text, names = read_sheet(path)[:_HEAD], [name for choice in choices for name in choice]
+    with suppress(csv.Error):  # `read_table` will say so
+        rows = [
+            {plain_name(cell, names) for cell in row}
+            for separator in _SEPARATORS
+            for _, row in islice(_rows(text, separator), _TITLE_ROWS)
+        ]
+        return max(choices, key=lambda x: max((len(row & set(x)) for row in rows), default=0))
+    return choices[0]
 
 
 def read_grid(path: str | os.PathLike, max_size: int) -> pd.DataFrame:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,108 +11,41 @@ import numpy as np
 from jax import Array
 
 from jaxrl.envs import bloch
+from jaxrl.envs.bloch.simulator import response
+from jaxrl.envs.pulse.limit import SEARCH_DENSITY, Limit
 from jaxrl.utils import in_float64
 
 __all__: list[str] = []
 
-Quantity = Literal["mxy", "mz", "mean_mxy", "mean_mz", "signal"]
+Aim = Literal["energy", "peak", "duration"]
 
-# A profile ripples no faster than once in 1 / duration. These count the offsets in such a period.
-SEARCH_DENSITY = 16
-CHECK_DENSITY = 24
-SCALE_DENSITY = 20  # the fewest B1 scales that are checked in a span of 1
 ENERGY_PRICE = 1e-5  # in the reward, for each G²·µs
-
-
-class Span(NamedTuple):
-    """Evenly spaced values, both ends included."""
-
-    min: float
-    max: float
-    points: int
-
-    def values(self) -> np.ndarray:
-        return np.linspace(*self)
-
-
-class Grid(NamedTuple):
-    """Where a limit is measured, and each place's share in a mean."""
-
-    b1_scales: np.ndarray
-    offsets_hz: np.ndarray
-    scale_shares: np.ndarray
-    offset_shares: np.ndarray
-
-
-@dataclasses.dataclass(frozen=True)
-class Limit:
-    """A bound on one quantity over a band of offsets and a span of B1 scales.
-
-    `mxy` and `mz` are bounded at every point, and `mean_mxy` and `mean_mz` on average. `signal`
-    is the size of the band's mean rephased Mx + iMy, averaged over the scales.
-    """
-
-    name: str
-    quantity: Quantity
-    band_hz: Span
-    both_sides: bool  # the band's mirror image counts too
-    b1_scales: Span
-    bound: float
-    sign: int  # 1 if the bound is the most that is allowed, and −1 if it is the least
-    ideal: float  # midway between two bounds, or else the best value that there is
-    weight: float  # in the reward
-
-    @property
-    def pointwise(self) -> bool:
-        return self.quantity in ("mxy", "mz")
-
-    def excess(self, value: Any) -> Any:
-        """Returns how far a value is past the bound; the limit holds where that is 0 or less."""
-        return self.sign * (value - self.bound)
-
-    def grid(self, duration_s: float, dense: bool) -> Grid:
-        """Returns the stated grid, made finer if it could miss a ripple; or a thin one for search.
-
-        The thin grid of a mean is Gauss's rule for the stated one, so the two means agree.
-        """
-        band, scales = self.band_hz, self.b1_scales
-        periods, spread = (band.max - band.min) * duration_s, scales.max - scales.min
-        if dense:
-            offsets = _finer(band, CHECK_DENSITY * periods * self.pointwise)
-            strengths = _finer(scales, SCALE_DENSITY * spread * self.pointwise)
-        elif self.pointwise:
-            offsets = _even(band, 1 + math.ceil(SEARCH_DENSITY * periods))
-            strengths = _even(scales, 1 + 2 * math.ceil(2 * spread))  # the middle one too
-        else:
-            offsets = _gauss(band, 6 + math.ceil(2 * periods))
-            strengths = _gauss(scales, 4 + math.ceil(5 * spread))
-        places, shares = offsets
-        if self.both_sides:
-            places, shares = np.r_[-places[::-1], places], np.r_[shares[::-1], shares] / 2
-        return Grid(strengths[0], places, strengths[1], shares)
+PEAK_PRICE = 0.1  # there too, where the peak is the aim, for all of `peak_uT`
+LONGEST = 1.1  # the largest share of the duration that `measure_shortened` takes
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """The least energy in `samples` samples of at most `peak_uT`, within all the limits."""
+    """The least energy, peak or duration of `samples` samples, within all the limits.
+
+    `peak_uT` and `duration_s` are the most that is allowed, even where they are the aim.
+    """
 
     duration_s: float
     samples: int
     peak_uT: float
     limits: tuple[Limit, ...]
+    minimize: Aim = "energy"
+    max_step_uT: float | None = None  # between neighbouring complex samples
+    zero_ends: bool = False  # the first sample and the last are 0
 
     def measure(self, b1_uT: Array, dense: bool = False) -> list[Array]:
         """Returns for each limit its quantity at each point, `[..., points]`. A mean is one."""
-        grids = [limit.grid(self.duration_s, dense) for limit in self.limits]
-        found: dict[int, Array] = {}
-        for scales in dict.fromkeys(tuple(grid.b1_scales) for grid in grids):
-            # Limits with the same scales share one simulation.
-            own = {i: g.offsets_hz for i, g in enumerate(grids) if tuple(g.b1_scales) == scales}
-            offsets = np.concatenate(list(own.values()))
-            m = bloch.magnetization(b1_uT[..., None, :], self.duration_s, offsets, np.array(scales))
-            ends = np.cumsum([len(x) for x in own.values()])
-            found |= dict(zip(own, jnp.split(m, ends[:-1], axis=-2), strict=True))
-        return [self._quantity(self.limits[i], grid, found[i]) for i, grid in enumerate(grids)]
+
+        def simulate(scales: np.ndarray, offsets: np.ndarray, echo: bool) -> Array:
+            return response(b1_uT[..., None, :], self.duration_s, offsets, scales, echo=echo)
+
+        return _measure(self, simulate, dense, self.duration_s)
 
     def figures(self, b1_uT: Array, dense: bool = False) -> Array:
         """Returns each limit's worst value, `[..., limits]`."""
@@ -127,61 +61,76 @@ class Problem:
     def reward(self, b1_uT: Array, figures: Array) -> Array:
         """Returns the reward of Shin et al. (2021), `[...]`, given the pulses' `figures`.
 
-        A mean earns its value up to its bound. A pointwise limit costs its worst excess.
+        A mean earns its value up to its bound. A pointwise limit costs its worst excess, and
+        a phase's is in radians. So does a step, as a share of the peak.
         """
         total = -ENERGY_PRICE * bloch.energy(b1_uT, self.duration_s)
         for limit, value in zip(self.limits, jnp.unstack(figures, axis=-1), strict=True):
             full = 0 if limit.pointwise else -limit.sign * limit.bound
-            total += limit.weight * (full - jnp.maximum(limit.excess(value), 0))
+            weight = math.radians(limit.weight) if limit.phase else limit.weight
+            total += weight * (full - jnp.maximum(limit.excess(value), 0))
+
+        def largest(b1_uT: Array) -> Array:  # the root has no slope at 0
+            return jnp.sqrt((b1_uT.real**2 + b1_uT.imag**2).max(-1) + 1e-20)
+
+        if self.minimize == "peak":
+            total -= PEAK_PRICE * largest(b1_uT) / self.peak_uT
+        if self.max_step_uT is not None:
+            total -= jnp.maximum(largest(jnp.diff(b1_uT)) - self.max_step_uT, 0) / self.peak_uT
         return jnp.asarray(total)
 
     def ripples(self, figures: np.ndarray) -> np.ndarray:
         """Returns the worst distance from the ideal in the passband and the stopband, `[..., 2]`.
 
         A stopband is one whose spins should stay at rest. Means count only for a kind of band that
-        has no pointwise limit. With no limit at all, the ripple is NaN.
+        has no pointwise limit. Phases never count. With no limit at all, the ripple is NaN.
         """
         found = np.full((*figures.shape[:-1], 2), np.nan, figures.dtype)
         distances = np.abs(figures - [limit.ideal for limit in self.limits])
         pointwise = np.array([limit.pointwise for limit in self.limits])
-        stop = np.array([limit.ideal == limit.quantity.endswith("mz") for limit in self.limits])
-        for band, own in enumerate([~stop, stop]):
+        stop, phase = np.array([(limit.resting, limit.phase) for limit in self.limits]).T
+        for band, own in enumerate([~stop & ~phase, stop]):
             if own.any():
                 own = own & pointwise if (own & pointwise).any() else own
                 found[..., band] = distances[..., own].max(-1)
         return found
 
-    def _quantity(self, limit: Limit, grid: Grid, m: Array) -> Array:
-        def size(x: Array, y: Array) -> Array:
-            return jnp.sqrt(x * x + y * y + 1e-20)  # the root has no slope at 0
 
-        if limit.quantity == "signal":
-            m = bloch.rephase(m, self.duration_s, grid.offsets_hz)
-            m = (m * grid.offset_shares[:, None]).sum(-2, keepdims=True)
-        mx, my, mz = jnp.unstack(m, axis=-1)
-        values = mz if limit.quantity.endswith("mz") else size(mx, my)
-        if limit.pointwise:
-            return jax.lax.collapse(values, values.ndim - 2)
-        shares = 1 if limit.quantity == "signal" else grid.offset_shares
-        return (values * (grid.scale_shares[:, None] * shares)).sum((-2, -1))[..., None]
+def measure_shortened(problem: Problem, b1_uT: Array, share: Array) -> list[Array]:
+    """Returns `measure` for a pulse that turns spins as `b1_uT` does, in a `share` of the time.
+
+    It does at an offset f what `b1_uT` does at `share`·f. The fast path's offsets are fixed, so
+    those are read off an even grid, by cubic interpolation.
+    """
+    gap = 1 / (SEARCH_DENSITY * problem.duration_s)
+
+    def simulate(scales: np.ndarray, offsets: np.ndarray, echo: bool) -> Array:
+        ends = LONGEST * np.array([min(offsets.min(), 0), max(offsets.max(), 0)]) / gap
+        nodes = np.arange(math.floor(ends[0]) - 2, math.ceil(ends[1]) + 3)
+        m = response(b1_uT, problem.duration_s, gap * nodes, scales, echo=echo)
+        places = share * (offsets / gap)
+        below = jnp.floor(places)
+        t = places - below
+        weights = (
+            -t * (t - 1) * (t - 2) / 6,
+            (t + 1) * (t - 1) * (t - 2) / 2,
+            -(t + 1) * t * (t - 2) / 2,
+            (t + 1) * t * (t - 1) / 6,
+        )
+        taps = below.astype(int) - nodes[0] + np.arange(-1, 3)[:, None]
+        return (m[:, taps] * jnp.stack(weights)[..., None]).sum(1)
+
+    return _measure(problem, simulate, False, share * problem.duration_s)
 
 
-def _even(span: Span, count: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.linspace(span.min, span.max, count), np.full(count, 1 / count)
-
-
-def _finer(span: Span, gaps: float) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the span's own values, and enough between them to leave at least that many gaps."""
-    parts = math.ceil(gaps / max(span.points - 1, 1) - 1e-9)
-    return _even(span, 1 + (span.points - 1) * max(parts, 1))
-
-
-def _gauss(span: Span, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns `count` places and shares with the span's own mean of any polynomial of degree
-    below 2 · `count`: the rule of Golub and Welsch (1969) for Gram's polynomials."""
-    if count >= span.points:
-        return _even(span, span.points)
-    k = np.arange(1.0, count)
-    couplings = k * np.sqrt((span.points**2 - k**2) / (4 * k**2 - 1)) / (span.points - 1)
-    places, vectors = np.linalg.eigh(np.diag(couplings, -1))
-    return (span.max + span.min) / 2 + (span.max - span.min) / 2 * places, vectors[0] ** 2
+def _measure(problem: Problem, simulate: Callable, dense: bool, duration_s: Any) -> list[Array]:
+    grids = [limit.grid(problem.duration_s, dense) for limit in problem.limits]
+    echo = any(limit.quantity == "echo_phase_deg" for limit in problem.limits)
+    found: dict[int, Array] = {}
+    for scales in dict.fromkeys(tuple(grid.b1_scales) for grid in grids):
+        # Limits with the same scales share one simulation.
+        own = {i: g.offsets_hz for i, g in enumerate(grids) if tuple(g.b1_scales) == scales}
+        m = simulate(np.array(scales), np.concatenate(list(own.values())), echo)
+        ends = np.cumsum([len(x) for x in own.values()])
+        found |= dict(zip(own, jnp.split(m, ends[:-1], axis=-2), strict=True))
+    return [problem.limits[i].measure(found[i], grid, duration_s) for i, grid in enumerate(grids)]

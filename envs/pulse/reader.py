@@ -9,21 +9,26 @@ from pathlib import Path
 from typing import Any, get_args
 
 from jaxrl.envs.files.text import read_text
-from jaxrl.envs.pulse.problem import SCALE_DENSITY, Limit, Problem, Quantity, Span
+from jaxrl.envs.pulse.limit import SCALE_DENSITY, Limit, Quantity, Rephase, Span, phase_points
+from jaxrl.envs.pulse.problem import Aim, Problem
 from jaxrl.errors import InputError, nearest, unknown
 
 __all__: list[str] = []
 
-BUILT_IN = ("excitation", "inversion", "b1-volume", "b1-selective")
+BUILT_IN = (
+    *("excitation", "inversion", "b1-volume", "b1-selective"),
+    *("refocusing", "linear-phase", "multiband", "saturation"),
+)
 MAX_SAMPLES = 8192
 MAX_LIMITS = 32
 MAX_PERIODS = 1000  # a band's width times the duration
 MAX_POINTS = 2_000_000  # offsets times scales, in one limit
 DEFAULT_DENSITY = 128  # offsets in 1 / duration, where `points` is not given
 
-_PROBLEM_KEYS = ("duration_ms", "samples", "peak_uT", "b1_scales", "limits")
+_SHAPE_KEYS = ("duration_ms", "samples", "peak_uT", "max_step_uT", "zero_ends")
+_PROBLEM_KEYS = (*_SHAPE_KEYS, "minimize", "b1_scales", "limits")
 _BAND_KEYS = ("band_hz", "both_sides", "points", "b1_scales")
-_LIMIT_KEYS = ("quantity", *_BAND_KEYS, "at_least", "at_most", "weight")
+_LIMIT_KEYS = ("quantity", *_BAND_KEYS, "at_least", "at_most", "weight", "rephase")
 
 
 def load_problem(
@@ -53,12 +58,22 @@ def load_problem(
     for name, own in tables.items():
         table = _Table(top.source, f"limits.{name}.", own, _LIMIT_KEYS)
         limits += _limits(name, table, duration_s, scales)
-    return Problem(duration_s, samples, peak_uT, tuple(limits))
+        if (reach := max(map(abs, limits[-1].band_hz[:2]))) > (nyquist := samples / duration_s / 2):
+            warnings.warn(
+                f"{source}: limits.{name}.band_hz reaches {reach:g} Hz, past the samples' Nyquist "
+                f"frequency of {nyquist:g} Hz, where the profile is an alias; use more samples",
+                stacklevel=2,
+            )
+    step = top.number("max_step_uT", 1e-6, 1e6) if "max_step_uT" in top.values else None
+    if (zero_ends := top.flag("zero_ends")) and samples < 3:
+        raise top.error("zero_ends", "needs at least 3 samples")
+    aim = top.choice("minimize", Aim, "energy")
+    return Problem(duration_s, samples, peak_uT, tuple(limits), aim, step, zero_ends)
 
 
 def _text(source: str | os.PathLike) -> str:
     name = str(source).lower().replace("_", "-")
-    if name in BUILT_IN:
+    if name in BUILT_IN and not Path(source).is_file():
         return (resources.files(__package__) / "problems" / f"{name}.toml").read_text("utf-8")
     if not Path(source).suffix and not Path(source).is_file():
         raise InputError(f"{unknown('problem', str(source), BUILT_IN)}; or give a TOML file")
@@ -99,6 +114,16 @@ class _Table:
             raise self.error(key, f"must be a whole number, not {value}")
         return int(value)
 
+    def flag(self, key: str) -> bool:
+        if not isinstance(value := self.get(key, False), bool):
+            raise self.error(key, f"must be true or false, not {value!r}")
+        return value
+
+    def choice(self, key: str, kind: Any, default: str | None = None) -> Any:
+        if (value := str(self.get(key, default)).lower()) not in get_args(kind):
+            raise self.error(key, f"must be one of {', '.join(get_args(kind))}, not {value!r}")
+        return value
+
     def span(self, low: float, high: float, points: int) -> Span:
         if low == high:
             return Span(low, high, 1)
@@ -121,23 +146,24 @@ def _scales(parent: _Table, default: Span) -> Span:
 
 def _limits(name: str, table: _Table, duration_s: float, scales: Span) -> list[Limit]:
     """Returns a limit for each bound that the table gives."""
-    quantity: Any = str(table.get("quantity")).lower()
-    if quantity not in (quantities := get_args(Quantity)):
-        raise table.error("quantity", f"must be one of {', '.join(quantities)}, not {quantity!r}")
+    quantity, rephase = table.choice("quantity", Quantity), table.choice("rephase", Rephase, "half")
+    if "rephase" in table.values and quantity != "signal":
+        raise table.error("rephase", "is for the quantity signal alone")
     ends = table.get("band_hz")
     is_pair = isinstance(ends, list) and len(ends) == 2
     if not (is_pair and all(_is_within(x, -1e7, 1e7) for x in ends) and ends[0] <= ends[1]):
         raise table.error("band_hz", f"must be [lowest, highest] in Hz, not {ends!r}")
     if (periods := (ends[1] - ends[0]) * duration_s) > MAX_PERIODS:
         raise table.error("band_hz", f"may be {MAX_PERIODS / duration_s:g} Hz wide at the most")
-    band = table.span(float(ends[0]), float(ends[1]), 1 + math.ceil(DEFAULT_DENSITY * periods))
-    if not isinstance(both_sides := table.get("both_sides", False), bool):
-        raise table.error("both_sides", f"must be true or false, not {both_sides!r}")
+    if (phase := quantity.endswith("_deg")) and (not periods or "at_least" in table.values):
+        raise table.error("quantity", f"{quantity} takes a band of some width, and at_most alone")
+    points = phase_points(periods) if phase else 1 + math.ceil(DEFAULT_DENSITY * periods)
+    band, both_sides = table.span(float(ends[0]), float(ends[1]), points), table.flag("both_sides")
     scales, weight = _scales(table, scales), table.number("weight", 0, 1e6, 1)
 
     lowest = -1 if quantity.endswith("mz") else 0
     signs = {key: s for key, s in (("at_least", -1), ("at_most", 1)) if key in table.values}
-    bounds = {key: table.number(key, lowest, 1) for key in signs}
+    bounds = {key: table.number(key, lowest, 180 if phase else 1) for key in signs}
     if not bounds:
         raise table.error("at_least", "or at_most must be given")
     least, most = bounds.get("at_least", lowest), bounds.get("at_most", 1)
@@ -147,9 +173,8 @@ def _limits(name: str, table: _Table, duration_s: float, scales: Span) -> list[L
     for key, bound in bounds.items():
         one_sided = name, (least if key == "at_most" else most)
         label, ideal = one_sided if len(bounds) == 1 else (f"{name}.{key}", (least + most) / 2)
-        limits.append(
-            Limit(label, quantity, band, both_sides, scales, bound, signs[key], ideal, weight)
-        )
+        where = band, both_sides, scales
+        limits.append(Limit(label, quantity, *where, bound, signs[key], ideal, weight, rephase))
     grid = limits[0].grid(duration_s, True)
     if (size := grid.offsets_hz.size * grid.b1_scales.size) > MAX_POINTS:
         raise table.error("points", f"times the scales make {size:,}; the limit is {MAX_POINTS:,}")

@@ -21,9 +21,10 @@ def show(summary: dict[str, Any]) -> None:
         if not (isinstance(value, list) and dict in map(type, value)):
             console.out(name.ljust(max(map(len, summary)) + 1), _text(value))
             continue
-        table = Table(*(Column(header, justify="right") for header in value[0]), box=None)
+        headers = _headers(value)
+        table = Table(*(Column(header, justify="right") for header in headers), box=None)
         for row in value[:MAX_ROWS]:
-            table.add_row(*map(_text, row.values()))
+            table.add_row(*(_text(row.get(header, "")) for header in headers))
         if len(value) > MAX_ROWS:
             table.add_row("…")
         console.print(name, table)
@@ -35,6 +36,18 @@ def write(lines: Iterable[str]) -> None:
         print(*lines, sep="\n", flush=True)
     except BrokenPipeError:  # as into `head`, which has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _headers(rows: list[dict[str, Any]]) -> list[str]:
+    """Returns all the rows' keys. One that the first row lacks follows its own row's last."""
+    headers: list[str] = []
+    for row in rows[:MAX_ROWS]:
+        place = 0
+        for key in row:
+            if key not in headers:
+                headers.insert(place, key)
+            place = headers.index(key) + 1
+    return headers
 
 
 def _text(value: Any) -> str:

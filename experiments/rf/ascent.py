@@ -31,16 +31,16 @@ class Lane(NamedTuple):
 
 def refine(
     problem: Problem, starts: np.ndarray, steps: int, device: jax.Device
-) -> Iterator[tuple[np.ndarray, float]]:
-    """Yields after each round the best pulse so far, and the share of the work that is done."""
+) -> Iterator[tuple[np.ndarray, float, float]]:
+    """Yields after each round the best pulse so far, its duration, and the share of work done."""
     amplitude = np.clip(2 * np.abs(starts) / problem.peak_uT - 1, -0.999, 0.999)
     x = np.stack([np.arctanh(amplitude), np.angle(starts) / math.pi], 1).astype(np.float32)
     going = Lane(x, jax.device_get(jax.vmap(_OPTIMIZER.init)(x)), x, np.full(len(x), np.inf, "f"))
     size = lanes.width(_round, problem, going, device, ROUND)
     for done in range(0, steps, ROUND):
         going = lanes.each(partial(_round, problem), going, device, size, min(ROUND, steps - done))
-        best = going.best_x[np.argmin(going.best_loss)]
-        yield np.asarray(_pulse(problem, best), complex), min(done + ROUND, steps) / steps
+        best = np.asarray(_pulse(problem, going.best_x[np.argmin(going.best_loss)]), complex)
+        yield best, problem.duration_s, min(done + ROUND, steps) / steps
 
 
 @partial(jax.jit, static_argnums=0)
@@ -60,4 +60,5 @@ def _round(problem: Problem, lane: Lane, steps: Array) -> Lane:
 
 
 def _pulse(problem: Problem, x: Array) -> Array:
-    return problem.peak_uT * (jnp.tanh(x[0]) + 1) / 2 * jnp.exp(1j * math.pi * x[1])
+    b1_uT = problem.peak_uT * (jnp.tanh(x[0]) + 1) / 2 * jnp.exp(1j * math.pi * x[1])
+    return jnp.pad(b1_uT[1:-1], 1) if problem.zero_ends else b1_uT

@@ -5,18 +5,23 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from tyro.conf import Positional, arg
 
 from jaxrl.errors import InputError
-from jaxrl.experiments.commands import Command
+from jaxrl.experiments.commands import Command, check_tensorboard
 from jaxrl.experiments.flags import Count, File, Number, flag, parse_list, require
 
 __all__: list[str] = []
 
-_DURATIONS_MS = 1e-3, 1e4
+DURATIONS_MS = 1e-3, 1e4
 _WIDTHS = {"default": "32", "paper": "256,128,64,32"}
+_DEEPRF_ENVS = {"exc-v11": "excitation", "exc-v51": "excitation"}
+Use = Literal[
+    "excitation", "refocusing", "inversion", "saturation", "preparation", "other", "undefined"
+]
+USES = get_args(Use)
 PulseFile = Annotated[Positional[Path], arg(metavar="PULSE")]
 
 
@@ -26,28 +31,59 @@ def _preset(ours: Any, paper: Any, low: float, high: float, about: str) -> Any:
     return flag(None, low, high, presets=presets, help=f"{about} ({ours}; {paper}).")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Reading(Command):
+    """The flags for what a pulse's file leaves open."""
+
+    unit: Literal[None, "uT", "mT", "T", "G", "Hz", "rad"] = None
+    """Of a file that states none; rad is each sample's turn, as in SigPy."""
+    area_deg: Number = flag(None, 1e-6, 1e6)
+    """Or scale such a file until its area is this flip, as a scanner does."""
+    peak_ut: Number = flag(None, 1e-6, 1e6)
+    """Or scale it to this peak, in µT."""
+    block: Count = flag(None, 1, 1e9)
+    """Which block of a .seq file, if it has several pulses."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(x is not None for x in (self.unit, self.area_deg, self.peak_ut)) > 1:
+            raise InputError("--unit, --area-deg and --peak-ut each set the amplitude; give one")
+
+
 @dataclass(frozen=True)
-class Solving(Command):
-    problem: Annotated[Positional[str | Path], arg(metavar="PROBLEM", constructor=str)]
-    """excitation, inversion, b1-volume, b1-selective, or a TOML file."""
+class Solving(Reading):
+    problem: Annotated[
+        Positional[str | Path], arg(metavar="PROBLEM", constructor=str, help_behavior_hint="")
+    ] = ""
+    """excitation, inversion, b1-volume, b1-selective, refocusing, linear-phase, multiband,
+    saturation, or a TOML file."""
     _: dataclasses.KW_ONLY
-    du: Number = flag(None, *_DURATIONS_MS)
+    env: Annotated[str | None, arg(metavar="NAME", help_behavior_hint="")] = None
+    """PROBLEM, as DeepRF gives it. Its Exc-v11 and Exc-v51 are excitation."""
+    du: Number = flag(None, *DURATIONS_MS)
     """The duration in ms, if not the problem's."""
     sampling_rate: Count = flag(None, 2, 8192)
     """The number of samples, if not the problem's."""
     reference: File = None
-    """A pulse of the same duration, to report and draw beside ours."""
+    """A pulse to report and draw beside ours. Unless it stores one, its duration is ours."""
     tag: Annotated[str | None, arg(metavar="NAME", help_behavior_hint="")] = None
     """The run's name. Without --out, its folder is runs/NAME."""
     gpu: Count = flag(None, 0, 1023)
     """Use this GPU alone, counted from 0."""
 
     inputs: ClassVar[tuple[str, ...]] = ("problem", "reference")
-    incidental = (*Command.incidental, "gpu", "tag")
+    incidental = (*Command.incidental, "gpu", "tag", "env", "log_level", "tensorboard")
     noted = ("definition",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.env is not None:
+            if self.problem:
+                raise InputError("--env and PROBLEM say the same thing; give one of them")
+            object.__setattr__(self, "problem", _DEEPRF_ENVS.get(self.env.lower(), self.env))
+            object.__setattr__(self, "env", None)
+        if not self.problem:
+            raise InputError("give a PROBLEM, such as excitation or a TOML file")
         if self.tag is not None:
             if self.tag in ("", "..") or Path(self.tag).name != self.tag:
                 raise InputError(
@@ -67,6 +103,8 @@ class RfGenerate(Solving):
     batch: Annotated[Count, arg(aliases=["--num-envs"])] = _preset(
         64, 256, 1, 16_384, "Episodes in an iteration"
     )
+    mb: Count = flag(None, 1, 1e9)
+    """Steps in a minibatch. By default all: DeepRF has this flag, but never reads it."""
     lr: Number = _preset(0.003, 1e-05, 0, 1e9, "Adam's rate")
     hss: Count = _preset(32, 256, 1, 4096, "The GRU's width")
     v_hs: Annotated[
@@ -108,6 +146,10 @@ class RfGenerate(Solving):
     """The gradient's largest norm."""
     log_step: int = flag(10, 1, 1e6)
     """Iterations between rows of metrics.csv."""
+    log_level: int = flag(30, 0, 100)
+    """At 20 or less, those rows are printed too."""
+    tensorboard: bool = False
+    """Also write them to OUT/tensorboard. It needs the extra `tensorboard`."""
     save: int = flag(300, 1, 1e6)
     """Iterations between .mat files."""
     resume: bool = False
@@ -125,6 +167,12 @@ class RfGenerate(Solving):
         chosen = self.chosen()
         if not all(type(width) is int and 1 <= width <= 4096 for width in chosen["v_hs"]):
             raise InputError(f"--v-hs takes widths such as 256,128, not {chosen['v_hs']}")
+        check_tensorboard(self.tensorboard, self.out)
+        steps = chosen["batch"] * chosen["el"]
+        if self.mb is not None and self.mb < steps and (steps % self.mb or self.mb % chosen["el"]):
+            raise InputError(
+                f"--mb must be whole episodes of {chosen['el']} steps, and divide a batch's {steps}"
+            )
         if (steps := chosen["max"] * chosen["batch"] * chosen["el"]) > 2.5e8:
             raise InputError(f"a run's .mat file holds 2.5e8 steps at the most, not {steps:.3g}")
 
@@ -143,7 +191,7 @@ class RfGenerate(Solving):
 @dataclass(frozen=True, kw_only=True)
 class Refining(Solving):
     method: Literal["constrained", "adam"] = "constrained"
-    """Least energy within the limits; or the paper's ascent of the reward."""
+    """The problem's aim within its limits; or the paper's ascent of the reward."""
     starts: Count = flag(None, 1, 16_384)
     """How many pulses to refine. By default all that are given, or 16 random ones."""
     adam_steps: int = flag(10_000, 1, 1e6)
@@ -152,7 +200,7 @@ class Refining(Solving):
 
 @dataclass(frozen=True, kw_only=True)
 class RfRefine(Refining):
-    """Lower the energy of given pulses, within a problem's limits."""
+    """Improve given pulses, within a problem's limits."""
 
     start: Annotated[Path, arg(metavar="FILE_OR_RUN")]
     """A pulse file, a candidates.npz, or a folder that an rf command wrote."""
@@ -169,15 +217,17 @@ class RfDesign(RfGenerate, Refining):
 
 
 @dataclass(frozen=True)
-class RfSimulate(Command):
+class RfSimulate(Reading):
     """Write a pulse's magnetization profile."""
 
     pulse: PulseFile
-    """A CSV of amplitude_uT,phase_rad, or DeepRF's .mat."""
-    duration_ms: float = dataclasses.field(metadata={"range": _DURATIONS_MS})
-    """The pulse's duration."""
-    offsets_hz: Annotated[tuple[float, float, float], arg(metavar="MIN MAX COUNT")]
-    """Evenly spaced offsets, both ends included."""
+    """A run's folder, or a .csv, .mat, .npy, .seq, .pta or Bruker file."""
+    duration_ms: Number = flag(None, *DURATIONS_MS)
+    """The pulse's duration, unless it is stored."""
+    offsets_hz: Annotated[
+        tuple[float, float, float] | None, arg(metavar="MIN MAX COUNT", help_behavior_hint="")
+    ] = None
+    """Evenly spaced offsets, both ends included. By default, those around the slice."""
     b1_scale: Annotated[float | Sequence[float], arg(constructor=tuple[float, ...])] = (1.0,)
     """One or more factors on the amplitude."""
     t1_ms: Number = flag(None, 1e-6, math.inf)
@@ -186,12 +236,15 @@ class RfSimulate(Command):
     """Transverse relaxation. By default there is none."""
     rephase: bool = False
     """Undo the precession of half the duration, as a slice's rephasing gradient does."""
+    _: dataclasses.KW_ONLY
+    use: Use | None = None
+    """What it is for, unless that is stored. It decides how the width is measured."""
 
     inputs = ("pulse",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        low, high, count = self.offsets_hz
+        low, high, count = self.offsets_hz or (0, 0, 1)
         require("--offsets-hz MIN", low, -1e7, 1e7)
         require("--offsets-hz MAX", high, low, 1e7)
         require("the number of --b1-scale values", len(self.scales()), 1, 1000)
@@ -206,14 +259,38 @@ class RfSimulate(Command):
 
 
 @dataclass(frozen=True)
-class RfExport(Command):
-    """Write a pulse for Pulseq, for MATLAB, or as a table."""
+class RfExport(Reading):
+    """Write a pulse for Pulseq, a scanner or MATLAB, or as a table."""
 
     pulse: PulseFile
-    """A CSV of amplitude_uT,phase_rad, or DeepRF's .mat."""
-    duration_ms: float = dataclasses.field(metadata={"range": _DURATIONS_MS})
-    """The pulse's duration."""
-    format: Literal["seq", "mat", "csv"] = "seq"
-    """seq needs the extra `pulseq`."""
+    """A run's folder, or a .csv, .mat, .npy, .seq, .pta or Bruker file."""
+    duration_ms: Number = flag(None, *DURATIONS_MS)
+    """The pulse's duration, unless it is stored."""
+    format: Literal["seq", "mat", "csv", "pta", "bruker"] = "seq"
+    """seq needs the extra `pulseq`. pta is Siemens's."""
+    _: dataclasses.KW_ONLY
+    use: Use | None = None
+    """What it is for, unless that is stored. It decides the width and the rephaser."""
+    slice_mm: Number = flag(None, 1e-3, 1e4)
+    """seq: add the gradient for a slice this wide at half height, and its rephaser."""
+    dead_time_us: float = flag(0.0, 0, 1e5)
+    """seq: the scanner's wait before a pulse, often 100."""
+    ringdown_us: float = flag(0.0, 0, 1e5)
+    """seq: its wait after one, often 20 to 60."""
+    raster_us: float = flag(1.0, 0.01, 1000)
+    """seq: the RF's raster."""
+    gradient_raster_us: float = flag(10.0, 0.01, 1000)
+    """seq: that of gradients and blocks."""
+    max_gradient: float = flag(28.0, 1e-3, 1e5)
+    """seq: in mT/m."""
+    max_slew: float = flag(120.0, 1e-3, 1e6)
+    """seq: in T/m/s."""
 
     inputs = ("pulse",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.slice_mm is not None and self.format != "seq":
+            raise InputError(f"--slice-mm needs --format seq; {self.format} holds no gradient")
+        if self.slice_mm is not None and round(self.gradient_raster_us / self.raster_us, 6) % 1:
+            raise InputError("--gradient-raster-us must be a whole multiple of --raster-us")

@@ -1,79 +1,118 @@
 """Pictures of pulses and their profiles. A limit is a red line, dashed if it bounds a mean."""
 
+import math
+from itertools import groupby
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxrl.envs import bloch
-from jaxrl.envs.pulse.problem import Limit, Problem
+from jaxrl.envs.pulse.limit import Grid, Limit
+from jaxrl.envs.pulse.problem import Problem
+from jaxrl.experiments.rf import slices
+from jaxrl.experiments.rf.slices import POINTS, Slice
 from jaxrl.experiments.rf.verdict import Verdict
+from jaxrl.experiments.rf.waveform import Waveform
 from jaxrl.experiments.runs import plots
+from jaxrl.utils import in_float64
 
 __all__: list[str] = []
 
-POINTS = 2000  # in every profile, so that the simulator compiles once
 REFERENCE: dict[str, Any] = {"color": "gray", "lw": 1, "zorder": 1, "label": "reference"}
+_LABELS = {
+    "mxy": "|Mxy|",
+    "mz": "Mz",
+    "signal": "rephased Mxy, along its mean",
+    "refocusing": "echo, |β|²",
+    "phase_deg": "Mxy's phase from its line (°)",
+    "echo_phase_deg": "echo's phase from its line (°)",
+}
 
 
-def pulse(problem: Problem, b1_uT: np.ndarray, reference: np.ndarray | None, title: str) -> Figure:
-    """Returns the amplitude and the phase, and below them |Mxy| and Mz around the passband."""
-    figure, axes = plots.panels(2, 2, (6, 3))
+def pulse(
+    problem: Problem, own: Waveform, reference: Verdict | None, title: str, rows: int = 2
+) -> Figure:
+    """Returns the amplitude and the phase, and below them |Mxy| or the echo, and Mz."""
+    figure, axes = plots.panels(rows, 2, (6, 3))
     figure.suptitle(title)
-    _waveform(axes, b1_uT, problem.duration_s, label="pulse")
+    _waveform(axes, own, label="pulse")
     if reference is not None:
-        _waveform(axes, reference, problem.duration_s, **REFERENCE)
+        _waveform(axes, reference.pulse, **REFERENCE)
     axes[0].axhline(problem.peak_uT, color="red", lw=1)
 
     edges = [min(abs(limit.band_hz.min), abs(limit.band_hz.max)) for limit in problem.limits]
-    reach = 2 * max(*edges, 2 / problem.duration_s)
+    reach = 2 * max(*edges, 2 / own.duration_s)
     offsets = np.linspace(-reach, reach, POINTS)
-    scales = max((limit.b1_scales for limit in problem.limits), key=lambda s: s.max - s.min)
-    for ax, quantity in zip(axes[2:], ("mxy", "mz"), strict=True):
-        _profile(ax, problem, b1_uT, reference, offsets, _few(scales.values()), quantity)
+    scales = _few(max((x.b1_scales for x in problem.limits), key=lambda s: s.max - s.min).values())
+    first = "refocusing" if slices.use_of(problem) == "refocusing" else "mxy"
+    for number, scale in enumerate(scales):
+        for drawn, style in _both(own, reference, scale, number):
+            mx, my, mz, *_ = slices.profile(drawn, offsets, scale).T
+            axes[2].plot(offsets, np.hypot(mx, my) if first == "mxy" else (1 - mz) / 2, **style)
+            axes[3].plot(offsets, mz, **style)
+    for ax, quantity in zip(axes[2:], (first, "mz"), strict=False):
         for limit in problem.limits:
-            if _shown(limit) == quantity:
+            if limit.quantity.removeprefix("mean_") == quantity:
                 _bound(ax, limit)
-        ax.set_xlim(-reach, reach)
-    for ax in axes[1::2]:
+        ax.set(xlabel="offset (Hz)", ylabel=_LABELS[quantity], xlim=(-reach, reach))
+    for ax in axes[1:4:2]:
         plots.legend(ax)
     return figure
 
 
-def limits(verdict: Verdict, reference: np.ndarray | None) -> Figure:
-    """Returns a close view of each limit's band."""
-    problem = verdict.problem
-    figure, axes = plots.panels(len(problem.limits), size=(11, 3))
-    for ax, limit, value in zip(axes, problem.limits, verdict.figures, strict=True):
-        low, high, _ = limit.band_hz
-        offsets = np.linspace(low, high, POINTS)
-        if limit.both_sides:
-            side = np.linspace(low, high, POINTS // 2 - 1)
-            offsets = np.r_[-side[::-1], np.nan, np.nan, side]  # the gap breaks the line
-        scales = _few(limit.b1_scales.values())
-        _profile(ax, problem, verdict.b1_uT, reference, offsets, scales, _shown(limit))
-        _bound(ax, limit)
-        worst = "worst " if limit.pointwise else ""
-        bound = f"{'at most' if limit.sign > 0 else 'at least'} {limit.bound:g}"
-        ax.set_title(
-            f"{limit.name}: {worst}{limit.quantity} {value:.6g}, {bound}", parse_math=False
-        )
-        plots.legend(ax)
+def design(verdict: Verdict, reference: Verdict | None, title: str) -> Figure:
+    """Returns `pulse`, and below it the slice and its phase."""
+    figure = pulse(verdict.problem, verdict.pulse, reference, title, 3)
+    _slice(figure.axes[4:], verdict.pulse, verdict.slice, label="pulse")
+    if reference is not None:
+        _slice(figure.axes[4:], reference.pulse, reference.slice, **REFERENCE)
     return figure
 
 
-def simulation(b1_uT: np.ndarray, duration_s: float, profile: pd.DataFrame) -> Figure:
-    """Returns the amplitude and the phase, and the profile's components."""
-    figure, axes = plots.panels(3, 2, (6, 2.6))
-    _waveform(axes, b1_uT, duration_s)
+def limits(verdict: Verdict, reference: Verdict | None) -> Figure:
+    """Returns a close view of each limit's band. One that is broken is shaded."""
+    pairs = zip(verdict.problem.limits, verdict.figures, strict=True)
+    tables = groupby(pairs, lambda x: x[0].name.removesuffix(".at_least").removesuffix(".at_most"))
+    groups = [(name, list(group)) for name, group in tables]
+    columns = 1 + (len(groups) > 4)
+    figure, axes = plots.panels(math.ceil(len(groups) / columns), columns, (12 / columns, 2.8))
+    for ax in axes[len(groups) :]:
+        ax.set_visible(False)
+    for ax, (name, bounds) in zip(axes, groups, strict=False):
+        limit = bounds[0][0]
+        for number, scale in enumerate(_few(limit.b1_scales.values())):
+            for drawn, style in _both(verdict.pulse, reference, scale, number):
+                ax.plot(*_curve(limit, drawn, scale), **style)
+        texts = []
+        for limit, value in bounds:
+            _bound(ax, limit)
+            texts.append(
+                f"{value:.5g}, {'at most' if limit.sign > 0 else 'at least'} {limit.bound:g}"
+            )
+            if not limit.pointwise:
+                ax.axhline(value, color="black", ls=":", lw=1, label="the mean")
+        title = f"{name}: {'worst ' * limit.pointwise}{'; '.join(texts)}"
+        if broken := any(limit.excess(value) > 0 for limit, value in bounds):
+            ax.set_facecolor("mistyrose")
+        color = "red" if broken else "black"
+        ax.set_title("BROKEN " * broken + title, color=color, parse_math=False, fontsize=10)
+        ax.set(xlabel="offset (Hz)", ylabel=_LABELS[limit.quantity.removeprefix("mean_")])
+        if columns == 1 or ax is axes[1]:
+            plots.legend(ax)
+    return figure
+
+
+def simulation(pulse: Waveform, found: Slice, profile: pd.DataFrame) -> Figure:
+    """Returns the amplitude and the phase, the profile's components, and the slice."""
+    figure, axes = plots.panels(3 + math.isfinite(found.width_hz), 2, (6, 2.6))
+    _waveform(axes, pulse)
+    _slice(axes[6:], pulse, found)
     for scale in _few(profile["b1_scale"].unique()):
         rows = profile[profile["b1_scale"] == scale]
         parts = rows["mx"], rows["my"], np.hypot(rows["mx"], rows["my"]), rows["mz"]
-        for ax, name, values in zip(axes[2:], ("Mx", "My", "|Mxy|", "Mz"), parts, strict=True):
+        for ax, name, values in zip(axes[2:6], ("Mx", "My", "|Mxy|", "Mz"), parts, strict=True):
             ax.plot(
                 rows["offset_hz"], values, ".-" if len(rows) < 30 else "-", label=f"B1 × {scale:g}"
             )
@@ -97,34 +136,56 @@ def rewards(metrics: pd.DataFrame) -> Figure:
     return figure
 
 
-def _waveform(axes: np.ndarray, b1_uT: np.ndarray, duration_s: float, **style: object) -> None:
-    edges_ms = np.linspace(0, 1000 * duration_s, len(b1_uT) + 1)
+def _waveform(axes: np.ndarray, pulse: Waveform, **style: object) -> None:
+    edges_ms = np.linspace(0, 1000 * pulse.duration_s, len(b1_uT := pulse.b1_uT) + 1)
     parts = {"amplitude (µT)": np.abs(b1_uT), "phase (rad)": np.angle(b1_uT)}
     for ax, (name, values) in zip(axes, parts.items(), strict=False):
         ax.stairs(values, edges_ms, baseline=None, **{"lw": 1.5, **style})
         ax.set(xlabel="time (ms)", ylabel=name)
 
 
-def _profile(
-    ax: Axes,
-    problem: Problem,
-    b1_uT: np.ndarray,
-    reference: np.ndarray | None,
-    offsets: np.ndarray,
-    scales: np.ndarray,
-    quantity: str,
-) -> None:
-    def curve(pulse: np.ndarray, scale: float) -> np.ndarray:
-        m = bloch.magnetization(pulse, problem.duration_s, jnp.asarray(offsets), scale)
-        mx, my, mz = jax.device_get(m).T
-        return mz if quantity == "mz" else np.hypot(mx, my)
+def _both(own: Waveform, reference: Verdict | None, scale: float, number: int) -> list[Any]:
+    """Returns the pulses to draw for the `number`-th scale, each with its style."""
+    ours = own, {"lw": 1.2, "label": f"B1 × {scale:.3g}", "color": f"C{number}"}
+    style = REFERENCE | ({"label": ""} if number else {})
+    return [ours] if reference is None else [ours, (reference.pulse, style)]
 
-    for number, scale in enumerate(scales):
-        ax.plot(offsets, curve(b1_uT, scale), lw=1.2, label=f"B1 × {scale:.3g}")
-        if reference is not None:
-            (line,) = ax.plot(offsets, curve(reference, scale), **REFERENCE)
-            line.set_label("" if number else "reference")
-    ax.set(xlabel="offset (Hz)", ylabel="Mz" if quantity == "mz" else "|Mxy|")
+
+def _curve(limit: Limit, pulse: Waveform, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """Returns offsets in a limit's band, and what it bounds there. A NaN parts the two sides."""
+    side = np.linspace(*limit.band_hz[:2], POINTS // (1 + limit.both_sides))
+    offsets = np.r_[-side[::-1], side] if limit.both_sides else side
+    grid = Grid(np.array([scale]), offsets, np.ones(1), np.full(POINTS, 1 / POINTS))
+    with in_float64():
+        m = slices.profile(pulse, offsets, scale)[None]
+        (values,) = np.asarray(limit.curves(m, grid, pulse.duration_s))
+    values = (
+        (values * np.exp(-1j * np.angle(values.mean()))).real if values.dtype == complex else values
+    )
+    return np.insert(offsets, len(side), np.nan), np.insert(values, len(side), np.nan)
+
+
+def _slice(axes: Any, pulse: Waveform, found: Slice, **style: Any) -> None:
+    """Draws the slice with its width, and its phase once the isodelay is undone."""
+    if math.isnan(found.width_hz):
+        return
+    offsets = found.centre_hz + found.width_hz * np.linspace(-1, 1, POINTS)
+    m = slices.profile(pulse, offsets)
+    height = np.hypot(m[:, 0], m[:, 1]) if found.transverse else 1 - m[:, 2]
+    label = f"{style.pop('label', 'pulse')}: {found.width_hz:,.0f} Hz"
+    axes[0].plot(offsets, height, label=label, **style)
+    axes[0].set(xlabel="offset (Hz)", ylabel="|Mxy|" if found.transverse else "1 − Mz")
+    axes[0].legend(loc="lower center", title="width at half height")
+    inside = slice(POINTS // 4, -POINTS // 4)
+    values = slices.phased(m, offsets, pulse.duration_s, found.isodelay_s, found.echo)[inside]
+    phase = np.degrees(np.unwrap(np.angle(values)))
+    axes[1].plot(offsets[inside], phase - phase.mean(), **style)
+    name = "the echo's" if found.echo else "Mxy's"
+    axes[1].set(xlabel="offset (Hz)", ylabel=f"{name} phase, rephased (°)")
+    low, high = axes[1].get_ylim()
+    axes[1].set_ylim(
+        min(low, -1, phase.min() - phase.mean()), max(high, 1, phase.max() - phase.mean())
+    )
 
 
 def _bound(ax: Axes, limit: Limit) -> None:
@@ -132,10 +193,6 @@ def _bound(ax: Axes, limit: Limit) -> None:
     style = ("-" if limit.pointwise else "--") + "|"
     for side in (1, -1)[: 1 + limit.both_sides]:
         ax.plot(side * ends, [limit.bound] * 2, style, color="red", lw=1.2)
-
-
-def _shown(limit: Limit) -> str:
-    return "mz" if limit.quantity.endswith("mz") else "mxy"
 
 
 def _few(scales: np.ndarray) -> np.ndarray:

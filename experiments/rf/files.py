@@ -1,8 +1,7 @@
-"""Pulse files: CSV, DeepRF's `.mat`, Pulseq, and a generation's candidates."""
+"""Reads a pulse from a file of any kind, or from a run's folder."""
 
 import io
 import math
-import tempfile
 import warnings
 import zipfile
 from pathlib import Path
@@ -10,33 +9,55 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.io
 
 from jaxrl.envs.bloch import GAMMA
-from jaxrl.envs.files.tables import read_table
-from jaxrl.envs.files.text import MAX_BYTES, read_bytes
+from jaxrl.envs.files.tables import find_columns, read_table
+from jaxrl.envs.files.text import MAX_BYTES, read_bytes, read_json
 from jaxrl.envs.pulse.reader import MAX_SAMPLES
 from jaxrl.errors import InputError
+from jaxrl.experiments.flags import require
+from jaxrl.experiments.rf import matlab, pulseq, vendors
+from jaxrl.experiments.rf.config import DURATIONS_MS, USES, Reading
+from jaxrl.experiments.rf.waveform import Stored, Waveform, area_deg
+from jaxrl.experiments.runs.record import read_record
 
 __all__: list[str] = []
 
 PULSE, CANDIDATES = "pulse.csv", "candidates.npz"
 COLUMNS = ("amplitude_uT", "phase_rad")
-MAT_PEAK_UT = 20.0  # what an amplitude of 1 means in DeepRF's files
-RASTER_S = 1e-6  # Pulseq's usual one for RF
+UT_PER_UNIT = {"uT": 1.0, "mT": 1e3, "T": 1e6, "G": 100.0, "Hz": 2 * math.pi / GAMMA}
+_PARTS = [(re, im) for re in ("real", "re") for im in ("imag", "imaginary", "im")]
+_HEADERS = [("amplitude_ut", "phase_rad"), *((f"{a}_ut", f"{b}_ut") for a, b in _PARTS), *_PARTS]
 
 
-def read_pulse(path: str | Path) -> np.ndarray:
-    """Returns the complex samples in µT of a CSV or a `.mat` file."""
-    amplitude, phase = _read_mat(path) if Path(path).suffix.lower() == ".mat" else _read_csv(path)
-    if not 1 <= len(amplitude) <= MAX_SAMPLES:
+def read_pulse(
+    path: str | Path, flags: Reading, duration_ms: float | None = None, usual_s: float | None = None
+) -> Waveform:
+    """Returns the pulse. A stored duration must equal `duration_ms`, and wins over `usual_s`."""
+    stored = (
+        _read_folder(Path(path)) if Path(path).is_dir() else _read_file(Path(path), flags.block)
+    )
+    samples = stored.samples.astype(complex)
+    if not 1 <= len(samples) <= MAX_SAMPLES:
+        raise InputError(f"{path}: a pulse has 1 to {MAX_SAMPLES:,} samples, not {len(samples):,}")
+    if not (finite := np.isfinite(samples)).all():
+        raise InputError(f"{path}: sample {finite.argmin() + 1} is not a finite number")
+    if stored.duration_s is not None:
+        require(f"{path}: its duration in ms", 1000 * stored.duration_s, *DURATIONS_MS)
+        if duration_ms and not math.isclose(duration_ms, 1000 * stored.duration_s, rel_tol=1e-6):
+            raise InputError(
+                f"{path} lasts {1000 * stored.duration_s:.9g} ms, and --duration-ms says "
+                f"{duration_ms:g}; leave the flag out"
+            )
+    if not (duration_s := duration_ms / 1000 if duration_ms else stored.duration_s or usual_s):
         raise InputError(
-            f"{path}: a pulse has 1 to {MAX_SAMPLES:,} samples, not {len(amplitude):,}"
+            f"{path} does not store its duration; give --duration-ms, or a run's folder"
         )
-    return amplitude * np.exp(1j * phase)
+    b1_uT = samples * _microtesla(path, stored, flags, duration_s)
+    return Waveform(b1_uT, duration_s, stored.use if stored.use in USES else "undefined")
 
 
-def read_starts(path: str | Path) -> np.ndarray:
+def read_starts(path: str | Path, flags: Reading, duration_s: float) -> np.ndarray:
     """Returns the pulses in a file or a run's folder, `[pulses, samples]`, the best first."""
     path = Path(path)
     if path.is_dir():
@@ -45,7 +66,7 @@ def read_starts(path: str | Path) -> np.ndarray:
             raise InputError(f"--start {path} holds neither {PULSE} nor {CANDIDATES}")
         path = found[0]
     if path.suffix.lower() != ".npz":
-        return read_pulse(path)[None]
+        return read_pulse(path, flags, usual_s=duration_s).b1_uT[None]
     try:
         with zipfile.ZipFile(io.BytesIO(read_bytes(path))) as archive:
             if archive.getinfo("b1_uT.npy").file_size > MAX_BYTES:
@@ -64,62 +85,87 @@ def table(b1_uT: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(dict(zip(COLUMNS, (np.abs(b1_uT), np.angle(b1_uT)), strict=True)))
 
 
-def as_mat(arrays: dict[str, Any]) -> bytes:
-    scipy.io.savemat(file := io.BytesIO(), arrays)
-    return file.getvalue()
-
-
 def as_npz(arrays: dict[str, Any]) -> bytes:
     np.savez(file := io.BytesIO(), **arrays)
     return file.getvalue()
 
 
-def as_deeprf(b1_uT: np.ndarray, duration_s: float) -> bytes:
-    """Returns a `.mat` file with DeepRF's `result`."""
-    if (peak := np.abs(b1_uT).max()) > MAT_PEAK_UT * (1 + 1e-6):
-        raise InputError(
-            f"--format mat holds amplitudes up to {MAT_PEAK_UT:g} µT, and this pulse reaches "
-            f"{peak:.4g}; use csv"
+def _microtesla(path: str | Path, stored: Stored, flags: Reading, duration_s: float) -> float:
+    """Returns what a stored 1 is in µT."""
+    if stored.unit == "uT":
+        return 1.0
+    peak, turn_deg = np.abs(stored.samples).max(), flags.area_deg or stored.area_deg
+    if flags.peak_ut is not None:
+        return flags.peak_ut / peak if peak else 1.0
+    if turn_deg:
+        if abs(stored.samples.mean()) <= 1e-3 * peak:
+            raise InputError(f"{path}: the shape has next to no area; give --peak-ut")
+        return turn_deg / area_deg(stored.samples, duration_s)
+    if stored.unit == "shape":
+        raise InputError(f"{path} holds only a shape; give --area-deg or --peak-ut")
+    if flags.unit is None:
+        warnings.warn(
+            f"{path} states no unit, and is read as µT; --unit gives another", stacklevel=1
         )
-    result = [2 * np.abs(b1_uT) / MAT_PEAK_UT - 1, np.angle(b1_uT) / math.pi]
-    return as_mat({"result": np.array(result), "duration_ms": 1000 * duration_s})
+    per_rad = len(stored.samples) / (GAMMA * duration_s)
+    return (UT_PER_UNIT | {"rad": per_rad})[flags.unit or "uT"]
 
 
-def as_pulseq(b1_uT: np.ndarray, duration_s: float) -> bytes:
-    """Returns a sequence of one RF block. Each step of the raster gets the pulse's mean over it."""
+def _read_folder(path: Path) -> Stored:
+    record = read_record(path)
+    summary = read_json(path / "summary.json") if (path / "summary.json").is_file() else {}
     try:
-        import pypulseq
-    except ImportError as error:
-        raise InputError("--format seq needs the extra `pulseq`: pip install pypulseq") from error
-    if duration_s / len(b1_uT) < RASTER_S * (1 - 1e-9):
-        raise InputError("--format seq needs samples of at least 1 µs; is --duration-ms in ms?")
-    steps = max(math.ceil(round(duration_s / RASTER_S, 6)), 2)  # pypulseq takes no fewer
-    signal_hz = GAMMA / (2 * math.pi) * resample(b1_uT, steps, steps * RASTER_S / duration_s)
-    system = pypulseq.Opts(rf_raster_time=RASTER_S)
-    pulse = pypulseq.make_arbitrary_rf(signal_hz, 0, no_signal_scaling=True, system=system)
-    raster_s = system.block_duration_raster
-    block_s = raster_s * math.ceil(round(steps * RASTER_S / raster_s, 6))
-    sequence = pypulseq.Sequence(system)
-    sequence.add_block(pulse, pypulseq.make_delay(block_s))
-    with tempfile.TemporaryDirectory() as folder:
-        sequence.write(str(path := Path(folder, "pulse.seq")))
-        return path.read_bytes()
+        file = path / Path(summary.get("file", PULSE)).name
+        if not file.is_file():
+            raise InputError(f"{path} holds no pulse; `jaxrl rf design` and `refine` write one")
+        duration_ms = summary.get("duration_ms") or record.get("duration_ms")  # format 1 has less
+        duration_s = duration_ms / 1000 if duration_ms else record["definition"]["duration_s"]
+        use = summary.get("use", "undefined")
+        return Stored(_read_file(file, None).samples, "uT", float(duration_s), use)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{path} was not written by `jaxrl rf` ({error!r})") from error
 
 
-def resample(b1_uT: np.ndarray, samples: int, stretch: float = 1.0) -> np.ndarray:
-    """Returns a pulse's means over that many equal steps, which span `stretch` times its length."""
-    edges = np.linspace(0, stretch * len(b1_uT), samples + 1)
-    area = np.interp(edges, np.arange(len(b1_uT) + 1), np.r_[0, np.cumsum(b1_uT)])
-    return np.diff(area) / np.diff(edges)
+def _read_file(path: Path, block: int | None) -> Stored:
+    suffix = path.suffix.lower()
+    if suffix == ".seq":
+        return pulseq.read(path, block)
+    if reader := {".mat": matlab.read, ".npy": _read_npy, ".pta": vendors.read_siemens}.get(suffix):
+        return reader(path)
+    # TopSpin's shapes have names such as Gaus1.1000.
+    if suffix in vendors.BRUKER_SUFFIXES or read_bytes(path)[:7].upper() == b"##TITLE":
+        return vendors.read_bruker(path)
+    return _read_csv(path)
 
 
-def _read_csv(path: str | Path) -> np.ndarray:
-    rows, _ = read_table(path, [column.lower() for column in COLUMNS], MAX_SAMPLES)
+def _read_npy(path: Path) -> Stored:
+    file = io.BytesIO(read_bytes(path))
+    try:
+        array = np.lib.format.read_array(file, allow_pickle=False).astype(
+            complex, casting="same_kind"
+        )
+    except Exception as error:  # a damaged file raises many kinds
+        raise InputError(f"{path}: not an array of numbers ({error})") from error
+    if array.squeeze().ndim > 1:
+        raise InputError(
+            f"{path}: it must be one vector of samples, and has the shape {array.shape}"
+        )
+    return Stored(array.ravel())
+
+
+def _read_csv(path: Path) -> Stored:
+    rows, _ = read_table(path, header := find_columns(path, _HEADERS), MAX_SAMPLES)
+    polar = header == _HEADERS[0]
     if (blank := rows.pop("blank")).any():
         warnings.warn(f"{path}, row {blank.idxmax()}: empty rows are not samples", stacklevel=1)
-    rows = rows[~blank].set_axis(COLUMNS, axis=1)
+    rows = rows[~blank].set_axis(COLUMNS if polar else header, axis=1)
     if len(empty := np.argwhere(rows.isna().to_numpy())):
-        raise InputError(f"{path}, row {rows.index[empty[0, 0]]}: {COLUMNS[empty[0, 1]]} is empty")
+        raise InputError(
+            f"{path}, row {rows.index[empty[0, 0]]}: {rows.columns[empty[0, 1]]} is empty"
+        )
+    first, second = rows.to_numpy().T
+    if not polar:
+        return Stored(first + 1j * second, "uT" if header[0].endswith("_ut") else None)
     amplitude, phase = rows.abs().max()
     if 0 < amplitude < 0.05:
         doubt = f"amplitude_uT peaks at {amplitude:.3g}, as in tesla or mT; it must be in µT"
@@ -127,29 +173,4 @@ def _read_csv(path: str | Path) -> np.ndarray:
     if phase > 2.01 * math.pi:
         doubt = f"phase_rad reaches {phase:.4g}, as in degrees; it is read as unwrapped radians"
         warnings.warn(f"{path}: {doubt}", stacklevel=1)
-    return rows.to_numpy().T
-
-
-def _read_mat(path: str | Path) -> np.ndarray:
-    data = read_bytes(path)
-    if data.startswith(b"MATLAB 7.3"):
-        raise InputError(f"{path}: MATLAB's v7.3 files are not read; save it again with '-v7'")
-    try:
-        shape = {name: shape for name, shape, _ in scipy.io.whosmat(io.BytesIO(data))}.get("result")
-        fits = shape is not None and len(shape) == 2 and 2 in shape and max(shape) <= MAX_SAMPLES
-        if fits:
-            result = scipy.io.loadmat(io.BytesIO(data), variable_names=["result"])["result"]
-            result = result.astype(float, casting="safe")
-    except Exception as error:  # SciPy's reader raises many kinds for a damaged file
-        raise InputError(f"{path}: not real numbers in a MATLAB 7 file ({error})") from error
-    if not fits:
-        found = "is missing" if shape is None else f"has the shape {shape}"
-        raise InputError(f"{path}: result must be 2 × N with N up to {MAX_SAMPLES:,}, and {found}")
-    amplitude, phase = result if len(result) == 2 else result.T
-    if not (good := (np.abs(amplitude) <= 1 + 1e-5) & np.isfinite(phase)).all():
-        sample = good.argmin()
-        raise InputError(
-            f"{path}: sample {sample + 1} of result is ({amplitude[sample]:g}, {phase[sample]:g}); "
-            "it must be an amplitude from -1 to 1, and a phase over π"
-        )
-    return np.array([MAT_PEAK_UT * (amplitude + 1) / 2, math.pi * phase])
+    return Stored(first * np.exp(1j * second), "uT")

@@ -1,6 +1,7 @@
 """Generation: many policies train as one sweep, and the host keeps their episodes."""
 
 import math
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import scipy.io
@@ -15,9 +17,11 @@ import scipy.io
 from jaxrl import Agent
 from jaxrl.envs import bloch
 from jaxrl.envs.pulse import Problem
-from jaxrl.experiments.rf import figures, files, policy
+from jaxrl.experiments.rf import figures, files, matlab, policy
 from jaxrl.experiments.rf.config import RfGenerate
-from jaxrl.experiments.runs import training
+from jaxrl.experiments.rf.verdict import Verdict
+from jaxrl.experiments.rf.waveform import Waveform
+from jaxrl.experiments.runs import loggers, training
 from jaxrl.experiments.runs.archive import Archive, Entry
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.progress import progress
@@ -27,13 +31,14 @@ __all__: list[str] = []
 
 FILES = (files.CANDIDATES, "metrics.csv", "rewards.png", "best.png", "pulse*.mat", "run-*")
 MEASURES = ("reward", "energy", "passband_ripple", "stopband_ripple")
+PRINTED = 20  # the --log_level up to which rows are printed: INFO, in Python's logging
 CPU_EPISODES = 128  # how many a CPU plays at a time; more would spill out of its cache
 
 
 def generate(
     problem: Problem,
     config: RfGenerate,
-    reference: np.ndarray | None,
+    reference: Verdict | None,
     folder: Folder,
     device: jax.Device | None,
 ) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
@@ -45,7 +50,12 @@ def generate(
     slots = len(devices) * max(1, CPU_EPISODES // agent.num_envs)
     steps = chosen["max"] * agent.num_envs * agent.num_steps
 
-    with progress(config.quiet, len(todo) * chosen["max"]) as advance:
+    quiet = config.quiet or config.log_level <= PRINTED
+    with (
+        progress(quiet, len(todo) * chosen["max"]) as advance,
+        loggers.publisher(config) as publish,
+    ):
+        recorder.publish = publish
         if todo:
             runs = agent.sweep(
                 training.training_key(config.seed),
@@ -71,9 +81,7 @@ def generate(
 class Recorder:
     """Writes each run's metrics, pictures and `.mat` files as it goes; keeps its best pulses."""
 
-    def __init__(
-        self, agent: Agent, config: RfGenerate, reference: np.ndarray | None, folder: Folder
-    ):
+    def __init__(self, agent: Agent, config: RfGenerate, reference: Verdict | None, folder: Folder):
         self._agent, self._config, self._chosen = agent, config, config.chosen()
         self._problem: Problem = agent.env.problem
         self._reference, self._folder = reference, folder
@@ -83,11 +91,15 @@ class Recorder:
         self._archive = Archive(folder.path)
         self._format_1 = self._archive.number is None and config.resume
         self._top, self._next_picture = -math.inf, 0.0
+        self._start = time.monotonic()
+        self.publish: Callable[[loggers.Row], Any] = lambda row: None
         self._beside = {}
         if reference is not None:
-            found = self._problem.check(reference)
-            reward = self._problem.reward(reference, found)
-            values = self._measures(reference, reward, found)
+            reward = reference.problem.reward(
+                *map(jnp.asarray, (reference.b1_uT, reference.figures))
+            )
+            values = self._measures(reference.b1_uT, reward, reference.figures)
+            values["energy"] = reference.energy  # its duration may be another
             self._beside = {f"reference_{name}": float(x) for name, x in values.items()}
 
     def add(self, run: int, metrics: Metrics, advance: Callable[[float, str], None]) -> None:
@@ -176,12 +188,17 @@ class Recorder:
             "env_steps": iteration * self._agent.num_envs * self._agent.num_steps,
             **{f"mean_{name}": x.mean() for name, x in measures.items()},
             **{f"best_{name}": x[best] for name, x in measures.items()},
+            "Time": time.monotonic() - self._start,
         }
         self._logs[run].add(pd.DataFrame([row | self._beside]))
+        self.publish(row)
+        if self._config.log_level <= PRINTED:
+            print(*(f"{name} {x:.6g}" for name, x in row.items()), sep="  ", file=sys.stderr)
         if self._folder.writable and (last or time.monotonic() > self._next_picture):
             start = time.monotonic()
             title = f"run {run}, iteration {iteration}: reward {row['best_reward']:.4f}"
-            picture = figures.pulse(self._problem, b1_uT[best], self._reference, title)
+            pulse = Waveform(b1_uT[best], self._problem.duration_s)
+            picture = figures.pulse(self._problem, pulse, self._reference, title)
             self._folder.write_figure(self._name(run, "best.png"), picture)
             self._next_picture = start + 20 * (time.monotonic() - start)  # 5% of the time at most
 
@@ -194,7 +211,9 @@ class Recorder:
             arrays = dict(zip(("rew", "sar", "mz1", "mz2"), measures.values(), strict=True))
             arrays |= {"magnitude": wave[..., 0], "phase": wave[..., 1], **self._beside}
             arrays |= {"rf_list": points, "rew_list": rewards, "peak_uT": self._problem.peak_uT}
-            self._folder.write(self._name(run, f"pulse{len(batches)}.mat"), files.as_mat(arrays))
+            self._folder.write(
+                self._name(run, f"pulse{len(batches)}.mat"), matlab.of_arrays(arrays)
+            )
         return points, rewards
 
     def _keep(self, run: int, points: np.ndarray, rewards: np.ndarray) -> None:

@@ -3,6 +3,7 @@
 import math
 
 import jax.numpy as jnp
+import optax
 from flax import linen as nn
 from jax import Array
 
@@ -58,7 +59,7 @@ def make(problem: Problem, config: RfGenerate) -> Agent:
         config.ph_std * 2 * math.pi / chosen["ph"],
     )
     ppo = PPO(clip=config.eps, value_weight=config.w_v, entropy_weight=0.0, min_spread=0.0)
-    return Agent(
+    agent = Agent(
         env,
         params,
         Designer(chosen["hss"], chosen["v_hs"], deviations),
@@ -71,9 +72,12 @@ def make(problem: Problem, config: RfGenerate) -> Agent:
         lam=chosen["lmbda"],
         value_lam=1.0,
         epochs=config.epochs,
-        minibatches=1,
+        minibatches=math.ceil(chosen["batch"] * env.length / (config.mb or math.inf)) or 1,
         learning_rate=chosen["lr"],
         rate_floor=1.0,
         max_grad_norm=config.grad,
         target_kl=config.kl,
+    )
+    return (
+        agent.replace(optimizer=optax.adam, crosses_kl=True) if config.preset == "paper" else agent
     )

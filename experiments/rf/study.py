@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -14,9 +15,10 @@ import pandas as pd
 from jaxrl.envs import bloch
 from jaxrl.envs.pulse import Problem, load_problem
 from jaxrl.errors import InputError
-from jaxrl.experiments.rf import ascent, constrained, figures, files, generation
+from jaxrl.experiments.rf import ascent, constrained, figures, files, generation, slices
 from jaxrl.experiments.rf.config import Refining, RfDesign, RfGenerate, RfRefine, Solving
-from jaxrl.experiments.rf.verdict import Verdict, judge
+from jaxrl.experiments.rf.verdict import Verdict, as_given, judge
+from jaxrl.experiments.rf.waveform import resample
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
@@ -24,6 +26,7 @@ from jaxrl.experiments.runs.progress import progress
 __all__: list[str] = []
 
 _REFINED = (files.PULSE, "refinement.csv", "pulse.png", "profile.png")
+_AIMS = {"energy": "energy", "peak": "peak_uT", "duration": "duration_ms"}
 _NOTHING = "no run finished an iteration, as the loss was not finite; try a lower --lr"
 
 
@@ -32,7 +35,8 @@ class Job:
     """A command's input, once it is all read and its folder is claimed."""
 
     problem: Problem
-    reference: np.ndarray | None
+    reference: Verdict | None
+    starts: np.ndarray
     device: jax.Device | None
     folder: Folder
 
@@ -45,10 +49,8 @@ def generate(config: RfGenerate) -> Result:
 
 def refine(config: RfRefine) -> Result:
     """Returns the best `pulse` that the given ones lead to, and the rounds of its `refinement`."""
-    given = files.read_starts(config.start)[: config.starts]
     with _begin(config, _REFINED) as job:
-        starts = np.array([files.resample(pulse, job.problem.samples) for pulse in given])
-        return job.folder.finish(_refine(job, config, starts))
+        return job.folder.finish(_refine(job, config, job.starts))
 
 
 def design(config: RfDesign) -> Result:
@@ -82,18 +84,36 @@ def random_starts(problem: Problem, count: int, seed: int) -> np.ndarray:
 def _begin(config: Solving, written: tuple[str, ...]) -> Iterator[Job]:
     """Yields the job. Within it, any --gpu is the device on which arrays are made."""
     problem = load_problem(config.problem, config.du, config.sampling_rate)
-    reference = None if config.reference is None else files.read_pulse(config.reference)
+    if getattr(config, "method", None) == "adam" and problem.minimize == "duration":
+        raise InputError('--method adam keeps the duration, so it cannot minimize = "duration"')
+    given: Any
+    reference, given = None, np.zeros((0, 1))
+    if config.reference is not None:
+        reference = files.read_pulse(config.reference, config, usual_s=problem.duration_s)
+    if isinstance(config, RfRefine):
+        given = files.read_starts(config.start, config, problem.duration_s)[: config.starts]
+    starts = np.array([resample(pulse, problem.samples) for pulse in given])
     gpus = [device for device in jax.devices() if device.platform == "gpu"]
     if config.gpu is not None and config.gpu >= len(gpus):
         raise InputError(f"--gpu {config.gpu}: JAX sees {len(gpus)} GPUs; leave the flag out")
-    record: dict[str, Any] = {"definition": dataclasses.asdict(problem)}
+    record: dict[str, Any] = {"definition": _definition(problem)}
     if isinstance(config, RfGenerate):
         record |= config.chosen() | {"steps": None}  # `max` says the same
     folder = Folder(config, written, record)
     folder.begin()
     device = None if config.gpu is None else gpus[config.gpu]
     with nullcontext() if device is None else jax.default_device(device):
-        yield Job(problem, reference, device, folder)
+        beside = None if reference is None else as_given(problem, reference)
+        yield Job(problem, beside, starts, device, folder)
+
+
+def _definition(problem: Problem) -> dict[str, Any]:
+    """Returns the problem less its fields at their defaults, which format 1 does not have."""
+
+    def stated(x: Any) -> dict[str, Any]:
+        return {f.name: v for f in dataclasses.fields(x) if (v := getattr(x, f.name)) != f.default}
+
+    return stated(problem) | {"limits": [stated(limit) for limit in problem.limits]}
 
 
 def _generate(job: Job, config: RfGenerate) -> Result:
@@ -119,26 +139,33 @@ def _refine(job: Job, config: Refining, starts: np.ndarray) -> Result:
     rows: list[dict[str, Any]] = []
     with progress(config.quiet, 1) as advance:
         before = 0.0
-        for b1_uT, share in rounds:
-            energy, seconds = bloch.energy(b1_uT, problem.duration_s), time.perf_counter() - start
+        for b1_uT, duration_s, share in rounds:
+            energy, seconds = bloch.energy(b1_uT, duration_s), time.perf_counter() - start
             rows.append({"round": len(rows) + 1, "energy": energy, "seconds": seconds})
-            advance(share - before, f"refining: energy {energy:.4f}")
+            rows[-1] |= {"peak_uT": np.abs(b1_uT).max(), "duration_ms": 1000 * duration_s}
+            advance(
+                share - before, f"refining: {(aim := _AIMS[problem.minimize])} {rows[-1][aim]:.4f}"
+            )
             before = share
     # The first start is a contender too, so refining a good pulse never loses it.
-    best = min(judge(problem, starts[0]), judge(problem, b1_uT), key=Verdict.rank)
+    first = judge(problem, starts[0], problem.duration_s)
+    best = min(first, judge(problem, b1_uT, duration_s), key=Verdict.rank)
+    if stray := slices.sideband(best.pulse, problem):
+        warnings.warn(
+            f"the pulse has a sideband of {stray[1]:.3g}° at {stray[0]:,.0f} Hz, outside the "
+            "stated bands; if spins lie there, add a limit",
+            stacklevel=1,
+        )
     summary = best.summary() | {"starts": len(starts)}
     summary["refine_seconds"] = time.perf_counter() - start
     if job.reference is not None:
-        beside = Verdict(problem, job.reference, problem.check(job.reference))
-        summary |= {f"reference_{name}": x for name, x in beside.summary().items()}
+        summary |= {f"reference_{name}": x for name, x in job.reference.summary().items()}
 
     tables = {"pulse": files.table(best.b1_uT), "refinement": pd.DataFrame(rows)}
     for name, table in tables.items():
         job.folder.write_table(f"{name}.csv", table)
     if job.folder.writable:
         title = f"energy {best.energy:.3f} G²·µs; {'all' if best.holds else 'not all'} limits hold"
-        job.folder.write_figure(
-            "pulse.png", figures.pulse(problem, best.b1_uT, job.reference, title)
-        )
+        job.folder.write_figure("pulse.png", figures.design(best, job.reference, title))
         job.folder.write_figure("profile.png", figures.limits(best, job.reference))
     return Result(summary, tables, failure=best.failure())

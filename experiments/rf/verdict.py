@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from jaxrl.envs import bloch
 from jaxrl.envs.pulse import Problem
+from jaxrl.experiments.rf import slices
+from jaxrl.experiments.rf.waveform import Waveform
 
 __all__: list[str] = []
 
@@ -16,7 +19,7 @@ __all__: list[str] = []
 class Verdict:
     """A pulse, and its figures on the dense grids by the plain simulator in float64."""
 
-    problem: Problem
+    problem: Problem  # with the pulse's own duration
     b1_uT: np.ndarray
     figures: np.ndarray
 
@@ -25,18 +28,38 @@ class Verdict:
         return float(bloch.energy(self.b1_uT, self.problem.duration_s))
 
     @property
+    def step_uT(self) -> float:
+        return float(np.abs(np.diff(self.b1_uT)).max(initial=0))
+
+    @property
+    def pulse(self) -> Waveform:
+        return Waveform(self.b1_uT, self.problem.duration_s, slices.use_of(self.problem))
+
+    @functools.cached_property
+    def slice(self) -> slices.Slice:
+        return slices.describe(self.pulse)
+
+    @property
     def holds(self) -> bool:
         return all(row["holds"] for row in self.rows())
 
     def rank(self) -> tuple[float, float]:
-        """Returns what orders pulses: how far they are past the limits, and then their energy."""
-        pairs = zip(self.problem.limits, self.figures, strict=True)
-        return sum(max(limit.excess(value), 0) for limit, value in pairs), self.energy
+        """Returns what orders pulses: how far they are past the limits, and then the aim."""
+        problem, peak = self.problem, float(np.abs(self.b1_uT).max())
+        pairs = zip(problem.limits, self.figures, strict=True)
+        excess = sum(max(x.excess(v), 0) * (math.radians(1) if x.phase else 1) for x, v in pairs)
+        excess += max(self.step_uT - (problem.max_step_uT or math.inf), 0) / problem.peak_uT
+        aims = {"energy": self.energy, "peak": peak, "duration": problem.duration_s}
+        return excess, aims[problem.minimize]
 
     def rows(self) -> list[dict[str, Any]]:
         """Returns each limit's name, value and bound, and whether it holds. The peak is last."""
         pairs = zip(self.problem.limits, self.figures, strict=True)
         entries = [(limit.name, float(value), limit.sign, limit.bound) for limit, value in pairs]
+        if self.problem.max_step_uT is not None:
+            entries.append(("max_step_uT", self.step_uT, 1, self.problem.max_step_uT))
+        if self.problem.zero_ends:
+            entries.append(("zero_ends", float(np.abs(self.b1_uT[[0, -1]]).max()), 1, 0.0))
         entries.append(("peak_uT", float(np.abs(self.b1_uT).max()), 1, self.problem.peak_uT))
         return [
             {
@@ -49,7 +72,8 @@ class Verdict:
         ]
 
     def summary(self) -> dict[str, Any]:
-        return {"energy": self.energy, "limits_hold": self.holds, "limits": self.rows()}
+        described = slices.summary(self.pulse, self.slice)
+        return described | {"limits_hold": self.holds, "limits": self.rows()}
 
     def failure(self) -> str | None:
         """Returns the limits that it breaks, in words."""
@@ -62,11 +86,20 @@ class Verdict:
         return f"the closest pulse found breaks limits: {'; '.join(broken)}" if broken else None
 
 
-def judge(problem: Problem, b1_uT: np.ndarray) -> Verdict:
+def judge(problem: Problem, b1_uT: np.ndarray, duration_s: float) -> Verdict:
     """Returns the verdict on a pulse once it is cut to the peak, and rounded as in its file."""
+    problem = dataclasses.replace(problem, duration_s=duration_s)
     amplitude = np.minimum(np.abs(b1_uT), problem.peak_uT * (1 - 1e-7))
+    if problem.zero_ends:
+        amplitude[[0, -1]] = 0
     rounded = [np.char.mod("%.9g", x).astype(float) for x in (amplitude, np.angle(b1_uT))]
     return _judge(problem, (rounded[0] * np.exp(1j * rounded[1])).tobytes())
+
+
+def as_given(problem: Problem, pulse: Waveform) -> Verdict:
+    """Returns the verdict on a pulse as it is, with its own duration."""
+    problem = dataclasses.replace(problem, duration_s=pulse.duration_s)
+    return Verdict(problem, pulse.b1_uT, problem.check(pulse.b1_uT))
 
 
 @functools.lru_cache(4)

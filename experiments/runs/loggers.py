@@ -4,19 +4,18 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import jax
-
-from jaxrl.experiments.commands import Training
 
 __all__: list[str] = []
 
 Row = dict[str, float]
-_PLACE = ("run", "seed", "update", "env_steps")  # these say where a row is, and are no curves
+_PLACE = ("run", "seed", "update", "iteration", "env_steps")  # where a row is: these are no curves
 
 
 @contextmanager
-def publisher(config: Training, steps: int = 0) -> Iterator[Callable[[Row], Row]]:
+def publisher(config: Any, steps: int = 0) -> Iterator[Callable[[Row], Row]]:
     """Yields a function that publishes a row, and returns it. A resumed run has made `steps`."""
     with ExitStack() as exits:
         first, board = jax.process_index() == 0, None
@@ -28,7 +27,7 @@ def publisher(config: Training, steps: int = 0) -> Iterator[Callable[[Row], Row]
             board = exits.enter_context(SummaryWriter(folder, purge_step=purge, flush_secs=10))
 
         def publish(row: Row) -> Row:
-            if config.log and first:
+            if getattr(config, "log", None) and first:
                 config.log(dict(row))
             suffix = f"/run_{row['run']}" if "run" in row else ""
             for name, value in row.items():

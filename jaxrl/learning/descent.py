@@ -30,6 +30,7 @@ def descend(
     stale: bool,
     max_grad_norm: float | None,
     target_kl: float | None,
+    crosses_kl: bool,
     policy_delay: int,
 ) -> tuple[dict[str, Params], dict[str, Any], Any, Metrics]:
     """Returns the new weights and optimiser states by name, what is carried, and mean metrics.
@@ -71,8 +72,8 @@ def descend(
             weights = unpacked({name: x[0] for name, x in moved.items()})
             new = carry_on(weights, carried, found, turn, trains)
             if target_kl is not None:
-                too_far |= metrics["kl"] > target_kl
-                moved, new = select(too_far, (packed, carried), (moved, new))
+                was, too_far = too_far, too_far | (metrics["kl"] > target_kl)
+                moved, new = select(was if crosses_kl else too_far, (packed, carried), (moved, new))
             packed, carried = moved, new
             totals.append(jax.tree.map(jnp.add, total, packing.pack(metrics)[0]))
         return (packed, carried, too_far, totals), None

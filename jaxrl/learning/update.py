@@ -102,6 +102,7 @@ def update(
         stale=agent.stale,
         max_grad_norm=agent.max_grad_norm,
         target_kl=agent.target_kl,
+        crosses_kl=agent.crosses_kl,
         policy_delay=agent.policy_delay,
     )
     metrics["learning_rate"] = decayed["policy"]

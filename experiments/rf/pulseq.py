@@ -1,0 +1,150 @@
+"""Pulseq's `.seq` files, through pypulseq."""
+
+import math
+import re
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.envs.bloch import GAMMA
+from jaxrl.envs.files.text import read_text
+from jaxrl.envs.pulse.reader import MAX_SAMPLES
+from jaxrl.errors import InputError
+from jaxrl.experiments.rf.config import RfExport
+from jaxrl.experiments.rf.slices import Slice
+from jaxrl.experiments.rf.waveform import Stored, Waveform, resample
+
+__all__: list[str] = []
+
+HZ_PER_UT = GAMMA / (2 * math.pi)
+MAX_STEPS = 10_000_000  # of a raster, in one shape
+
+
+def read(path: Path, block: int | None) -> Stored:
+    """Returns the RF pulse of that block, or the only one that the sequence has."""
+    text, sequence = read_text(path), _library().Sequence()
+    try:
+        if max(map(int, re.findall(r"num_samples\s+(\d+)", text)), default=0) > MAX_STEPS:
+            raise ValueError(f"a shape has more samples than the limit of {MAX_STEPS:,}")
+        with tempfile.TemporaryDirectory() as folder:
+            (copy := Path(folder, "pulse.seq")).write_bytes(text.encode("ascii", "replace"))
+            sequence.read(str(copy), remove_duplicates=False)
+        firsts: dict[Any, int] = {}  # by amplitude and shapes: offsets make no other pulse
+        for number, events in sequence.block_events.items():
+            if events[1] and block in (None, number):
+                firsts.setdefault(tuple(sequence.rf_library.data[events[1]][:4]), number)
+        blocks = {number: sequence.get_block(number) for number in list(firsts.values())[:8]}
+    except Exception as error:  # its parser raises many kinds
+        raise InputError(f"{path}: not a Pulseq file that can be read ({error!r})") from error
+    if not blocks:
+        raise InputError(f"{path}: it has no RF pulse" + (f" in block {block}" if block else ""))
+    if len(blocks) > 1:
+        listed = ", ".join(f"{number} ({x.rf.use})" for number, x in blocks.items())
+        raise InputError(f"{path}: it has several RF pulses; choose one by --block: {listed}")
+
+    (found,) = blocks.values()
+    if found.rf.freq_offset or found.rf.freq_ppm:
+        warnings.warn(f"{path}: the pulse's frequency offset is left out", stacklevel=1)
+    if any(x is not None and x.type != "trap" for x in (found.gx, found.gy, found.gz)):
+        doubt = "its gradient is no trapezoid; a profile here is for one that is constant"
+        warnings.warn(f"{path}: {doubt}", stacklevel=1)
+    signal_hz, duration_s = _even_samples(found.rf)
+    return Stored(signal_hz / HZ_PER_UT, "uT", duration_s, found.rf.use)
+
+
+def encode(pulse: Waveform, found: Slice, config: RfExport) -> tuple[bytes, dict[str, Any]]:
+    """Returns the file, and its figures. Each step of the raster gets the pulse's mean over it."""
+    pp, raster_s, coarse_s = _library(), config.raster_us / 1e6, config.gradient_raster_us / 1e6
+    if pulse.duration_s / len(pulse.b1_uT) < raster_s * (1 - 1e-9):
+        raise InputError(
+            f"--format seq needs samples of at least --raster-us, {config.raster_us:g} µs; "
+            "is --duration-ms in ms?"
+        )
+    if pulse.duration_s / raster_s > MAX_STEPS:
+        raise InputError(f"--raster-us makes more steps than the limit of {MAX_STEPS:,}")
+    system = pp.Opts(
+        rf_dead_time=config.dead_time_us / 1e6,
+        rf_ringdown_time=config.ringdown_us / 1e6,
+        rf_raster_time=raster_s,
+        grad_raster_time=coarse_s,
+        block_duration_raster=coarse_s,
+        max_grad=1000 * HZ_PER_UT * config.max_gradient,
+        max_slew=1e6 * HZ_PER_UT * config.max_slew,
+    )
+    length_s = max(_up(pulse.duration_s, raster_s), 2 * raster_s)  # pypulseq takes no fewer steps
+    samples = resample(pulse.b1_uT, round(length_s / raster_s), length_s / pulse.duration_s)
+    centre_s = pulse.duration_s - np.nan_to_num(found.isodelay_s, nan=pulse.duration_s / 2)
+    delay_s, gradients, figures = _up(system.rf_dead_time, raster_s), [], {}
+    if config.slice_mm is not None:
+        gradients = _gradients(system, pulse, found, config.slice_mm, length_s, centre_s)
+        delay_s = gradients[0].delay + gradients[0].rise_time
+        figures["gradient_mT_per_m"] = gradients[0].amplitude / (1000 * HZ_PER_UT)
+
+    rf = pp.make_arbitrary_rf(
+        HZ_PER_UT * samples,
+        0,
+        no_signal_scaling=True,
+        delay=max(delay_s, system.rf_dead_time),
+        system=system,
+        use=pulse.use,
+        center=centre_s,
+    )
+    sequence, end_s = pp.Sequence(system), pp.calc_duration(rf, *gradients[:1])
+    sequence.add_block(rf, *gradients[:1], pp.make_delay(_up(end_s, coarse_s)))
+    for rephaser in gradients[1:]:
+        sequence.add_block(rephaser)
+    with tempfile.TemporaryDirectory() as folder:
+        sequence.write(str(path := Path(folder, "pulse.seq")))
+        version = sequence.version_major, sequence.version_minor, sequence.version_revision
+        return path.read_bytes(), figures | {"pulseq_version": ".".join(map(str, version))}
+
+
+def _gradients(
+    system: Any, pulse: Waveform, found: Slice, slice_mm: float, length_s: float, centre_s: float
+) -> list[Any]:
+    """Returns the slice's gradient, and any lobe that must follow it."""
+    if math.isnan(found.width_hz):
+        raise InputError("--slice-mm: this pulse selects no slice")
+    pp, raster_s = _library(), system.grad_raster_time
+    if (strength := found.width_hz / (slice_mm / 1000)) > system.max_grad:
+        raise InputError(
+            f"--slice-mm {slice_mm:g} needs {strength / (1000 * HZ_PER_UT):.4g} mT/m, past "
+            f"--max-gradient; the least is {1000 * found.width_hz / system.max_grad:.3g} mm"
+        )
+    ramp_s, flat_s = _up(strength / system.max_slew, raster_s), _up(length_s, raster_s)
+    ramp_s, wait_s = max(ramp_s, raster_s), _up(system.rf_dead_time, raster_s)
+    timing = {"rise_time": ramp_s, "flat_time": flat_s, "delay": max(wait_s - ramp_s, 0)}
+    select = pp.make_trapezoid("z", amplitude=strength, system=system, **timing)
+    before, after = (strength * (ramp_s / 2 + x) for x in (centre_s, flat_s - centre_s))
+    if pulse.use in ("inversion", "saturation"):
+        return [select]
+    area = before - after if found.echo else -after  # an echo needs the same area on either side
+    if abs(area) * slice_mm / 1000 < 1e-4:  # turns across the slice
+        return [select]
+    return [select, pp.make_trapezoid("z", area=area, system=system)]
+
+
+def _even_samples(rf: Any) -> tuple[np.ndarray, float]:
+    """Returns the fewest samples of equal length that hold the pulse, and its duration."""
+    signal, duration_s = rf.signal, float(f"{2 * rf.t[0] * len(rf.t):.9g}")
+    if not np.allclose(rf.t, rf.t[0] * (2 * np.arange(len(rf.t)) + 1), rtol=1e-6, atol=0):
+        duration_s = rf.shape_dur  # it is given by its corners, as a block pulse is
+        signal = np.interp((np.arange(2048) + 0.5) / 2048 * duration_s, rf.t, signal)
+    changes = 1 + np.flatnonzero(np.abs(np.diff(signal)) > 1e-12)
+    signal = signal[:: np.gcd.reduce([len(signal), *changes])]
+    return resample(signal, MAX_SAMPLES) if len(signal) > MAX_SAMPLES else signal, duration_s
+
+
+def _up(time_s: float, raster_s: float) -> float:
+    return raster_s * math.ceil(round(time_s / raster_s, 6))
+
+
+def _library() -> Any:
+    try:
+        import pypulseq
+    except ImportError as error:
+        raise InputError('.seq files need the extra: pip install "PATH/jaxrl[pulseq]"') from error
+    return pypulseq
