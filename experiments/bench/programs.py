@@ -102,7 +102,7 @@ def _designer() -> dict[str, Any]:
 def _refinement() -> dict[str, Any]:
     problem = load_problem("excitation")
     going, margins = constrained.begin(problem, np.ones((16, problem.samples), complex))
-    return kernels.measure(partial(constrained.advance, problem), going, margins, 1.0, 1)
+    return kernels.measure(partial(constrained.advance, problem), going, margins, 1.0, 1, False)
 
 
 _CURIOUS = "CartPole-v1", "ppo", True, True

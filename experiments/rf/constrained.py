@@ -99,7 +99,7 @@ def advance(
     margins: Array,
     penalty: Array,
     steps: Array,
-    held: Array | bool = False,
+    held: Array,
 ) -> Lane:
     """Minimizes the Lagrangian, and then moves the multipliers. A duration may be `held`."""
 

@@ -20,7 +20,7 @@ from jaxrl.experiments.rf.verdict import Verdict
 __all__: list[str] = []
 
 TIE_BREAK = 0.01  # the energy's weight beside another aim
-PEAK_COST = 0.1  # limits resist a lower peak far more than a lower energy, and must not give way
+PEAK_COST = 0.02  # limits resist a lower peak far more than a lower energy, and must not give way
 DURATION_COST = 10.0  # of the whole duration: about that of a usual pulse's energy
 DURATION_UNIT = 10.0  # the variable is this many times the log of its share
 
