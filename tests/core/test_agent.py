@@ -189,6 +189,13 @@ def test_target_kl_ends_an_update():
     assert 1 <= turns(0.01) < turns(1e9) == 10
 
 
+@pytest.mark.slow
+def test_the_step_that_crosses_target_kl_can_be_kept():
+    agent = tiny(Target(), epochs=10, minibatches=1, learning_rate=0.1, target_kl=1e-6)
+    state, _ = agent.replace(crosses_kl=True).train(agent.init(KEY), 1)
+    assert optax.tree.get(state.opt_states["policy"], "count") == 2  # the first is at a KL of 0
+
+
 def test_the_rate_decays_to_its_floor_and_stays_there():
     agent, rates = tiny(learning_rate=0.1, rate_floor=0.2), []
 

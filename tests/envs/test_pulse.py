@@ -1,4 +1,5 @@
 import runpy
+import tomllib
 from pathlib import Path
 
 import jax
@@ -10,7 +11,8 @@ import pytest
 from jaxrl import InputError, envs, rollout
 from jaxrl.envs.bloch import GAMMA
 from jaxrl.envs.pulse import load_problem
-from jaxrl.envs.pulse.problem import Span, _gauss
+from jaxrl.envs.pulse.limit import Span, _gauss
+from jaxrl.envs.pulse.problem import measure_shortened
 from toys import KEY
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "fat-saturation.toml"
@@ -29,6 +31,48 @@ def test_the_built_in_limits_are_the_judges(name, judge, shared, optimized):
     theirs = judge["LIMITS"][name](b1_uT, problem.duration_s).values()
     ours = [limit.excess(x) for limit, x in zip(problem.limits, problem.check(b1_uT), strict=True)]
     np.testing.assert_allclose(ours, [value - most for value, most in theirs], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["refocusing", "multiband"])
+def test_phases_and_echoes_are_the_judges_on_both_paths(name, shared, optimized):
+    judge = runpy.run_path(str(shared / "tools" / "judge_pulse.py"))
+    stated = tomllib.loads((shared / f"data/rf/slr/{name}.toml").read_text())["limits"]
+    problem, table = load_problem(name), pd.read_csv(shared / f"data/rf/slr/{name}.csv")
+    bend = 0.5 * np.linspace(-1, 1.5, problem.samples) ** 3
+    b1_uT = (table["amplitude_uT"] * np.exp(1j * (table["phase_rad"] + bend))).to_numpy()
+    fast = jax.jit(problem.figures)(b1_uT)
+    for limit, *ours in zip(problem.limits, problem.check(b1_uT), fast, strict=True):
+        values = judge["measure"](b1_uT, problem.duration_s, stated[limit.name.split(".")[0]])
+        worst = limit.sign * (limit.sign * values).max()
+        assert ours == pytest.approx([worst] * 2, abs=0.01 if limit.phase else 1e-3)
+
+
+def test_a_shortened_pulse_measures_as_in_a_shorter_problem(tmp_path):
+    (path := tmp_path / "p.toml").write_text(
+        "duration_ms = 1\nsamples = 8\npeak_uT = 9\n[limits.a]\nquantity = 'mxy'\n"
+        "band_hz = [-1000, 2000]\nat_most = 0.1"
+    )
+    (values,) = jax.jit(measure_shortened, static_argnums=0)(
+        load_problem(path), jnp.full(8, 0.1), 0.7
+    )
+    sinc = np.sinc(np.linspace(-1000, 2000, len(values)) * 0.7e-3)
+    np.testing.assert_allclose(values, GAMMA * 1e-4 * abs(sinc), atol=2e-5)
+
+
+@pytest.mark.parametrize(("rephase", "late_s"), [("half", 3.125e-4), ("isodelay", 0)])
+def test_the_signal_is_rephased_by_half_or_at_the_isodelay(tmp_path, rephase, late_s):
+    (path := tmp_path / "p.toml").write_text(
+        "duration_ms = 1\npeak_uT = 9\n[limits.a]\nquantity = 'signal'\n"
+        f"band_hz = [-1000, 1000]\nat_least = 0.1\nrephase = '{rephase}'"
+    )
+    offsets = np.linspace(-1000, 1000, 257)
+    expected = (np.sinc(offsets / 8000) * np.cos(2 * np.pi * offsets * late_s)).mean()
+    assert load_problem(path).check(np.eye(8)[6]) == pytest.approx(GAMMA / 8000 * expected, 1e-3)
+
+
+def test_a_band_past_the_nyquist_frequency_is_warned_of():
+    with pytest.warns(match="stopband.band_hz reaches 10000 Hz.* of 5000 Hz"):
+        load_problem("refocusing", samples=50)
 
 
 def test_an_episode_draws_the_papers_pulse_and_earns_its_reward(judge):
@@ -107,6 +151,9 @@ def test_a_problem_reads_alike_in_any_case_and_with_any_line_ends(tmp_path):
         ("samples = 128", "samples = 1e9", "samples must be a number from 2"),
         ("samples = 128", "samples = 12.5", "samples must be a whole"),
         ("peak_uT = 5", "peak_uT = nan", "peak_uT must be"),
+        ("peak_uT = 5", "peak_uT = 5\nminimize = 'sar'", "minimize must be one of"),
+        ("peak_uT = 5", "peak_uT = 5\nzero_ends = 1", "zero_ends must be true or false"),
+        ('"mz"', '"phase_deg"', "at_most alone"),
         ("max = 1.05", "max = 0.5", "b1_scales.max must be"),
         ("points = 3", "points = 100000", "limits.fat.points times the scales"),
         ('"mz"', '"flip"', "limits.fat.quantity must be one of"),

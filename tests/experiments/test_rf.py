@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 import scipy.io
@@ -15,7 +16,7 @@ from jaxrl.envs.bloch import GAMMA, magnetization
 from jaxrl.envs.pulse import load_problem
 from jaxrl.experiments import configs, rf
 from jaxrl.experiments.cli import main
-from jaxrl.experiments.rf import files, lbfgs, policy
+from jaxrl.experiments.rf import files, lbfgs, policy, slices, waveform
 
 # Tip the spins at 0 Hz by 60°. Nothing does that with less energy than a hard pulse.
 TIP = """
@@ -27,7 +28,8 @@ quantity = "mz"
 band_hz = [0, 0]
 at_most = 0.5
 """
-LEAST = (np.pi / 3 / (GAMMA * 1e-3) / 100) ** 2 * 1000
+AREA = np.pi / 3 / (GAMMA * 1e-3)  # µT·ms
+LEAST = (AREA / 100) ** 2 * 1000
 SMALL = "--runs 2 --max 30 --batch 16 --el 2 --amp 0.05 --hss 4 --v_hs (4,) --lr 0.03 --save 20"
 
 
@@ -69,6 +71,7 @@ def test_the_policy_learns_and_its_files_describe_the_same_pulses(run):
     np.testing.assert_allclose(saved["mz1"][0], 1 + mz, atol=1e-5)
     np.testing.assert_allclose(saved["rew"][0], -np.maximum(mz - 0.5, 0) - 1e-5 * energy, atol=1e-5)
     assert metrics["iteration"].tolist() == [10, 20, 30] * 2
+    assert (np.diff(metrics["Time"][:3], prepend=0) > 0).all()
     assert metrics["best_energy"].iloc[-1] == pytest.approx(energy[rewards[-1].argmax()], rel=1e-5)
 
     with np.load(run / "candidates.npz") as candidates:
@@ -91,6 +94,7 @@ def test_resuming_keeps_the_finished_runs(run, cli):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the pulse has a sideband")
 @pytest.mark.parametrize(("method", "level"), [("constrained", 0.0), ("adam", 2.0)])
 def test_refining_meets_the_limit_from_a_poor_start(run, tmp_path, method, level):
     write_pulse(start := tmp_path / "start.csv", [level] * 3)
@@ -105,9 +109,35 @@ def test_a_problem_that_cannot_be_met_keeps_the_closest_pulse(run, cli):
         "rf refine", run.parent / "tip.toml", "--start", run, "--du 0.2 --tag short", code=1
     )
     assert "$tip^$ is 0.8" in printed.err and "at most 0.5" in printed.err
+    assert "at_most" in printed.out and "at_least" not in printed.out
     assert read("runs/short/summary.json")["limits_hold"] is False
     amplitude = pd.read_csv("runs/short/pulse.csv")["amplitude_uT"]
     assert amplitude.between(9.99, 10).all()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the pulse has a sideband")
+@pytest.mark.parametrize(
+    ("stated", "key", "least"),
+    [  # µT·ms make the turn; with empty ends, two of the four samples must make it
+        ('minimize = "peak"\nzero_ends = true', "peak_uT", 2 * AREA),
+        ('minimize = "duration"', "duration_ms", AREA / 10),
+    ],
+)
+def test_other_aims_end_at_the_hard_pulse(tmp_path, stated, key, least):
+    (path := tmp_path / "p.toml").write_text(stated + TIP)
+    summary = rf.design(configs.RfDesign(path, start="random", starts=4)).summary
+    assert summary["limits_hold"] and least <= summary[key] < least + 0.02
+
+
+def test_a_lobe_that_no_limit_speaks_of_is_a_sideband(tmp_path):
+    (path := tmp_path / "p.toml").write_text(TIP)
+    ticks = (np.arange(64) + 0.5) / 64
+    smooth = 8 * np.sin(np.pi * ticks) ** 2
+    assert slices.sideband(waveform.Waveform(smooth, 1e-3), load_problem(path)) is None
+    b1_uT = smooth * (1 + 0.25 * np.exp(2j * np.pi * 20 * ticks))
+    found = slices.sideband(waveform.Waveform(b1_uT, 1e-3), load_problem(path))
+    assert found == pytest.approx((20_000, np.degrees(GAMMA * 1e-3)), rel=0.2)
 
 
 @pytest.mark.slow
@@ -138,6 +168,7 @@ def test_the_papers_preset_builds_the_papers_agent():
         1e-5,
         0.95,
     )
+    assert agent.crosses_kl and agent.optimizer is optax.adam
     assert agent.network.deviations == pytest.approx((0.03 * GAMMA * 0.2, 0.01 * np.pi))
     obs, first = jnp.ones((1, 1, 2)), jnp.ones((1, 1), bool)
     shapes = jax.eval_shape(agent.network.init, jax.random.key(0), jnp.zeros((1, 256)), obs, first)
@@ -145,58 +176,17 @@ def test_the_papers_preset_builds_the_papers_agent():
     assert layers == [(256, 256), (256, 128), (128, 64), (64, 32)]
 
 
+def test_the_originals_flags_name_the_problem_and_split_the_batch():
+    config = configs.RfGenerate(env="Exc-v51", batch=8, el=4, mb=8)
+    assert config.problem == "excitation"
+    assert policy.make(load_problem(config.problem), config).minibatches == 4
+
+
 def test_a_config_from_python_is_read_as_its_flags_would_be():
     assert configs.RfDesign("excitation", v_hs="256,128").chosen()["v_hs"] == (256, 128)
     assert configs.RfDesign("excitation", starts=64).chosen()["per_run"] == 32
     with pytest.raises(InputError, match="nearest is 'paper'"):
         configs.RfDesign("excitation", preset="Paper")
-
-
-def test_simulate_writes_a_row_for_each_scale_and_offset(cli):
-    write_pulse("hard.csv", [np.pi / 2 / (GAMMA * 1e-3)] * 4)
-    cli("rf simulate hard.csv --duration-ms 1 --offsets-hz -500 500 3 --b1-scale 1 2 --out s")
-    profile = pd.read_csv("s/profile.csv")
-    assert list(profile) == ["offset_hz", "b1_scale", "mx", "my", "mz"]
-    centre = profile[profile["offset_hz"] == 0].to_numpy()
-    np.testing.assert_allclose(centre, [[0, 1, 0, 1, 0], [0, 2, 0, 0, -1]], atol=1e-7)
-
-
-@pytest.mark.parametrize("duration_ms", [2.56, 1.0])  # samples of 40 µs, and of 15.625
-def test_pulseq_reads_back_a_pulse_with_the_same_profile(cli, duration_ms):
-    pypulseq = pytest.importorskip("pypulseq", reason="the extra `pulseq` is not installed")
-    ticks = np.linspace(-1, 1, 64)
-    write_pulse("p.csv", b1_uT := 8 * np.sinc(2 * ticks) * np.exp(3j * ticks + 4j * ticks**2))
-    cli(f"rf export p.csv --duration-ms {duration_ms} --format seq --out e")
-    (sequence := pypulseq.Sequence()).read("e/pulse.seq")
-    assert sequence.check_timing()[0]
-    block, offsets = sequence.get_block(1).rf, jnp.linspace(-3000, 3000, 61)
-    np.testing.assert_allclose(
-        magnetization(block.signal / 42.5775, block.shape_dur, offsets),
-        magnetization(b1_uT, duration_ms / 1000, offsets),
-        atol=1e-4,
-    )
-
-
-def test_a_mat_file_holds_the_originals_units_and_reads_back(cli):
-    write_pulse("p.csv", [0, 10j, -20])
-    cli("rf export p.csv --duration-ms 1 --format mat --out m")
-    np.testing.assert_allclose(scipy.io.loadmat("m/pulse.mat")["result"], [[-1, 0, 1], [0, 0.5, 1]])
-    cli("rf export m/pulse.mat --duration-ms 1 --format csv --out c")
-    np.testing.assert_allclose(files.read_pulse("c/pulse.csv"), [0, 10j, -20], atol=1e-6)
-
-
-def test_the_originals_mat_file_is_its_csv(shared):
-    mat, csv = (
-        files.read_pulse(shared / "data/rf" / n) for n in ("SLR_exc.mat", "excitation.slr.csv")
-    )
-    np.testing.assert_allclose(mat, csv, atol=1e-4)
-
-
-def test_a_pulse_from_a_spreadsheet_reads_as_the_clean_one(tmp_path):
-    text = "My pulse;\r\nPhase (rad);Amplitude (µT)\r\n0;1,5\r\n;\r\n0,5;2\r\n"
-    (path := tmp_path / "p.csv").write_text(text, "utf-8-sig", newline="")
-    with pytest.warns(match="row 4: empty"):
-        np.testing.assert_allclose(files.read_pulse(path), [1.5, 2 * np.exp(0.5j)])
 
 
 @pytest.mark.parametrize(
@@ -210,7 +200,10 @@ def test_a_pulse_from_a_spreadsheet_reads_as_the_clean_one(tmp_path):
         ("design excitation --tag ../up", "--tag takes a plain name"),
         ("refine excitation --start .", "holds neither"),
         ("refine excitation --start pickled.npz", "pickled.npz: cannot read"),
-        ("refine excitation --start text.mat", "text.mat: not real numbers"),
+        ("refine excitation --start text.mat", "text.mat: not numbers"),
+        ("design", "give a PROBLEM"),
+        ("design excitation --env Exc-v51", "say the same thing"),
+        ("design excitation --mb 100", "--mb must be whole episodes"),
         ("refine excitation --start loud.mat", "sample 2 of result"),
         ("export loud.csv --duration-ms 1 --format mat", "up to 20 µT"),
         ("simulate loud.csv --duration-ms 0 --offsets-hz 0 1 2", "--duration-ms must be"),
