@@ -154,8 +154,11 @@ def _both(own: Waveform, reference: Verdict | None, scale: float, number: int) -
 def _curve(limit: Limit, pulse: Waveform, scale: float) -> tuple[np.ndarray, np.ndarray]:
     """Returns offsets in a limit's band, and what it bounds there. A NaN parts the two sides."""
     side = np.linspace(*limit.band_hz[:2], POINTS // (1 + limit.both_sides))
+    if limit.phase:  # another grid has another line
+        side = limit.grid(pulse.duration_s, True).offsets_hz
+        side = side[limit.both_sides * len(side) // 2 :]
     offsets = np.r_[-side[::-1], side] if limit.both_sides else side
-    grid = Grid(np.array([scale]), offsets, np.ones(1), np.full(POINTS, 1 / POINTS))
+    grid = Grid(np.array([scale]), offsets, np.ones(1), np.full(len(offsets), 1 / len(offsets)))
     with in_float64():
         m = slices.profile(pulse, offsets, scale)[None]
         (values,) = np.asarray(limit.curves(m, grid, pulse.duration_s))
