@@ -3,6 +3,7 @@
 import os
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +11,14 @@ import pandas as pd
 from flax import struct
 
 from jaxrl.envs.files import clock, times
-from jaxrl.envs.files.tables import read_table
+from jaxrl.envs.files.tables import find_columns, read_table
 from jaxrl.errors import InputError
 
 __all__: list[str] = []
 
 HOURS = 24
 COLUMNS = ("wind_kwh", "outdoor_c", "buy_cents_kwh", "sell_cents_kwh")
+OPTIONAL = ("solar_kwh", "load_kwh")
 MAX_ROWS = 1_000_000
 MAX_GAP = 3  # hours
 
@@ -26,19 +28,35 @@ class Series(struct.PyTreeNode):
 
     values: Any  # [days, 24, 4], in the order of `COLUMNS`
     scores: Any  # [days, 24, 3]: wind, buy and sell, in deviations from their day's mean
+    solar_kwh: Any = None  # [days, 24], if the site has any; in `scores` it counts as wind
+    load_kwh: Any = None  # [days, 24]: all loads together at the market price, if it was measured
 
     @classmethod
-    def of(cls, hours: np.ndarray) -> Self:
-        """Returns the series of `[24 · days, 4]` values."""
+    def of(cls, hours: np.ndarray, **optional: np.ndarray) -> Self:
+        """Returns the series of `[24 · days, 4]` values, and of any `OPTIONAL` columns."""
         values = np.asarray(hours, np.float32).reshape(-1, HOURS, len(COLUMNS))
         seen = values[..., [0, 2, 3]].astype(np.float64)
+        site = {name: np.asarray(x, np.float32).reshape(-1, HOURS) for name, x in optional.items()}
+        seen[..., 0] += site.get("solar_kwh", 0)
         flat = np.ptp(seen, axis=1, keepdims=True) == 0
         spread = np.where(flat, np.inf, seen.std(1, keepdims=True))
-        return cls(values, ((seen - seen.mean(1, keepdims=True)) / spread).astype(np.float32))
+        scores = (seen - seen.mean(1, keepdims=True)) / spread
+        return cls(values, scores.astype(np.float32), **site)
 
     @property
     def days(self) -> int:
         return len(self.values)
+
+    def supply_kwh(self, day: Any, hour: Any) -> Any:
+        """Returns wind and sun together."""
+        wind = self.values[day, hour, 0]
+        return wind if self.solar_kwh is None else wind + self.solar_kwh[day, hour]
+
+    def table(self) -> tuple[Sequence[str], np.ndarray]:
+        """Returns the columns and the rows of a file that holds this series."""
+        site = {name: x.ravel() for name in OPTIONAL if (x := getattr(self, name)) is not None}
+        rows = np.column_stack([self.values.reshape(-1, len(COLUMNS)), *site.values()])
+        return (*COLUMNS, *site), rows
 
 
 def load_series(data: Any) -> Series:
@@ -54,8 +72,11 @@ def read_series(path: str | os.PathLike) -> Series:
     Rows are put in the order of their times, and finer ones joined to hours. Gaps of up to 3 hours
     are interpolated.
     """
-    table, others = read_table(path, COLUMNS, MAX_ROWS)
-    table = _without_markers(path, _drop_spacers(path, table)[list(COLUMNS)])
+    solar, load = OPTIONAL
+    columns = find_columns(path, [(*COLUMNS, *x) for x in ((), [solar], [load], OPTIONAL)])
+    table, others = read_table(path, columns, MAX_ROWS)
+    _doubt_names(path, others, columns)
+    table = _without_markers(path, _drop_spacers(path, table)[list(columns)])
     minutes, step = pd.Series(np.arange(len(table)) * 60, table.index), 60
     if found := times.find(others.loc[table.index]):
         minutes, step = clock.place(path, found)
@@ -65,20 +86,32 @@ def read_series(path: str | os.PathLike) -> Series:
             f"{path}: its {len(table)} rows are not whole days of {HOURS} hours; "
             f"day {hours // HOURS:g} is partial, with {hours % HOURS:g}"
         )
-    if len(negative := table["wind_kwh"][table["wind_kwh"] < 0]):
-        raise InputError(
-            f"{path}, row {negative.index[0]}: wind_kwh is negative ({negative.iloc[0]:g})"
-        )
+    energies = ["wind_kwh", *columns[len(COLUMNS) :]]
+    for name in energies:
+        if len(negative := table[name][table[name] < 0]):
+            raise InputError(
+                f"{path}, row {negative.index[0]}: {name} is negative ({negative.iloc[0]:g})"
+            )
 
     table = _without_gaps(path, table.loc[minutes.index], MAX_GAP * 60 // step)
     table = table.groupby(minutes).mean().reindex(range(0, int(hours) * 60, step))
     table = table.interpolate(limit_direction="both")
-    table = table.groupby(table.index // 60).mean() * [60 // step, 1, 1, 1]
+    table = table.groupby(table.index // 60).mean()
+    table[energies] *= 60 // step
     if step < 60:
-        notice = f"its rows of {step} minutes were joined to hours: wind summed, the rest averaged"
+        notice = f"its rows of {step} minutes were joined to hours: energy summed, the rest averaged"
         warnings.warn(f"{path}: {notice}", stacklevel=2)
     _doubt_units(path, table)
-    return Series.of(table.clip(upper=np.finfo(np.float32).max).to_numpy())
+    table = table.clip(upper=np.finfo(np.float32).max)
+    return Series.of(table[list(COLUMNS)].to_numpy(), **table[energies[1:]])
+
+
+def _doubt_names(path: str | os.PathLike, others: pd.DataFrame, columns: Sequence[str]) -> None:
+    """Warns of a column that was probably meant as an optional one."""
+    for name, start in zip(OPTIONAL, (("solar", "pv"), ("load", "demand", "consum")), strict=True):
+        like = [x for x in others.columns if x.startswith(start)]
+        if like and name not in columns:
+            warnings.warn(f"{path}: {like[0]} is ignored; to use it, give it as {name}", stacklevel=3)
 
 
 def _without_markers(path: str | os.PathLike, table: pd.DataFrame) -> pd.DataFrame:
@@ -96,7 +129,7 @@ def _without_markers(path: str | os.PathLike, table: pd.DataFrame) -> pd.DataFra
 
 def _without_gaps(path: str | os.PathLike, table: pd.DataFrame, longest: int) -> pd.DataFrame:
     empty = table.isna()
-    for column in COLUMNS:
+    for column in table:
         too_long = empty[column].rolling(longest + 1).sum().to_numpy() > longest
         if too_long.any():
             raise InputError(
@@ -160,7 +193,7 @@ def synthetic_series() -> Series:
 def parse_days(days: Any, count: int, name: str = "days") -> list[int]:
     """Returns the sorted days of a text such as "0-49,60", or of a list, in a series of `count`.
 
-    "5-99/10" is every tenth day from 5 to 99.
+    "5-99/10" is every tenth day from 5 to 99, and "w4-42/5" the days of every fifth week.
     """
     text = (
         ",".join(map(str, days)) if np.iterable(days) and not isinstance(days, str) else str(days)
@@ -168,18 +201,21 @@ def parse_days(days: Any, count: int, name: str = "days") -> list[int]:
     chosen: set[int] = set()
     for part in text.split(","):
         match = re.fullmatch(
-            r"\s*(\d{1,9})\s*(?:[-–]\s*(\d{1,9})\s*(?:/([1-9]\d{0,8})\s*)?)?", part
+            r"\s*([wW]?)(\d{1,9})\s*(?:[-–]\s*\1?(\d{1,9})\s*(?:/([1-9]\d{0,8})\s*)?)?", part
         )
         if not match:
             raise InputError(f"{name}: {part!r} is not a day or a range of days, as in 0-49,60")
-        first, last = int(match[1]), int(match[2] or match[1])
+        first, last = int(match[2]), int(match[3] or match[2])
+        unit, size = ("week", 7) if match[1] else ("day", 1)
         if first > last:
-            raise InputError(f"{name}: {part!r} runs backwards; write {last}-{first}")
-        if last >= count:
+            raise InputError(f"{name}: {part!r} runs backwards; write {match[1]}{last}-{first}")
+        if last * size >= count:
             raise InputError(
-                f"{name}: day {last} is out of range; the series has days 0-{count - 1}"
+                f"{name}: {unit} {last} is out of range; "
+                f"the series has {unit}s 0-{(count - 1) // size}"
             )
-        chosen.update(range(first, last + 1, int(match[3] or 1)))
+        for start in range(first, last + 1, int(match[4] or 1)):
+            chosen.update(range(start * size, min(start * size + size, count)))
     return sorted(chosen)
 
 

@@ -11,18 +11,11 @@ from gymnax.environments import environment, spaces
 from jax import Array
 from jax.extend.random import threefry_2x32
 
-from jaxrl.envs.files.series import COLUMNS, HOURS, load_series, parse_days
-from jaxrl.envs.microgrid.model import (
-    GRID_OBSERVATIONS,
-    NUM_ACTIONS,
-    PRESETS,
-    Devices,
-    Params,
-    State,
-    advance,
-    midnight,
-    observe,
-)
+from jaxrl.envs.files.series import load_series, parse_days
+from jaxrl.envs.microgrid.model import NUM_ACTIONS, advance
+from jaxrl.envs.microgrid.observation import names, observe
+from jaxrl.envs.microgrid.params import PRESETS, Params
+from jaxrl.envs.microgrid.state import Devices, State, end, first_day, midnight
 from jaxrl.errors import InputError, unknown
 from jaxrl.utils import after, any_lane, select
 
@@ -59,7 +52,7 @@ class Microgrid(environment.Environment):
 
     def own_data(self) -> tuple[str, Sequence[str], np.ndarray]:
         """Returns a name, the columns and the rows of a table that gives this same `data`."""
-        return "series", COLUMNS, self.series.values.reshape(-1, len(COLUMNS))
+        return "series", *self.series.table()
 
     @property
     def default_params(self) -> Params:
@@ -74,28 +67,33 @@ class Microgrid(environment.Environment):
         return spaces.Discrete(NUM_ACTIONS)
 
     def observation_space(self, params: Params | None = None) -> spaces.Box:
-        outdoor = params is not None and params.observe_outdoor
-        return spaces.Box(-np.inf, np.inf, (self.houses + len(GRID_OBSERVATIONS) + outdoor,))
+        params = self.default_params if params is None else params
+        return spaces.Box(-np.inf, np.inf, (self.houses + len(names(params)),))
 
     def reset_env(self, key: Array, params: Params) -> tuple[Array, State]:
-        state = midnight(*self._draw(key, params))
+        state = midnight(*self._draw(key, params), params)
         return observe(state, params), state
 
     def step_env(
         self, key: Array, state: State, action: Array, params: Params
     ) -> tuple[Array, State, Array, Array, dict[str, Array]]:
         state, info = advance(state, action, _uniform(key, self.loads), params)
-        return observe(state, params), state, info.pop("reward"), state.time >= HOURS, info
+        return observe(state, params), state, info.pop("reward"), state.time >= end(state), info
 
     @partial(jax.jit, static_argnames="self")
     def step(self, key: Array, state: State, action: Array, params: Params | None = None) -> Any:
-        """As gymnax's, but a CPU draws new devices, which are dear, only at midnight."""
+        """As gymnax's, but a CPU draws new devices, which are dear, only at an episode's end."""
         params = self.default_params if params is None else params
         step_key, reset_key = jax.random.split(key)
         final_obs, state, reward, done, info = self.step_env(step_key, state, action, params)
 
         def restart() -> tuple[Array, State]:
-            obs, fresh = self.reset_env(reset_key, params)
+            if params.carry_over:
+                fresh = midnight(first_day(reset_key, params), state.devices, params)
+                fresh = fresh.replace(battery_kwh=state.battery_kwh)
+                obs = observe(fresh, params)
+            else:
+                obs, fresh = self.reset_env(reset_key, params)
             return select(done, (obs, fresh.replace(slots=None)), going_on)
 
         # The slots are most of the state, and need no clearing: each hour overwrites its own.
@@ -121,7 +119,7 @@ class Microgrid(environment.Environment):
         indoor_c = jax.random.uniform(
             indoor_key, (self.houses,), minval=p.start_min_c, maxval=p.start_max_c
         )
-        return jax.random.choice(day_key, p.days), Devices(
+        return first_day(day_key, p), Devices(
             c_a=p.c_a + p.c_a_std * house[0],
             c_m=p.c_m + p.c_m_std * house[1],
             q=p.q + p.q_std * house[2],

@@ -35,7 +35,7 @@ class Days(Stage):
         usual = total[day, hour] / jnp.maximum(visits[day, hour], 1)
 
         def by_day(x: Array) -> Array:
-            return jnp.zeros(self.count).at[day].add(jnp.where(batch.done, x, 0.0))
+            return jnp.zeros(self.count).at[day].add(x)
 
-        metrics = {"episodes": by_day(jnp.ones(())), "return_sum": by_day(batch.episode_return)}
+        metrics = {"hours": by_day(batch.valid.astype(float)), "return_sum": by_day(batch.reward)}
         return (total, visits), batch.replace(reward=batch.reward - self.baseline * usual), metrics

@@ -13,6 +13,8 @@ from jaxrl.envs.microgrid.model import NUM_ACTIONS
 from jaxrl.experiments.microgrid import a3cpp
 from jaxrl.experiments.microgrid.config import MicrogridPlan, MicrogridTrain
 from jaxrl.experiments.microgrid.days import Days
+from jaxrl.experiments.microgrid.lumped import Lumped
+from jaxrl.experiments.microgrid.priced import Priced, Shaped
 from jaxrl.experiments.runs import agents
 from jaxrl.networks import MLP, ActorCritic
 from jaxrl.presets import with_curiosity
@@ -34,7 +36,8 @@ class Pooled(MLP):
 
 def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
     """Returns the operator."""
-    made = (a3cpp.make if record["algo"] == "a3c++" else _ppo)(env, env_params)
+    ppo = _priced if env_params.accounts else _ppo
+    made = (a3cpp.make if record["algo"] == "a3c++" else ppo)(env, env_params)
     return with_curiosity(made, record.get("curiosity", False))
 
 
@@ -52,6 +55,25 @@ def _ppo(env: Any, env_params: Any) -> Agent:
         epochs=3,
         minibatches=4,
         learning_rate=1e-2,
+    )
+
+
+def _priced(env: Any, env_params: Any) -> Agent:
+    """Its settings were chosen without every fifth week."""
+    grid = Lumped(env.houses, env.loads, env_params.replace(series=None, days=None))
+    return Agent(
+        env,
+        env_params,
+        Priced(NUM_ACTIONS, grid=grid),
+        (Shaped(grid), Days(env.series.days), PPO(entropy_weight=0.01)),
+        num_envs=256,
+        num_steps=HOURS,
+        normalize_obs=False,
+        gamma=0.99,
+        lam=0.8,
+        epochs=2,
+        minibatches=4,
+        learning_rate=3e-3,
     )
 
 

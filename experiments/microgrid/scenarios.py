@@ -13,8 +13,10 @@ from jax import Array
 from jaxrl.envs import microgrid
 from jaxrl.envs.files.series import HOURS, Series, load_series
 from jaxrl.envs.files.text import read_json
-from jaxrl.envs.microgrid import Params, model
-from jaxrl.envs.microgrid.model import GRID_OBSERVATIONS, NUM_ACTIONS, PRESETS, Devices
+from jaxrl.envs.microgrid.model import NUM_ACTIONS, advance
+from jaxrl.envs.microgrid.observation import GRID_OBSERVATIONS, names, observe
+from jaxrl.envs.microgrid.params import PRESETS, Params
+from jaxrl.envs.microgrid.state import Devices, State, midnight
 from jaxrl.errors import InputError, nearest, unknown
 from jaxrl.experiments.microgrid import figures
 from jaxrl.experiments.microgrid.config import MicrogridReplay
@@ -68,13 +70,13 @@ def replay(config: MicrogridReplay) -> Result:
 def _play(
     params: Params, day: Array, battery_kwh: Array, devices: Devices, actions: Array, draws: Array
 ) -> dict[str, Array]:
-    def hour(state: model.State, given: tuple[Array, Array]) -> tuple[model.State, Any]:
-        houses, grid = jnp.split(model.observe(state, params), [len(devices.power)])
-        seen = {f"obs_{name}": x for name, x in zip(GRID_OBSERVATIONS, grid, strict=True)}
-        state, info = model.advance(state, *given, params)
+    def hour(state: State, given: tuple[Array, Array]) -> tuple[State, Any]:
+        houses, grid = jnp.split(observe(state, params), [len(devices.power)])
+        seen = {f"obs_{name}": x for name, x in zip(names(params), grid, strict=True)}
+        state, info = advance(state, *given, params)
         return state, {**info, **seen, "obs_tcl_mean": houses.mean(), "action": given[0]}
 
-    start = model.midnight(day, devices).replace(battery_kwh=battery_kwh)
+    start = midnight(day, devices, params).replace(battery_kwh=battery_kwh)
     return jax.lax.scan(hour, start, (actions, draws))[1]
 
 
@@ -106,7 +108,7 @@ def _scenario(entry: Any, presets: dict[str, Params], days: int) -> Scenario:
     sensitivity = _numbers(entry, "loads.sensitivity", (None,), 0)
     return Scenario(
         name=name,
-        params=params,
+        params=params.replace(episode_days=1),
         day=_numbers(entry, "day", (), 0, days - 1, whole=True),
         battery_kwh=_numbers(entry, "battery_kwh", (), 0, params.capacity_kwh),
         devices=Devices(

@@ -1,6 +1,7 @@
 """Plays an operator and the baselines on the same days, devices and draws."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,12 +14,15 @@ from jax.tree_util import Partial
 
 from jaxrl import Agent, State, rollout
 from jaxrl.envs.files.series import HOURS
-from jaxrl.envs.microgrid.model import NUM_ACTIONS
+from jaxrl.envs.microgrid.model import NUM_ACTIONS, PARTS
+from jaxrl.experiments.microgrid.controllers import MPC, Rule
+from jaxrl.experiments.microgrid.lumped import Lumped
+from jaxrl.experiments.microgrid.stores import Stores
 
 __all__: list[str] = []
 
-BASELINES = ("random", "retailer", "best_constant")
 COMFORT = ("cold_degree_hours", "warm_degree_hours")  # outside the band, for the mean house
+MEASURES = ("return", *COMFORT, *PARTS)
 RETAILER = 8  # the market's price, no battery, and the houses on their thermostats
 RANDOM = -1
 
@@ -29,7 +33,7 @@ class Operator(NamedTuple):
     name: str
     env: Any
     env_params: Any
-    player: Partial
+    player: Any  # a pytree
 
 
 def trained(agent: Agent, state: State) -> Operator:
@@ -41,55 +45,83 @@ def planned(env: Any, env_params: Any, actions: np.ndarray) -> Operator:
     return Operator("plan", env, env_params, Partial(_script, actions))
 
 
-def by_day(operator: Operator, key: Array, days: list[int]) -> tuple[pd.DataFrame, int]:
-    """Returns the mean `return` and comfort for each `day` and `policy`, and the best constant."""
-    episodes = max(32, math.ceil(128 / len(days)))
-    found = np.array([_score(operator, key, day, episodes) for day in days])
-    rules = found[:, 1:]
-    best = int(rules[:, :NUM_ACTIONS, 0].mean(0).argmax())
-    chosen = np.concatenate([found[:, :1], rules[:, [RANDOM, RETAILER, best]]], axis=1)
-    index = pd.MultiIndex.from_product([days, [operator.name, *BASELINES]], names=["day", "policy"])
-    return pd.DataFrame(chosen.reshape(len(index), -1), index, ["return", *COMFORT]), best
+def baselines(env: Any, env_params: Any, key: Array, days: list[int]) -> tuple[list[Operator], int]:
+    """Returns the operators to compare with, and the best constant action on those days."""
+
+    def constant(name: str, action: int) -> Operator:
+        return Operator(name, env, env_params, Partial(_constant, action))
+
+    def best_first(actions: Sequence[int], episodes: int) -> list[int]:
+        means = [play(constant("", x), key, days, episodes)["return"].mean() for x in actions]
+        return [int(actions[i]) for i in np.argsort(-np.array(means), kind="stable")]
+
+    actions: Sequence[int] = range(NUM_ACTIONS)
+    if len(days) > 16:  # few episodes of so many days tell most actions apart
+        actions = sorted({RETAILER, *best_first(actions, 4)[:4]})
+    best = best_first(actions, _episodes(days))[0]
+    fixed = {"random": RANDOM, "retailer": RETAILER, "best_constant": best}
+    found = [constant(name, action) for name, action in fixed.items()]
+    if env_params.accounts:
+        grid = Lumped(env.houses, env.loads, env_params)
+        controllers = {"rule": Rule(grid), "mpc": MPC(Stores(grid))}
+        found += [Operator(name, env, env_params, x) for name, x in controllers.items()]
+    return found, best
 
 
-def flows(operator: Operator, key: Array, day: int) -> pd.DataFrame:
-    """Returns one episode, with a row for each hour."""
-    batch = jax.device_get(_play(operator.env, operator.env_params, operator.player, key, day, 1))
+def by_day(operators: Sequence[Operator], key: Array, days: list[int]) -> pd.DataFrame:
+    """Returns the mean `MEASURES` for each `day` and `policy`."""
+    found = pd.concat({x.name: play(x, key, days) for x in operators}, names=["policy"])
+    return found.swaplevel().sort_index(level="day", sort_remaining=False, kind="stable")
+
+
+def play(operator: Operator, key: Array, days: list[int], episodes: int = 0) -> pd.DataFrame:
+    """Returns the mean `MEASURES` for each `day`. Each is played once, in its `stretches`."""
+    (_, env, env_params, player), episodes = operator, episodes or _episodes(days)
+    found = stretches(days, env_params.episode_days)
+    means = [_means(env, env_params, player, key, x, episodes) for x in padded(found)]
+    rows = [x[: len(own)] for x, own in zip(jax.device_get(means), found, strict=True)]
+    return pd.DataFrame(np.concatenate(rows), pd.Index(days, name="day"), MEASURES)
+
+
+def flows(operator: Operator, key: Array, days: list[int]) -> pd.DataFrame:
+    """Returns one episode of these days in a row, with a row for each hour."""
+    _, env, env_params, player = operator
+    batch = jax.device_get(_play(env, env_params, player, key, np.array(days), 1))
     return pd.DataFrame(
         {name: x[:, 0] for name, x in (batch.info | {"reward": batch.reward}).items()}
     )
 
 
-def _score(operator: Operator, key: Array, day: int, episodes: int) -> Array:
-    """Returns the means of the player, of each constant action, and of random ones: `[82, 3]`."""
-    (_, env, env_params, player), rules = operator, np.array([*range(NUM_ACTIONS), RANDOM])
-    own = _means(env, env_params, player, key, day, episodes)
-    return jnp.concatenate([own[None], _rules(env, env_params, rules, key, day, episodes)])
+def stretches(days: list[int], longest: int) -> list[list[int]]:
+    """Returns sorted days, cut into episodes: at each gap, and after the `longest`."""
+    runs = np.split(np.array(days), np.flatnonzero(np.diff(days) > 1) + 1)
+    return [run[i : i + longest].tolist() for run in runs for i in range(0, len(run), longest)]
+
+
+def padded(found: list[list[int]]) -> np.ndarray:
+    """Returns stretches at one length, and so for one program. A day given twice counts once."""
+    return np.array([np.pad(x, (0, max(map(len, found)) - len(x)), "edge") for x in found])
+
+
+def _episodes(days: list[int]) -> int:
+    return max(32, math.ceil(128 / len(days)))
 
 
 @partial(jax.jit, static_argnums=(0, 5))
-def _rules(env: Any, env_params: Any, rules: Array, key: Array, day: int, episodes: int) -> Array:
-    return jax.lax.map(
-        lambda x: _means(env, env_params, Partial(_rule, x), key, day, episodes), rules
-    )
-
-
-@partial(jax.jit, static_argnums=(0, 5))
-def _means(
-    env: Any, env_params: Any, player: Partial, key: Array, day: int, episodes: int
-) -> Array:
-    batch = _play(env, env_params, player, key, day, episodes)
-    return jnp.stack([batch.reward, *(batch.info[name] for name in COMFORT)]).sum(1).mean(1)
+def _means(env: Any, env_params: Any, player: Any, key: Array, days: Array, episodes: int) -> Array:
+    batch = _play(env, env_params, player, key, days, episodes)
+    hours = jnp.stack([batch.reward, *(batch.info[name] for name in MEASURES[1:])], -1)
+    return hours.reshape(len(days), HOURS, episodes, -1).sum(1).mean(1)
 
 
 @partial(jax.jit, static_argnums=(0, 5))
 def _play(
-    env: Any, env_params: Any, player: Partial, key: Array, day: int, episodes: int
+    env: Any, env_params: Any, player: Any, key: Array, days: Array, episodes: int
 ) -> rollout.Batch:
-    reset_key, key = jax.random.split(jax.random.fold_in(key, day))
-    params, (policy, carry) = env_params.replace(days=jnp.array([day])), player(day, episodes)
+    reset_key, key = jax.random.split(jax.random.fold_in(key, days[0]))
+    params, (policy, carry) = env_params.replace(days=days), player(days[0], episodes)
     envs = rollout.start(env, params, reset_key, episodes, carry)
-    return rollout.collect(env, params, policy, key, envs, HOURS)[1]
+    return rollout.collect(env, params, policy, key, envs, HOURS * len(days))[1]
 
 
 def _agent(agent: Agent, state: State, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
@@ -97,17 +129,17 @@ def _agent(agent: Agent, state: State, day: Array, episodes: int) -> tuple[rollo
 
 
 def _script(actions: Array, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
-    def policy(key: Array, hour: Array, obs: Array, first: Array) -> Any:
-        return hour + 1, actions[day, hour], *jnp.zeros((2, episodes))
+    def policy(key: Array, time: Array, obs: Array, first: Array) -> Any:
+        return time + 1, actions[day + time // HOURS, time % HOURS], *jnp.zeros((2, episodes))
 
     return policy, jnp.zeros(episodes, int)
 
 
-def _rule(rule: Array, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
-    """Returns the policy that always plays the action `rule`, or that is `RANDOM`."""
+def _constant(action: Array, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
+    """Returns the policy that always plays `action`, or that is `RANDOM`."""
 
     def policy(key: Array, carry: Any, obs: Array, first: Array) -> Any:
         drawn = jax.random.randint(key, (episodes,), 0, NUM_ACTIONS)
-        return carry, jnp.where(rule == RANDOM, drawn, rule), *jnp.zeros((2, episodes))
+        return carry, jnp.where(action == RANDOM, drawn, action), *jnp.zeros((2, episodes))
 
     return policy, ()

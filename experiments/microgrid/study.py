@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrl import Agent, State
-from jaxrl.envs.files.series import format_days, load_series, parse_days
+from jaxrl.envs.files.series import HOURS, format_days, load_series, parse_days
 from jaxrl.errors import InputError
 from jaxrl.experiments.microgrid import figures, operators, report, scores
 from jaxrl.experiments.microgrid.config import MicrogridEvaluate, MicrogridTrain
@@ -127,7 +127,7 @@ def _score(
 
 
 def _training_days(metrics: Metrics, steps: int) -> pd.DataFrame:
-    episodes, total = (np.sum(metrics[f"days.{n}"], axis=0) for n in ("episodes", "return_sum"))
-    (days,) = np.nonzero(episodes)
-    counts, means = episodes[days].astype(int), total[days] / episodes[days]
+    hours, total = (np.sum(metrics[f"days.{n}"], axis=0) for n in ("hours", "return_sum"))
+    (days,) = np.nonzero(hours)
+    counts, means = np.ceil(hours[days] / HOURS).astype(int), HOURS * total[days] / hours[days]
     return pd.DataFrame({"env_steps": steps, "day": days, "episodes": counts, "return": means})

@@ -1,0 +1,113 @@
+"""The baselines of a grid with `accounts`: a hand-written rule, and model-predictive control."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl.envs.files.series import HOURS
+from jaxrl.envs.microgrid import Params
+from jaxrl.envs.microgrid.model import ACTION_SHAPE, MARKET_TIER
+from jaxrl.envs.microgrid.observation import in_units
+from jaxrl.experiments.microgrid.lumped import LEVELS, Hours, Lumped
+from jaxrl.experiments.microgrid.stores import Stores
+from jaxrl.rollout import Policy
+
+__all__: list[str] = []
+
+PAST_DAYS, HORIZON, HEAT_HORIZON = 14, 24, 72
+
+
+class Rule(struct.PyTreeNode):
+    """Uses and stores energy when it is cheap against the last day's, and spares it when dear.
+
+    An hour's price is what a kWh sells for while there is a surplus, and else what it costs. The
+    thresholds are its ratios to the last day's mean of the two, and were tuned on training days.
+    """
+
+    grid: Lumped
+    fill: float = 0.6  # below this the battery charges, from the grid if need be
+    store: float = 0.85  # below this it takes up a surplus
+    cover: float = 1.2  # above this it covers a deficit
+    empty: float = 1.3  # above this ratio of the selling price it is sold
+    preheat: float = 0.8  # below this the houses get all they can, while it is cold
+    cold_c: float = 12.0
+    lure: float = 0.8  # below this loads pay a tier less
+    deter: float = 1.3  # above this a tier more
+    ration: float = 2.0  # above this two more
+
+    def __call__(self, day: Array, episodes: int) -> tuple[Policy, Any]:
+        def policy(key: Array, time: Array, obs: Array, first: Array) -> Any:
+            p, seen = self.grid.p, in_units(obs, self.grid.p, self.grid.loads)
+            buy, sell = seen["buy"] + p.import_cents, seen["sell"] + p.export_cents
+            usual, surplus = self.grid.usual_cents(seen), seen["wind"] > seen["base_load"]
+            ratio = jnp.where(surplus, sell, buy) / usual
+
+            level = (LEVELS - 1) * ((ratio < self.preheat) & (seen["outdoor"] < self.cold_c))
+            dearer = sum(1 * (ratio > x) for x in (self.deter, self.ration))
+            tier = MARKET_TIER + dearer - (ratio < self.lure)
+            follows = jnp.where(surplus, ratio < self.store, ratio > self.cover)
+            fills, empties = buy < self.fill * usual, sell > self.empty * usual
+            flags = empties | (follows & ~fills), fills | (follows & ~empties)
+            parts = [level, tier, *(x.astype(int) for x in flags)]
+            action = jnp.ravel_multi_index(parts, ACTION_SHAPE, mode="clip")
+            return time + 1, action, *jnp.zeros((2, episodes))
+
+        return policy, jnp.zeros(episodes, int)
+
+
+class Forecast(struct.PyTreeNode):
+    """The usual course of a day, plus today's departure from it, which fades."""
+
+    memory: float = 0.85  # the weight of a day in that course, against the next one's
+    daily: float = 1.0  # the share of the course's swing that is believed
+    slow: float = 0.98  # the share of the last day's mean departure that an hour keeps
+    fast: float = 0.7  # and that of the rest of this hour's
+
+    def __call__(self, past: Array, known: Array) -> Array:
+        """Returns the hours from now on, given `[days ago, hours ago]`, this hour being first."""
+        weights = known * self.memory ** jnp.arange(PAST_DAYS)[:, None] + 1e-9
+        course = jnp.average(past, 0, weights)
+        course = course.mean() + self.daily * (course - course.mean())
+        departure, ahead = past[0] - course, jnp.arange(HEAT_HORIZON)
+        level = departure.mean()
+        fading = level * self.slow**ahead + (departure[0] - level) * self.fast**ahead
+        return course[-ahead % HOURS] + fading
+
+
+class MPC(struct.PyTreeNode):
+    """Each hour it forecasts from the last two weeks, plans the next day, and takes one action."""
+
+    stores: Stores
+    supply: Forecast = Forecast(daily=0.5, fast=0.9)
+    smooth: Forecast = Forecast(fast=0.9)  # the temperature and the loads
+    buy: Forecast = Forecast(fast=0.5)
+    sell: Forecast = Forecast()
+
+    def __call__(self, day: Array, episodes: int) -> tuple[Policy, Any]:
+        def policy(key: Array, time: Array, obs: Array, first: Array) -> Any:
+            left = in_units(obs[0], self.stores.grid.p, self.stores.grid.loads)["left"]
+            tables = self.stores.tables(self.expect(HOURS * day + time[0]), left, HORIZON)
+            action = self.stores.worth(jax.tree.map(lambda x: x[0], tables), obs).argmax(0)
+            return time + 1, action, *jnp.zeros((2, episodes))
+
+        return policy, jnp.zeros(episodes, int)
+
+    def expect(self, now: Array) -> Hours:
+        """Returns the hours from the series' hour `now` on, as they look from it."""
+        count, ahead = PAST_DAYS * HOURS, jnp.arange(HEAT_HORIZON)
+        past = self.stores.grid.hours(now + 1 - count, count)
+        past = jax.tree.map(lambda x: x[::-1].reshape(PAST_DAYS, HOURS), past)
+        known = (jnp.arange(count) <= now).reshape(PAST_DAYS, HOURS)
+        sell = self.sell(past.sell, known)
+        spread = self.buy(past.buy - past.sell, known)
+        return Hours(
+            supply_kwh=jnp.maximum(0, self.supply(past.supply_kwh, known)),
+            outdoor_c=self.smooth(past.outdoor_c, known),
+            buy=sell + jnp.maximum(spread, jnp.minimum(0, spread[0])),
+            sell=sell,
+            base_kwh=jnp.maximum(0, self.smooth(past.base_kwh, known)),
+            hour=(now + ahead) % HOURS,
+        )
