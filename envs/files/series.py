@@ -99,7 +99,9 @@ def read_series(path: str | os.PathLike) -> Series:
     table = table.groupby(table.index // 60).mean()
     table[energies] *= 60 // step
     if step < 60:
-        notice = f"its rows of {step} minutes were joined to hours: energy summed, the rest averaged"
+        notice = (
+            f"its rows of {step} minutes were joined to hours: energy summed, the rest averaged"
+        )
         warnings.warn(f"{path}: {notice}", stacklevel=2)
     _doubt_units(path, table)
     table = table.clip(upper=np.finfo(np.float32).max)
@@ -111,7 +113,9 @@ def _doubt_names(path: str | os.PathLike, others: pd.DataFrame, columns: Sequenc
     for name, start in zip(OPTIONAL, (("solar", "pv"), ("load", "demand", "consum")), strict=True):
         like = [x for x in others.columns if x.startswith(start)]
         if like and name not in columns:
-            warnings.warn(f"{path}: {like[0]} is ignored; to use it, give it as {name}", stacklevel=3)
+            warnings.warn(
+                f"{path}: {like[0]} is ignored; to use it, give it as {name}", stacklevel=3
+            )
 
 
 def _without_markers(path: str | os.PathLike, table: pd.DataFrame) -> pd.DataFrame:

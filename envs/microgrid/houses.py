@@ -46,5 +46,3 @@ def heat(houses: Devices, on: Array, outdoor_c: Array, p: Params) -> Devices:
         taken = (sub_step == 0) | (indoor < p.max_c)
         indoor, mass = select(taken, (new_indoor, new_mass), (indoor, mass))
     return houses.replace(indoor_c=indoor, mass_c=mass)
-
-

@@ -75,5 +75,3 @@ def serve(state: State, markup: Array, draws: Array, p: Params) -> tuple[State, 
         wanted += state.early_kwh
         state = state.replace(early_kwh=jnp.minimum(0, wanted))
     return state.replace(shifted_kwh=shifted, slots=slots), jnp.maximum(0, wanted).sum()
-
-

@@ -41,7 +41,9 @@ def advance(state: State, action: Array, draws: Array, p: Params) -> tuple[State
     heating = jnp.sum(on * state.devices.power)
 
     balance = trade if p.accounts else _balance
-    battery, bought, sold = balance(state.battery_kwh, supply - load - heating, charge, discharge, p)
+    battery, bought, sold = balance(
+        state.battery_kwh, supply - load - heating, charge, discharge, p
+    )
     state = state.replace(
         time=state.time + 1,
         devices=houses.heat(state.devices, on, outdoor, p),

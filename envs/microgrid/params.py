@@ -107,5 +107,3 @@ class Params(struct.PyTreeNode):
             raise InputError(f"env.min_c={low:g} must be below env.max_c={high:g}")
         if first > last:
             raise InputError(f"env.start_min_c={first:g} must not pass env.start_max_c={last:g}")
-
-

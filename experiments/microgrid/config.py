@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from tyro.conf import Positional, arg
+from tyro.conf import Positional, Suppress, arg
 
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command, Training
-from jaxrl.experiments.flags import Assignments, File, flag
+from jaxrl.experiments.flags import Assignments, Count, File, flag
+from jaxrl.experiments.sweep.config import Sweeping
 
 __all__: list[str] = []
 
 STEPS = {"ppo": 5_000_000, "a3c++": 430_000}
 _RESERVED = {"env.data": "use --data", "env.preset": "use --preset"}
+Preset = Literal["paper", "latest", "realistic"]
 Days = Annotated[str | None, arg(metavar="DAYS", help_behavior_hint="")]
 
 
@@ -26,12 +28,12 @@ class MicrogridTrain(Training):
     """A CSV of hourly wind, temperature and prices. Without it the series is synthetic."""
     algo: Literal["ppo", "a3c++"] = "ppo"
     """The algorithm."""
-    preset: Literal["paper", "latest"] = "paper"
-    """The houses' constants: those of the published figures, or of the authors' last revision."""
+    preset: Preset = "paper"
+    """The model of the published figures, of the authors' last revision, or one with no holes."""
     train_days: Days = None
     """Days from 0, such as 0-49,60-302. By default all but the test days."""
     test_days: Annotated[str, arg(metavar="DAYS")] = "50-59"
-    """The days to score."""
+    """The days to score. w4-42/5 is every fifth week."""
     plot_days: Days = None
     """The days whose flows are drawn. By default the first test day."""
     steps: Annotated[Any, arg(metavar="FLOAT", constructor=float | None, help_behavior_hint="")] = (
@@ -39,7 +41,7 @@ class MicrogridTrain(Training):
     )
 
     inputs = ("data",)
-    shaping = ("algo", "preset")
+    shaping: ClassVar[tuple[str, ...]] = ("algo", "preset")
     rivals: ClassVar = {"test_days": "train_days"}
     reserved: ClassVar = _RESERVED | {"env.days": "use --train-days"}
 
@@ -49,14 +51,31 @@ class MicrogridTrain(Training):
             object.__setattr__(self, "steps", float(STEPS[self.algo]))
 
 
+@dataclass(frozen=True, kw_only=True)
+class MicrogridSweep(MicrogridTrain, Sweeping):
+    """Train operators of many seeds and settings in one program, and score them on test days."""
+
+    plot_days: Suppress[None] = None
+    seeds: int = flag(4, 1, 1_000_000)
+    """How many seeds each setting gets, counted from --seed."""
+    grid: Annotated[Assignments, arg(metavar="NAME=V1,V2,…")] = ()
+    """A setting and its values, such as env.capacity_kwh=0,500. Every combination is run."""
+    slots: Count = flag(None, 1, 1_000_000)
+    """How many runs train at a time. By default as many as have 16,384 environments a device."""
+
+    incidental = (*MicrogridTrain.incidental, "slots")
+    shaping = (*MicrogridTrain.shaping, "grid")
+    noted = (*MicrogridTrain.noted, "rows", "row_settings")
+
+
 @dataclass(frozen=True)
 class MicrogridPlan(Command):
     """Search for each test day's actions with hindsight, and score them beside the baselines."""
 
     data: File = None
     """A CSV of hourly wind, temperature and prices. Without it the series is synthetic."""
-    preset: Literal["paper", "latest"] = "paper"
-    """The houses' constants: those of the published figures, or of the authors' last revision."""
+    preset: Preset = "paper"
+    """The model of the published figures, of the authors' last revision, or one with no holes."""
     test_days: Annotated[str, arg(metavar="DAYS")] = "50-59"
     """The days to plan and score."""
     plot_days: Days = None
@@ -64,7 +83,7 @@ class MicrogridPlan(Command):
     set: Assignments = ()
     """A constant of the grid, such as env.capacity_kwh=800."""
     candidates: int = flag(256, 2, 65_536)
-    """The plans that a round tries for each day."""
+    """The plans that a round tries for each episode."""
     rounds: int = flag(40, 1, 100_000)
     """Rounds of the search."""
 

@@ -8,7 +8,6 @@ from flax import struct
 from jax import Array
 
 from jaxrl.envs.files.series import HOURS
-from jaxrl.envs.microgrid import Params
 from jaxrl.envs.microgrid.model import ACTION_SHAPE, MARKET_TIER
 from jaxrl.envs.microgrid.observation import in_units
 from jaxrl.experiments.microgrid.lumped import LEVELS, Hours, Lumped

@@ -3,7 +3,6 @@
 All loads count as one, which has put off some kWh, and all houses as one, with one temperature.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -98,7 +97,9 @@ class Lumped(struct.PyTreeNode):
         p, net = self.p, now.supply_kwh - load - heating
         battery, bought, sold = model.trade(battery, net, mode % 2, mode // 2, p)
         cents = load * p.price_cents + heating * p.heating_cents
-        return cents + sold * (now.sell + p.export_cents) - bought * (now.buy + p.import_cents), battery
+        return cents + sold * (now.sell + p.export_cents) - bought * (
+            now.buy + p.import_cents
+        ), battery
 
     def usual_cents(self, seen: dict[str, Array]) -> Array:
         """Returns the last day's mean of what a kWh cost and what it sold for."""

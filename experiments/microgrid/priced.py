@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from flax import linen as nn
 from flax import struct
 from jax import Array
@@ -11,9 +10,9 @@ from jax import Array
 from jaxrl import Batch, Context, Stage, setting
 from jaxrl.distributions import Categorical
 from jaxrl.envs.files.series import HOURS
-from jaxrl.envs.microgrid.model import MARKET_TIER, NUM_ACTIONS
+from jaxrl.envs.microgrid.model import NUM_ACTIONS
 from jaxrl.envs.microgrid.observation import in_units, names
-from jaxrl.experiments.microgrid.lumped import TIERS, Lumped
+from jaxrl.experiments.microgrid.lumped import Lumped
 from jaxrl.networks import ActorCritic, Output
 from jaxrl.networks.layers import dense
 from jaxrl.stages.protocol import Memory, Metrics

@@ -1,13 +1,15 @@
 """What `microgrid train`, `evaluate` and `plan` all leave: the test days beside the baselines."""
 
 from jaxrl.envs.files.series import Series, parse_days
+from jaxrl.envs.microgrid import Params
+from jaxrl.envs.microgrid.model import PARTS
 from jaxrl.experiments.microgrid import figures, scores
 from jaxrl.experiments.runs import Result, training
 from jaxrl.experiments.runs.folder import Folder
 
 __all__: list[str] = []
 
-FILES = ("days.csv", "comfort.csv", "days.png", "flows_day_*.png")
+FILES = ("days.csv", "comfort.csv", "profit.csv", "days.png", "profit.png", "flows_day_*.png")
 
 
 def days_to_score(series: Series, test: str, plot: str | None) -> tuple[list[int], list[int]]:
@@ -16,28 +18,43 @@ def days_to_score(series: Series, test: str, plot: str | None) -> tuple[list[int
     return test_days, plot_days
 
 
+def episodes(test_days: list[int], plot_days: list[int], p: Params) -> list[list[int]]:
+    """Returns the days of each episode that is scored or drawn."""
+    others = sorted(set(plot_days) - set(test_days))
+    found = (scores.stretches(days, p.episode_days) for days in (test_days, others) if days)
+    return sorted(x for own in found for x in own)
+
+
 def score(
     operator: scores.Operator, seed: int, test_days: list[int], plot_days: list[int], folder: Folder
 ) -> Result:
-    """Returns the operator's `days` and `comfort`, on devices that nothing has learned from."""
-    key = training.evaluation_key(seed)
-    found, best = scores.by_day(operator, key, test_days)
+    """Returns the operator's `days`, `comfort` and `profit`, on devices that nothing has seen."""
+    key, (_, env, p, _) = training.evaluation_key(seed), operator
+    baselines, best = scores.baselines(env, p, key, test_days)
+    found = scores.by_day([operator, *baselines], key, test_days)
+    names = [x.name for x in baselines]
     days = found["return"].unstack().rename(columns={operator.name: "return"})
-    days = days[["return", *scores.BASELINES]].rename_axis(columns=None).reset_index()
-    tables = {"days": days, "comfort": found[list(scores.COMFORT)].reset_index()}
+    profit = found[[*PARTS, "return"]].astype(float).groupby("policy", sort=False).mean()
+    tables = {
+        "days": days[["return", *names]].rename_axis(columns=None).reset_index(),
+        "comfort": found[list(scores.COMFORT)].reset_index(),
+        "profit": profit.reset_index(),
+    }
     for name, table in tables.items():
         folder.write_table(f"{name}.csv", table)
     if folder.writable:
-        folder.write_figure("days.png", figures.days(found, operator.name, best))
-        for day in plot_days:
-            picture = figures.flows(scores.flows(operator, key, day), operator.env_params)
-            folder.write_figure(f"flows_day_{day}.png", picture)
+        folder.write_figure("days.png", figures.days(found, best, p))
+        folder.write_figure("profit.png", figures.profit(profit, p))
+        for own in episodes(test_days, plot_days, p):
+            if asked := [day for day in own if day in plot_days]:
+                picture = figures.flows(scores.flows(operator, key, own), p)
+                folder.write_figure(f"flows_day_{asked[0]}.png", picture)
 
     means = found.astype(float).groupby("policy", sort=False).mean().to_dict()
     summary = {
         "test_return": means["return"][operator.name],
         "eval_return": means["return"][operator.name],
-        "baselines": {name: means["return"][name] for name in scores.BASELINES},
+        "baselines": {name: means["return"][name] for name in names},
         "best_constant_action": best,
         **{name: means[name] for name in scores.COMFORT},
     }

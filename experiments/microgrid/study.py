@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrl import Agent, State
-from jaxrl.envs.files.series import HOURS, format_days, load_series, parse_days
+from jaxrl.envs.files.series import HOURS, Series, format_days, load_series, parse_days
 from jaxrl.errors import InputError
 from jaxrl.experiments.microgrid import figures, operators, report, scores
 from jaxrl.experiments.microgrid.config import MicrogridEvaluate, MicrogridTrain
@@ -24,28 +24,21 @@ from jaxrl.stages.protocol import Metrics
 __all__: list[str] = []
 
 _TRAINED = (*training.FILES, "training_days.csv", "training_days.png")
-_SHARED_BY_VOTERS = ("env.preset", "env.observe_outdoor", "env.causal", "network.hidden")
+_SHARED_BY_VOTERS = (
+    "env.preset",
+    "env.observe_outdoor",
+    "env.causal",
+    "env.accounts",
+    "network.hidden",
+)
 
 
 def train(config: MicrogridTrain) -> Result:
     """Returns the operator, its `days` beside the baselines, `metrics` and `training_days`."""
     cluster.join(config)
-    series, settings = load_series(config.data), config.settings()
+    series, record = asked_by(config)
+    settings = record["settings"]
     test_days, plot_days = report.days_to_score(series, config.test_days, config.plot_days)
-    if config.train_days is None:
-        train_days = sorted(set(range(series.days)) - set(test_days))
-    else:
-        train_days = parse_days(config.train_days, series.days, "--train-days")
-    if not train_days:
-        raise InputError("--test-days leaves no day to train on; give fewer, or --train-days")
-
-    settings |= {"env.preset": config.preset, "env.days": format_days(train_days)}
-    record = {
-        "env": "Microgrid",
-        "algo": config.algo,
-        "train_days": format_days(train_days),
-        "test_days": format_days(test_days),
-    }
     agent = agents.build(record | {"settings": settings | {"env.data": series}}, operators.make)
     setup = training.prepare(agent, config)
     record = agents.complete(record | {"settings": settings | {"env.data": config.data}}, agent)
@@ -54,15 +47,36 @@ def train(config: MicrogridTrain) -> Result:
 
     trained = training.train(agent, config, folder, setup, {"training_days": _training_days})
     if len(history := trained.tables["training_days"]):
-        folder.write_figure("training_days.png", figures.training_days(history))
+        folder.write_figure("training_days.png", figures.training_days(history, agent.env_params))
     scored = _score(agent, trained.state, config.seed, test_days, plot_days, folder)
     summary = scored.summary | {
-        "days_overlap": not set(train_days).isdisjoint(test_days),
+        "days_overlap": not set(agent.env.days).isdisjoint(test_days),
         "synthetic": config.data is None,
         **trained.summary,
     }
     tables = scored.tables | trained.tables
     return folder.finish(dataclasses.replace(trained, summary=summary, tables=tables))
+
+
+def asked_by(config: MicrogridTrain) -> tuple[Series, agents.Record]:
+    """Returns the series, and the record of the agent that trains on it."""
+    series, settings = load_series(config.data), config.settings()
+    test_days = parse_days(config.test_days, series.days, "--test-days")
+    if config.train_days is None:
+        train_days = sorted(set(range(series.days)) - set(test_days))
+    else:
+        train_days = parse_days(config.train_days, series.days, "--train-days")
+    if not train_days:
+        raise InputError("--test-days leaves no day to train on; give fewer, or --train-days")
+    if config.algo == "a3c++" and config.preset != "realistic":  # as its authors trained it
+        settings = {"env.carry_over": True} | settings
+    return series, {
+        "env": "Microgrid",
+        "algo": config.algo,
+        "train_days": format_days(train_days),
+        "test_days": format_days(test_days),
+        "settings": settings | {"env.preset": config.preset, "env.days": format_days(train_days)},
+    }
 
 
 def evaluate(config: MicrogridEvaluate) -> Result:
@@ -107,7 +121,7 @@ def _check_can_vote(path: Path, run: agents.Record, first_path: Path, first: age
             f"only runs of a3c++ vote together, and {path} is one of {run.get('algo')}"
         )
     for name in _SHARED_BY_VOTERS:
-        own, other = (record.get("settings", {}).get(name) for record in (run, first))
+        own, other = (record.get("settings", {}).get(name, False) for record in (run, first))
         if own != other:
             raise InputError(f"{name} is {own!r} in {path}, and {other!r} in {first_path}")
 

@@ -78,7 +78,9 @@ def build(record: Record, make: Maker = preset, optional: Collection[str] = ()) 
     return agent
 
 
-def build_rows(record: Record, rows: Sequence[Row]) -> tuple[list[Row], list[Agent]]:
+def build_rows(
+    record: Record, rows: Sequence[Row], make: Maker = preset
+) -> tuple[list[Row], list[Agent]]:
     """Returns the rows, and an agent for each. They share an environment where they can.
 
     Where the rows choose several tasks or methods, each takes the settings that it has. Rows
@@ -94,7 +96,7 @@ def build_rows(record: Record, rows: Sequence[Row]) -> tuple[list[Row], list[Age
         }
         if repr(remade) not in bases:
             asked = of_row(record, remade)
-            bases[repr(remade)] = _unchecked(asked, preset, asked["settings"] if mixed else ())
+            bases[repr(remade)] = _unchecked(asked, make, asked["settings"] if mixed else ())
         base, known = bases[repr(remade)]
         own = {name: x for name, x in row.items() if name in known or name in remade or not mixed}
         agent = base.set({name: x for name, x in own.items() if name not in remade})

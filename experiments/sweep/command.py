@@ -1,12 +1,15 @@
 """Runs a sweep from its flags."""
 
+from collections.abc import Sequence
+
 import jax
 
+from jaxrl import Agent
 from jaxrl.experiments.runs import Result, agents, cluster, starts, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.sweep import driver, report
 from jaxrl.experiments.sweep import rows as own_rows
-from jaxrl.experiments.sweep.config import Sweep
+from jaxrl.experiments.sweep.config import Sweep, Sweeping
 from jaxrl.experiments.train.command import record_of
 from jaxrl.runtime import parallel
 from jaxrl.runtime.plan import Plan
@@ -25,6 +28,19 @@ def sweep(config: Sweep) -> Result:
     cluster.join(config)
     asked = record_of(config)
     rows, made = agents.build_rows(asked, own_rows.of(config, asked))
+    folder, result = run(config, asked, rows, made)
+    return folder.finish(result)
+
+
+def run(
+    config: Sweeping,
+    asked: agents.Record,
+    rows: list[agents.Row],
+    made: list[Agent],
+    score: driver.Scorer | None = None,
+    files: Sequence[str] = (),
+) -> tuple[Folder, Result]:
+    """Trains and reports. The caller may write its own `files`, and then finishes the folder."""
     seeds = range(config.seed, config.seed + config.seeds)
     start = starts.for_rows(config, asked, rows, made, seeds)
     plan = Plan(made, jax.random.key(training.TRAINING), seeds, start)
@@ -34,10 +50,10 @@ def sweep(config: Sweep) -> Result:
         Slots(plan, group, config.slots, parallel.mesh())
     rows = [agents.plain(row, agent) for row, agent in zip(rows, made, strict=True)]
     record = own_rows.recorded(agents.complete(asked, *made), rows, made)
-    folder = Folder(config, _FILES, record)
+    folder = Folder(config, (*_FILES, *files), record)
     agents.keep_data(folder, record, made[0])
     with folder.locked():
-        archive, logs, watch = driver.train(plan, config, folder)
+        archive, logs, watch = driver.train(plan, config, folder, score)
 
     rows = own_rows.filled(record, made)
     results = report.by_run(plan, rows, archive.entries).astype({"eval_return": float})
@@ -56,4 +72,4 @@ def sweep(config: Sweep) -> Result:
         **watch.timings(int(results["env_steps"].sum())),
     }
     tables = {} if config.out else {name: log.read() for name, log in logs.items()}
-    return folder.finish(Result(summary, {"results": results, "settings": settings, **tables}))
+    return folder, Result(summary, {"results": results, "settings": settings, **tables})

@@ -8,14 +8,38 @@ from typing import Annotated, Any
 from tyro.conf import arg
 
 from jaxrl.errors import InputError
+from jaxrl.experiments.commands import Training
 from jaxrl.experiments.flags import CHOSEN, Assignments, Count, Environment, assignments, flag
 from jaxrl.experiments.train.config import Train
 
 __all__: list[str] = []
 
 
+class Sweeping(Training):
+    """What any command that sweeps does with its `seeds`, `grid` and `slots`."""
+
+    seeds: int
+    grid: Any
+    slots: int | None
+
+    def cpu_devices(self) -> int:
+        """A sweep's small arrays keep only one core busy for each device."""
+        return 1 if self.coordinator or self.distributed else self.seeds
+
+    def axes(self) -> dict[str, Any]:
+        """Returns the grid's values by name."""
+        if isinstance(self.grid, Mapping):
+            return dict(self.grid)
+        # The comma makes even one value a list.
+        axes = assignments("--grid", [f"{text}," if "=" in text else text for text in self.grid])
+        for name, values in axes.items():
+            if len(set(map(repr, values))) < len(values):
+                raise InputError(f"--grid {name} repeats a value; write decimals as in 0.5")
+        return axes
+
+
 @dataclass(frozen=True)
-class Sweep(Train):
+class Sweep(Train, Sweeping):
     """Train many seeds and settings as one compiled program."""
 
     env: Environment = ""
@@ -36,23 +60,8 @@ class Sweep(Train):
     shaping = (*Train.shaping, "grid", "rows")
     noted = (*Train.noted, "row_settings")
 
-    def cpu_devices(self) -> int:
-        """A sweep's small arrays keep only one core busy for each device."""
-        return 1 if self.coordinator or self.distributed else self.seeds
-
     def code(self) -> list[Any]:
         rows = [] if isinstance(self.rows, str | Path) else self.rows or []
         listed = [row.get(name) for row in rows if isinstance(row, Mapping) for name in CHOSEN]
         axes = (x for name, x in self.axes().items() if name in CHOSEN and isinstance(x, list))
         return [*super().code(), *listed, *(x for axis in axes for x in axis)]
-
-    def axes(self) -> dict[str, Any]:
-        """Returns the grid's values by name."""
-        if isinstance(self.grid, Mapping):
-            return dict(self.grid)
-        # The comma makes even one value a list.
-        axes = assignments("--grid", [f"{text}," if "=" in text else text for text in self.grid])
-        for name, values in axes.items():
-            if len(set(map(repr, values))) < len(values):
-                raise InputError(f"--grid {name} repeats a value; write decimals as in 0.5")
-        return axes

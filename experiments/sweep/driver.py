@@ -15,7 +15,7 @@ from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.loggers import publisher
 from jaxrl.experiments.runs.progress import Watch
-from jaxrl.experiments.sweep.config import Sweep
+from jaxrl.experiments.sweep.config import Sweeping
 from jaxrl.learning import stores
 from jaxrl.runtime import evaluation, fitting, parallel
 from jaxrl.runtime.plan import Plan
@@ -24,8 +24,12 @@ from jaxrl.stages.protocol import Metrics
 
 __all__: list[str] = []
 
+Scorer = Callable[[Plan, Slots], np.ndarray]  # as `final_scores`
 
-def train(plan: Plan, config: Sweep, folder: Folder) -> tuple[Archive, dict[str, Log], Watch]:
+
+def train(
+    plan: Plan, config: Sweeping, folder: Folder, scorer: Scorer | None = None
+) -> tuple[Archive, dict[str, Log], Watch]:
     """Finishes and scores every run, going on from the folder's checkpoint if it has one."""
     if not parallel.alike(config.slots or 0):
         raise InputError("the processes were given different --slots")
@@ -103,7 +107,8 @@ def train(plan: Plan, config: Sweep, folder: Folder) -> tuple[Archive, dict[str,
                     slots, {r: plan.steps(r, x) for r, x in slots.updates.items()}, slots.finished
                 )
                 if slots.finished:
-                    archive.add(slots.finished, slots.take(slots.finished), final_scores(slots))
+                    final = scorer(plan, slots) if scorer else final_scores(slots)
+                    archive.add(slots.finished, slots.take(slots.finished), final)
                 watch.save_if_due(partial(save, slots))
         save()
     return archive, {"metrics": log} | ({"evaluations": scored.log} if scored else {}), watch
