@@ -27,15 +27,16 @@ class Rule(struct.PyTreeNode):
     """
 
     grid: Lumped
-    fill: float = 0.6  # below this the battery charges, from the grid if need be
-    store: float = 0.85  # below this it takes up a surplus
-    cover: float = 1.2  # above this it covers a deficit
-    empty: float = 1.3  # above this ratio of the selling price it is sold
-    preheat: float = 0.8  # below this the houses get all they can, while it is cold
+    fill: float = 0.65  # below this the battery charges, from the grid if need be
+    store: float = 0.95  # below this it takes up a surplus
+    cover: float = 1.125  # above this it covers a deficit
+    empty: float = 1.4  # above this ratio of the selling price it is sold
+    preheat: float = 0.825  # below this the houses get all they can, while it is cold
     cold_c: float = 12.0
     lure: float = 0.8  # below this loads pay a tier less
-    deter: float = 1.3  # above this a tier more
-    ration: float = 2.0  # above this two more
+    deter: float = 1.275  # above this a tier more
+    ration: float = 3.4  # above this two more
+    owing: float = 0.05  # how far those three rise for each cent that a load has overpaid
 
     def __call__(self, day: Array, episodes: int) -> tuple[Policy, Any]:
         def policy(key: Array, time: Array, obs: Array, first: Array) -> Any:
@@ -45,8 +46,9 @@ class Rule(struct.PyTreeNode):
             ratio = jnp.where(surplus, sell, buy) / usual
 
             level = (LEVELS - 1) * ((ratio < self.preheat) & (seen["outdoor"] < self.cold_c))
-            dearer = sum(1 * (ratio > x) for x in (self.deter, self.ration))
-            tier = MARKET_TIER + dearer - (ratio < self.lure)
+            felt = ratio - self.owing * seen["overpaid"] / self.grid.loads
+            dearer = sum(1 * (felt > x) for x in (self.deter, self.ration))
+            tier = MARKET_TIER + dearer - (felt < self.lure)
             follows = jnp.where(surplus, ratio < self.store, ratio > self.cover)
             fills, empties = buy < self.fill * usual, sell > self.empty * usual
             flags = empties | (follows & ~fills), fills | (follows & ~empties)
@@ -60,10 +62,10 @@ class Rule(struct.PyTreeNode):
 class Forecast(struct.PyTreeNode):
     """The usual course of a day, plus today's departure from it, which fades."""
 
-    memory: float = 0.85  # the weight of a day in that course, against the next one's
-    daily: float = 1.0  # the share of the course's swing that is believed
-    slow: float = 0.98  # the share of the last day's mean departure that an hour keeps
-    fast: float = 0.7  # and that of the rest of this hour's
+    memory: float  # the weight of a day in that course, against the next one's
+    daily: float  # the share of the course's swing that is believed
+    slow: float  # the share of the last day's mean departure that an hour keeps
+    fast: float  # and that of the rest of this hour's
 
     def __call__(self, past: Array, known: Array) -> Array:
         """Returns the hours from now on, given `[days ago, hours ago]`, this hour being first."""
@@ -80,10 +82,11 @@ class MPC(struct.PyTreeNode):
     """Each hour it forecasts from the last two weeks, plans the next day, and takes one action."""
 
     stores: Stores
-    supply: Forecast = Forecast(daily=0.5, fast=0.9)
-    smooth: Forecast = Forecast(fast=0.9)  # the temperature and the loads
-    buy: Forecast = Forecast(fast=0.5)
-    sell: Forecast = Forecast()
+    wind: Forecast = Forecast(0.8, 0.1, 0.93, 0.95)
+    smooth: Forecast = Forecast(0.9, 1.0, 0.99, 0.97)  # the temperature and the loads
+    sun: Forecast = Forecast(0.8, 1.0, 0.7, 0.7)  # not tuned: the training days have none
+    buy: Forecast = Forecast(0.96, 0.16, 0.64, 0.65)  # over the selling price
+    sell: Forecast = Forecast(0.97, 0.7, 0.91, 0.76)
 
     def __call__(self, day: Array, episodes: int) -> tuple[Policy, Any]:
         def policy(key: Array, time: Array, obs: Array, first: Array) -> Any:
@@ -102,8 +105,12 @@ class MPC(struct.PyTreeNode):
         known = (jnp.arange(count) <= now).reshape(PAST_DAYS, HOURS)
         sell = self.sell(past.sell, known)
         spread = self.buy(past.buy - past.sell, known)
+        sun = jnp.zeros_like(past.supply_kwh)
+        if (solar := self.stores.grid.p.series.solar_kwh) is not None:
+            sun = solar.ravel()[jnp.maximum(now - jnp.arange(count), 0)].reshape(sun.shape)
+        supplies = self.wind(past.supply_kwh - sun, known), self.sun(sun, known)
         return Hours(
-            supply_kwh=jnp.maximum(0, self.supply(past.supply_kwh, known)),
+            supply_kwh=jnp.maximum(0, jnp.stack(supplies)).sum(0),
             outdoor_c=self.smooth(past.outdoor_c, known),
             buy=sell + jnp.maximum(spread, jnp.minimum(0, spread[0])),
             sell=sell,

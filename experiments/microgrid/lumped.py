@@ -49,8 +49,8 @@ class Lumped(struct.PyTreeNode):
     houses: int = struct.field(pytree_node=False)
     loads: int = struct.field(pytree_node=False)
     p: Params
-    returning: float = 0.3  # the share of what is put off that falls due in an hour
-    urging: float = 0.3  # what a tier against it adds to that share, for each kWh of a load's base
+    returning: float = 0.4  # the share of what is put off that falls due in an hour
+    urging: float = 0.6  # what a tier against it adds to that share, for each kWh of a load's base
 
     def hours(self, first: Array, count: int) -> Hours:
         """Returns `count` hours of the series from its hour `first`. Its ends repeat."""

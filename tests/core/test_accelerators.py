@@ -8,7 +8,8 @@ import pytest
 import jaxrl
 from jaxrl.envs import bloch, microgrid
 from jaxrl.envs.maze import Maze
-from jaxrl.envs.microgrid import model
+from jaxrl.envs.microgrid.houses import _by_halving, _by_sorting
+from jaxrl.envs.microgrid.state import Devices
 from jaxrl.experiments.maze import trial
 from jaxrl.fast import matmul
 from jaxrl.networks import Conv
@@ -106,12 +107,12 @@ def test_an_accelerator_heats_the_same_houses():
     budgets = np.float32(generator.uniform(-5, 60, 200).clip(0))
 
     def heated(find, indoor, power, budget):
-        houses = model.Devices(*[power] * 4, indoor, indoor, power, power)
+        houses = Devices(*[power] * 4, indoor, indoor, power, power)
         return indoor < jnp.clip(find(houses, budget, params), params.min_c, params.max_c)
 
     both = [
         jax.vmap(lambda *x, find=find: heated(find, *x), (1, 1, 0))(indoor, power, budgets)
-        for find in (model._by_halving, model._by_sorting)
+        for find in (_by_halving, _by_sorting)
     ]
     np.testing.assert_array_equal(*both)
 

@@ -9,27 +9,30 @@ from jaxrl.envs.microgrid import model
 from toys import KEY, always
 
 
-def plain_day(p, day, devices, actions, draws):
+def plain_hours(p, day, devices, actions, draws):
     """Yields each hour's flows by the equations of docs/microgrid.md, in loops and with a sort."""
     d = jax.tree.map(lambda x: np.array(x, float), devices)
     indoor, mass, battery, counter, slots = d.indoor_c, d.mass_c, 0.0, 0, []
+    early, overpaid = np.zeros_like(d.sensitivity), 0.0
     for t, action in enumerate(actions):
         level, tier, discharge, charge = action // 20, action % 20 // 4, action % 4 // 2, action % 2
-        wind, outdoor, buy, sell = np.array(p.series.values[day, t], float)
-        counter += tier - 2
+        wind, outdoor, buy, sell = np.array(p.series.values[day + t // 24, t % 24], float)
+        counter = counter * (t % 24 > 0) + tier - 2
         if counter > 4:
             counter, tier = 4, 2
-        markup, base = tier - 2, p.base_load_kwh[t]
+        markup, base = tier - 2, p.base_load_kwh[t % 24]
 
         slots += [(t, j, base * s * markup, draws[t, j]) for j, s in enumerate(d.sensitivity)]
         used, waiting = base - base * d.sensitivity * markup, []
         for k, j, x, u in slots:
             chance = np.clip((t - k) / d.patience[j] - x * markup, 0, 1)
-            if u <= chance:
+            if u <= chance or t - k == 24:
                 used[j] += x
             else:
                 waiting.append((k, j, x, (u - chance) / (1 - chance)))
-        slots, load = waiting, np.maximum(0, used).sum()
+        slots, load = waiting, np.maximum(0, used + early).sum()
+        early = np.minimum(0, used + early) * p.accounts
+        deferred = sum(slot[2] for slot in slots) + early.sum()
 
         budget = max(0, min(level * len(indoor) * 1.5 / 3, wind - load))
         on, before = np.zeros(len(indoor)), 0
@@ -45,7 +48,15 @@ def plain_day(p, day, devices, actions, draws):
 
         heating = on @ d.power
         net, bought, sold = wind - load - heating, 0, 0
-        if net > 0 and charge and battery < 500:
+        if p.accounts:
+            if charge and (net > 0 or not discharge):
+                taken = min(250, (500 - battery) / 0.9, net if discharge else np.inf)
+                battery, net = battery + 0.9 * taken, net - taken
+            elif discharge:
+                given = min(250, battery * 0.9, -net if charge else np.inf)
+                battery, net = battery - given / 0.9, net + given
+            bought, sold = max(0, -net), max(0, net)
+        elif net > 0 and charge and battery < 500:
             battery += 0.9 * min(net, 250)
             sold, battery = max(0, battery - 500 + max(0, net - 250)), min(battery, 500)
         elif net > 0:
@@ -54,26 +65,34 @@ def plain_day(p, day, devices, actions, draws):
             drawn = min(-net, battery, 250) * discharge
             battery, bought = battery - drawn, -net - 0.9 * drawn
         profit = load * (5.48 + 1.5 * markup) + 3.2 * (heating - wind)
+        if p.accounts:
+            profit += max(0, overpaid) - max(0, overpaid := overpaid + load * 1.5 * markup)
+        if p.accounts and t == len(actions) - 1:
+            _, _, mean_buy, mean_sell = np.array(p.series.values[day + t // 24]).mean(0)
+            left = 0.9 * battery - deferred
+            profit += 5.48 * deferred + left * (mean_sell - 0.09 if left > 0 else mean_buy + 0.97)
+        fee = -0.09 if p.accounts else 0.09
         yield {
-            "reward": (profit + (sell + 0.09) * sold - (buy + 0.97) * bought) / 1e4,
+            "reward": (profit + (sell + fee) * sold - (buy + 0.97) * bought) / 1e4,
             "load_kwh": load,
             "tcl_kwh": heating,
             "battery_kwh": battery,
-            "deferred_kwh": sum(slot[2] for slot in slots),
+            "deferred_kwh": deferred,
             "indoor_mean_c": indoor.mean(),
         }
 
 
-@pytest.mark.parametrize("preset", ["paper", "latest"])
+@pytest.mark.parametrize(("preset", "days"), [("paper", 1), ("latest", 2), ("realistic", 3)])
 @pytest.mark.parametrize("seed", range(4))
-def test_a_day_equals_the_plain_loop(preset, seed):
+def test_an_episode_equals_the_plain_loop(preset, days, seed):
     rng = np.random.default_rng(seed)
-    hours = rng.uniform([0, -20, -2, -2], [[300, 40][seed % 2], 20, 15, 8], (24, 4))
-    env, params = envs.make("Microgrid", data=Series.of(hours), preset=preset, houses=12, loads=20)
+    hours = rng.uniform([0, -20, -2, -2], [[300, 40][seed % 2], 20, 15, 8], (24 * days, 4))
+    settings = {"preset": preset, "episode_days": days, "patience": 25.0 if seed > 1 else 10.0}
+    env, params = envs.make("Microgrid", data=Series.of(hours), houses=12, loads=20, **settings)
     _, state = env.reset_env(jax.random.key(seed), params)
     state = state.replace(slots=jnp.array(rng.random((24, 20)), "float32"))  # yesterday's
-    actions, draws = rng.integers(80, size=24), rng.random((24, 20), np.float32)
-    for t, expected in enumerate(plain_day(params, 0, state.devices, actions, draws)):
+    actions, draws = rng.integers(80, size=24 * days), rng.random((24 * days, 20), np.float32)
+    for t, expected in enumerate(plain_hours(params, 0, state.devices, actions, draws)):
         state, info = jax.jit(model.advance)(state, actions[t], draws[t], params)
         for name, value in expected.items():
             assert info[name] == pytest.approx(value, abs=1e-5 if name == "reward" else 1e-3), name
@@ -145,6 +164,8 @@ def test_the_retailer_earns_its_published_return(recorded):
         ({"efficiency": 1.2}, "env.efficiency must be from 0 to 1"),
         ({"capacity": 1}, "nearest is 'env.capacity_kwh'"),
         ({"min_c": 30}, "env.min_c=30 must be below"),
+        ({"accounts": True}, "as the preset realistic has them"),
+        ({"preset": "realistic", "carry_over": True}, "would keep a battery"),
         ({"base_load_kwh": [1, 2]}, "needs 24 values"),
     ],
 )
@@ -168,3 +189,84 @@ def test_a_causal_observation_knows_no_later_hour_and_may_show_the_temperature()
     assert first(values) != first(other)
     assert first(values, causal=True) == first(other, causal=True)
     assert first(values, observe_outdoor=True) == [*first(values), -1]
+
+
+def at_random(key, carry, obs, first):
+    """Every other environment gives no discounts."""
+    action = jax.random.randint(key, first.shape, 0, 80)
+    action += 8 * (action % 20 < 8) * (np.arange(len(first)) % 2)
+    return carry, action, *jnp.zeros((2, len(first)))
+
+
+@pytest.fixture(scope="module")
+def weeks():
+    """Plays two weeks at random on a site with sun and a measured load, given its series."""
+    env, params = envs.make("Microgrid", preset="realistic", houses=20, loads=30)
+
+    @jax.jit
+    def play(series, days, key):
+        p = params.replace(series=series, days=days, capacity_kwh=150.0, rate_kwh=60.0)
+        return rollout.collect(env, p, at_random, key, rollout.start(env, p, key, 16), 2 * 168)[1]
+
+    def on(hours, days, seed=0):
+        series = Series.of(hours[:, :4], solar_kwh=hours[:, 4], load_kwh=hours[:, 5])
+        return jax.device_get(play(series, np.resize(days, 14), jax.random.key(seed)))
+
+    return on
+
+
+def site(seed):
+    low, high = [0, -20, -2, -3, 0, 2], [60, 20, 15, 8, 30, 40]
+    return np.random.default_rng(seed).uniform(low, high, (24 * 20, 6))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_realistic_accounts_balance(weeks, seed):
+    batch = weeks(hours := site(seed), range(14), seed)
+    x = {name: np.float64(own[:168]) for name, own in batch.info.items()}
+    wind, _, buy, sell, sun, base = hours[np.int32(24 * x["day"] + x["hour"])].transpose(2, 0, 1)
+    stored = np.diff(x["battery_kwh"], axis=0, prepend=0)
+    taken = np.where(stored > 0, stored / 0.9, stored * 0.9)
+    used = x["load_kwh"] + x["tcl_kwh"] + taken + x["sold_kwh"]
+    np.testing.assert_allclose(wind + sun + x["bought_kwh"], used, 0, 1e-3)
+    put_off = np.diff(x["deferred_kwh"], axis=0, prepend=0)
+    np.testing.assert_allclose(x["load_kwh"] + put_off, base, 0, 1e-3)
+    assert np.abs(taken).max() == pytest.approx(60, abs=1e-3) and x["battery_kwh"].max() == 150
+    assert (taken * x["bought_kwh"]).max() > 0 > (taken * x["sold_kwh"]).min()  # it trades
+
+    np.testing.assert_allclose(sum(x[name] for name in model.PARTS), batch.reward[:168], 0, 1e-7)
+    np.testing.assert_allclose(1e4 * x["exports"], x["sold_kwh"] * (sell - 0.09), 0, 1e-3)
+    np.testing.assert_allclose(-1e4 * x["imports"], x["bought_kwh"] * (buy + 0.97), 0, 1e-3)
+    assert x["settlement"][-1].all() and not x["settlement"][:-1].any()
+    asked = np.average(5.48 + 1.5 * (x["tier"] - 2), 0, x["load_kwh"])
+    assert asked.min() < 5.48 < asked.max()
+    paid = 1e4 * x["tariffs"].sum(0) / x["load_kwh"].sum(0)
+    np.testing.assert_allclose(paid, np.minimum(asked, 5.48), 0, 1e-4)
+
+
+def test_a_week_keeps_to_its_days_and_sees_no_later_hour(weeks):
+    hours, days = site(0), [0, 1, 2, *range(5, 14), 19]
+    batch = weeks(hours, days)
+    assert set(batch.info["day"][batch.first]) == {0, 5, 6, 7, 19}
+    assert set(batch.info["day"][batch.done]) == {2, 11, 12, 13, 19}
+    assert set(batch.info["hour"][batch.done]) == {23}
+
+    others = ~np.isin(np.arange(len(hours)) // 24, days)
+    blind = weeks(np.where(others[:, None], np.nan, hours), days)
+    for name in ("obs", "next_obs", "reward"):
+        np.testing.assert_array_equal(getattr(blind, name), getattr(batch, name))
+
+    later = np.arange(len(hours)) > 30
+    first, second = (weeks(x, range(7)).obs for x in (hours, hours + 5 * later[:, None]))
+    np.testing.assert_array_equal(first[:31], second[:31])
+    assert (first[31] != second[31]).any()
+
+
+def test_the_next_episode_may_inherit_houses_and_battery():
+    env, params = envs.make("Microgrid", houses=3, loads=4, carry_over=True)
+    start = rollout.start(env, params, KEY, 8)
+    end, batch = rollout.collect(env, params, always(19), KEY, start, 25)
+    np.testing.assert_array_equal(end.state.devices.c_a, start.state.devices.c_a)
+    kept = [0, 1, 2, 6]  # the houses' warmth, and the battery
+    np.testing.assert_allclose(batch.obs[24][:, kept], batch.next_obs[23][:, kept], rtol=1e-6)
+    assert batch.obs[24, :, 6].any() and (batch.info["day"][24] != batch.info["day"][0]).any()

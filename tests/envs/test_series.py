@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxrl import InputError
@@ -112,6 +113,7 @@ def test_days_survive_being_written_and_read(seed):
 def test_ranges_of_days_include_both_ends():
     assert parse_days(" 7, 1 - 3,2", 8) == [1, 2, 3, 7]
     assert parse_days("5-25/10", 30) == [5, 15, 25]
+    assert parse_days("0,w1-4/3", 30) == [0, *range(7, 14), 28, 29]
 
 
 @pytest.mark.parametrize(
@@ -120,3 +122,21 @@ def test_ranges_of_days_include_both_ends():
 def test_bad_days_are_refused(text, message):
     with pytest.raises(InputError, match=message):
         parse_days(text, 8)
+
+
+def test_a_sites_sun_and_load_are_read_in_any_spelling_and_summed_to_hours(tmp_path):
+    def read(**site):
+        times = pd.date_range("2025-03-01", periods=48, freq="30min")
+        given = {"wind_kwh": 1, "outdoor_c": 2, "buy_cents_kwh": 4, "sell_cents_kwh": 3}
+        pd.DataFrame(site | given, times).to_csv(tmp_path / "site.csv", sep=";")
+        return read_series(tmp_path / "site.csv")
+
+    with pytest.warns(UserWarning, match="joined to hours"):
+        series = read(**{"Load (kWh)": 5, "SOLAR kWh": np.arange(48)})
+        assert series.solar_kwh[0].tolist() == list(range(1, 96, 4))
+        columns, rows = series.table()
+        assert columns[4:] == ("solar_kwh", "load_kwh") and rows[1].tolist() == [2, 2, 4, 3, 5, 10]
+        with pytest.warns(UserWarning, match="pv_kw is ignored; to use it, give it as solar_kwh"):
+            assert read(pv_kw=1, load_kwh=5).solar_kwh is None
+    with pytest.raises(InputError, match="row 2: load_kwh is negative"):
+        read(load_kwh=-1)

@@ -60,7 +60,7 @@ def test_the_summary_is_the_mean_of_the_days(run):
     assert {"return": found["test_return"], **found["baselines"]} == pytest.approx(means, abs=1e-6)
     assert means["best_constant"] >= means["retailer"] > means["random"]
     pictures = {path.stem for path in run.glob("*.png")}
-    assert pictures == {"days", "flows_day_1", "training", "training_days"}
+    assert pictures == {"days", "flows_day_1", "profit", "training", "training_days"}
 
 
 @pytest.mark.slow

@@ -1,13 +1,15 @@
 import shutil
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 from folders import read
+from jaxrl import envs
 from jaxrl.experiments import saved
 from jaxrl.experiments.cli import main
-from jaxrl.experiments.microgrid import a3cpp, operators
+from jaxrl.experiments.microgrid import a3cpp, operators, scores
 from jaxrl.experiments.runs import agents
 
 SMALL = "microgrid train --algo a3c++ --steps 1536 --train-days 3-5 --test-days 0"
@@ -20,6 +22,20 @@ def test_the_vote_is_each_parts_mean_rounded_half_to_even():
     parts = np.unravel_index(actions[voters], (4, 5, 2, 2))
     expected = np.array([20, 4, 2, 1]) @ np.round(np.mean(parts, axis=1))
     np.testing.assert_array_equal(a3cpp.mean_action(actions, voters), expected)
+
+
+def test_the_authors_networks_earn_their_published_figure_through_our_vote(recorded, optimized):
+    theirs = np.load(recorded / "voters.npz")
+    agent = a3cpp.make(*envs.make("Microgrid", data=recorded / "series.csv", days="50-69"))
+    shapes = jax.eval_shape(agent.init, key := jax.random.key(0))
+    state = jax.tree.map(
+        lambda x: key if x.dtype == key.dtype else np.zeros(x.shape, x.dtype), shapes
+    )
+    for layer, name in (("Dense_0", "hidden"), ("Dense_1", "policy")):
+        weights = {part: theirs[f"{name}_{part}"] for part in ("kernel", "bias")}
+        state.memory["vote"].params["params"][layer] = weights
+    days = scores.play(scores.trained(agent, state), key, list(range(50, 60)))
+    assert days["return"].mean() == pytest.approx(0.244, abs=0.01)
 
 
 def test_the_last_revisions_settings_come_with_its_preset():
