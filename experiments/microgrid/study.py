@@ -68,8 +68,6 @@ def asked_by(config: MicrogridTrain) -> tuple[Series, agents.Record]:
         train_days = parse_days(config.train_days, series.days, "--train-days")
     if not train_days:
         raise InputError("--test-days leaves no day to train on; give fewer, or --train-days")
-    if config.algo == "a3c++" and config.preset != "realistic":  # as its authors trained it
-        settings = {"env.carry_over": True} | settings
     return series, {
         "env": "Microgrid",
         "algo": config.algo,

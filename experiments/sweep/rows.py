@@ -66,7 +66,7 @@ def filled(record: Record, made: list[Agent]) -> list[Row]:
     names, found = dict.fromkeys(name for row in record["rows"] for name in row), []
     for row, agent in zip(record["rows"], made, strict=True):
         own = of_row(record, row)
-        method = own["agent"] or own["algo"]
+        method = own.get("agent") or own["algo"]
         values = {"env": own["env"], "algo": method, "agent": method} | row | agent.settings()
         found.append(agents.plain({name: values.get(name) for name in names}, agent))
     return found
