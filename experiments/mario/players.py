@@ -17,7 +17,15 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
     "ppo": {"num_steps": 64, "epochs": 4, "minibatches": 4, "learning_rate": 5e-4},
     "a2c": {"num_steps": 20, "epochs": 1, "minibatches": 1, "learning_rate": 1e-3},
 }
-SHARPER = {"learning_rate": 1e-3, "ppo.entropy_weight": 0.003}  # where the task is easiest
+ON_TILES = {  # of PPO, whose updates are then cheap
+    "num_steps": 128,
+    "epochs": 8,
+    "lam": 0.9,
+    "learning_rate": 7e-4,
+    "rate_floor": 0.0,
+    "target_kl": 0.03,
+    "ppo.entropy_weight": "0.003:0",
+}
 ORIGINAL = {
     "gamma": 0.99,
     "lam": 0.0,
@@ -83,8 +91,10 @@ def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
         bonus["fade"] = 0.0
     loss = PPO() if algo == "ppo" else A2C()
     settings = {"num_envs": 8, "gamma": 0.95, "normalize_obs": False, **ALGORITHMS[algo]}
-    if (algo, observation, reward, original) == ("ppo", "tiles", "dense", False):
-        settings |= SHARPER
+    if (algo, observation, original) == ("ppo", "tiles", False):
+        settings |= ON_TILES
+        if "num_steps" not in record.get("settings", ()):  # which 8 might not divide
+            settings["minibatches"] = 8
     if original:
         bonus |= RAW_BONUS
         loss = (loss if algo == "ppo" else Weighted()).replace(value_weight=1.0, entropy_weight=0.0)

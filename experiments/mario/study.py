@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from jaxrl.experiments.mario import film, players
 from jaxrl.experiments.mario.config import ENV_FLAGS, MarioTrain
 from jaxrl.experiments.runs import Result, agents, plots, training
 from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.record import read_record
 from jaxrl.experiments.train import evaluation
 from jaxrl.experiments.train.config import Evaluate
 
@@ -27,6 +29,10 @@ SCORED = ("episodes.csv", "best.gif", "best.actions.txt")
 def train(config: MarioTrain) -> Result:
     """Returns the agent, its `metrics`, and its `episodes` of evaluation."""
     asked = _record(config)
+    if config.resume and Path(config.out or "", "config.json").is_file():
+        stored = read_record(config.out or "").get("settings", {})  # of any version's defaults
+        kept = {name: stored[name] for name in (*players.ON_TILES, "minibatches") if name in stored}
+        asked["settings"] = kept | asked["settings"]
     agent = agents.build(asked, players.make)
     setup = training.prepare(agent, config)
     files = (*training.FILES, *SCORED, "progress.png")
