@@ -52,7 +52,8 @@ class Microgrid(environment.Environment):
 
     def own_data(self) -> tuple[str, Sequence[str], np.ndarray]:
         """Returns a name, the columns and the rows of a table that gives this same `data`."""
-        return "series", *self.series.table()
+        columns, rows = self.series.table()
+        return "series", columns, rows
 
     @property
     def default_params(self) -> Params:

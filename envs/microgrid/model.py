@@ -66,7 +66,8 @@ def advance(state: State, action: Array, draws: Array, p: Params) -> tuple[State
         overpaid = state.overpaid_cents + load * markup
         cents["tariffs"] -= jnp.maximum(overpaid, 0) - jnp.maximum(state.overpaid_cents, 0)
         state = state.replace(overpaid_cents=overpaid)
-        worth = settle(battery, deferred, *p.series.values[day, :, 2:].mean(0), p)
+        mean_buy, mean_sell = p.series.values[day, :, 2:].mean(0)
+        worth = settle(battery, deferred, mean_buy, mean_sell, p)
         cents["settlement"] = jnp.where(state.time == end(state), worth, 0)
 
     indoor = state.devices.indoor_c

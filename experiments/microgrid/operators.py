@@ -64,16 +64,16 @@ def _priced(env: Any, env_params: Any) -> Agent:
     return Agent(
         env,
         env_params,
-        Priced(NUM_ACTIONS, grid=grid),
-        (Shaped(grid), Days(env.series.days), PPO(entropy_weight=0.01)),
-        num_envs=256,
-        num_steps=HOURS,
+        Priced(NUM_ACTIONS, encoder=MLP((32, 32)), grid=grid),
+        (Shaped(grid), Days(env.series.days, memory=0.98), PPO(entropy_weight=0.05)),
+        num_envs=64,
+        num_steps=7 * HOURS,
         normalize_obs=False,
-        gamma=0.99,
-        lam=0.8,
+        gamma=0.995,
+        lam=0.95,
         epochs=2,
-        minibatches=4,
-        learning_rate=3e-3,
+        minibatches=8,
+        learning_rate=1e-2,
     )
 
 

@@ -81,7 +81,7 @@ def search(env: Any, params: Any, stretches: list[list[int]], config: MicrogridP
                 shape = size, HOURS * days.shape[1], 1
                 improve, plans = (
                     _cross_entropy,
-                    [np.tile(np.float32(x), shape) for x in FIRST_CHANCES],
+                    [np.tile(np.array(x, np.float32), shape) for x in FIRST_CHANCES],
                 )
             for number in range(config.rounds):
                 round_key = jax.random.fold_in(key, number)
@@ -124,7 +124,7 @@ def _programmed(env: Any, params: Any, key: Array, days: Array) -> Array:
     grid, count = Lumped(env.houses, env.loads, params.replace(days=days)), HOURS * len(days)
     obs, start = env.reset_env(key, grid.p)
 
-    def play(kept: Array) -> tuple[Array, Array]:
+    def play(kept: Any) -> tuple[Array, Array]:
         stores = Stores(grid, kept=kept, reserve=0.0)
         tables = stores.tables(grid.hours(HOURS * days[0], count), end(start), count)
 

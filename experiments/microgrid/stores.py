@@ -62,8 +62,8 @@ class Stores(struct.PyTreeNode):
 
         near = jax.tree.map(lambda x: x[:horizon], (hours, counts))
         last_day = near[1] & (jnp.cumsum(near[1][::-1])[::-1] <= HOURS)
-        prices = (x.mean(where=last_day) for x in (near[0].buy, near[0].sell))
-        last = settle(battery, deferred, *prices, p)[0, 0, ..., None].repeat(ROOMS, -1)
+        buy, sell = (x.mean(where=last_day) for x in (near[0].buy, near[0].sell))
+        last = settle(battery, deferred, buy, sell, p)[0, 0, ..., None].repeat(ROOMS, -1)
         return (
             jax.lax.scan(earlier, last, near, reverse=True)[1],
             jax.lax.scan(earlier_warmth, jnp.zeros(WARMTHS), (hours, counts), reverse=True)[1],
@@ -102,9 +102,9 @@ class Stores(struct.PyTreeNode):
         low, high = ((1 - y) * flat[k] + y * flat[k + 1] for k in (corner, corner + CHARGES))
         return (1 - x) * low + x * high
 
-    def _most_deferred(self) -> Array:
+    def _most_deferred(self) -> float:
         """Returns four hours of the loads' usual kWh."""
-        return 4 * self.grid.loads * np.mean(self.grid.p.base_load_kwh) + 1e-3
+        return 4 * self.grid.loads * sum(self.grid.p.base_load_kwh) / HOURS + 1e-3
 
     def _warmths(self) -> Array:
         return jnp.linspace(self.grid.floor_c, self.grid.p.max_c, WARMTHS)
