@@ -14,7 +14,7 @@ from jaxrl.experiments.sweep.config import Sweeping
 
 __all__: list[str] = []
 
-STEPS = {"ppo": 5_000_000, "a3c++": 430_000}
+STEPS = {"ppo": 5_000_000, "a3c++": 430_000, "ppo, realistic": 3_000_000}
 _RESERVED = {"env.data": "use --data", "env.preset": "use --preset"}
 Preset = Literal["paper", "latest", "realistic"]
 Days = Annotated[str | None, arg(metavar="DAYS", help_behavior_hint="")]
@@ -48,7 +48,8 @@ class MicrogridTrain(Training):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.steps is None:
-            object.__setattr__(self, "steps", float(STEPS[self.algo]))
+            steps = STEPS.get(f"{self.algo}, {self.preset}", STEPS[self.algo])
+            object.__setattr__(self, "steps", float(steps))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -63,7 +63,7 @@ class Forecast(struct.PyTreeNode):
     """The usual course of a day, plus today's departure from it, which fades."""
 
     memory: float  # the weight of a day in that course, against the next one's
-    daily: float  # the share of the course's swing that is believed
+    daily: float  # a factor on the course's swing
     slow: float  # the share of the last day's mean departure that an hour keeps
     fast: float  # and that of the rest of this hour's
 
@@ -79,14 +79,17 @@ class Forecast(struct.PyTreeNode):
 
 
 class MPC(struct.PyTreeNode):
-    """Each hour it forecasts from the last two weeks, plans the next day, and takes one action."""
+    """Each hour it forecasts from the last two weeks, plans the next day, and takes one action.
+
+    The forecasts were tuned for profit on training days. The least error earned less.
+    """
 
     stores: Stores
-    wind: Forecast = Forecast(0.8, 0.1, 0.93, 0.95)
+    wind: Forecast = Forecast(0.85, 0.5, 0.98, 0.9)
     smooth: Forecast = Forecast(0.9, 1.0, 0.99, 0.97)  # the temperature and the loads
     sun: Forecast = Forecast(0.8, 1.0, 0.7, 0.7)  # not tuned: the training days have none
-    buy: Forecast = Forecast(0.96, 0.16, 0.64, 0.65)  # over the selling price
-    sell: Forecast = Forecast(0.97, 0.7, 0.91, 0.76)
+    spread: Forecast = Forecast(0.85, 1.35, 0.82, 0.5)  # of the buying price over the selling one
+    sell: Forecast = Forecast(0.85, 1.0, 0.82, 0.7)
 
     def __call__(self, day: Array, episodes: int) -> tuple[Policy, Any]:
         def policy(key: Array, time: Array, obs: Array, first: Array) -> Any:
@@ -104,7 +107,7 @@ class MPC(struct.PyTreeNode):
         past = jax.tree.map(lambda x: x[::-1].reshape(PAST_DAYS, HOURS), past)
         known = (jnp.arange(count) <= now).reshape(PAST_DAYS, HOURS)
         sell = self.sell(past.sell, known)
-        spread = self.buy(past.buy - past.sell, known)
+        spread = self.spread(past.buy - past.sell, known)
         sun = jnp.zeros_like(past.supply_kwh)
         if (solar := self.stores.grid.p.series.solar_kwh) is not None:
             sun = solar.ravel()[jnp.maximum(now - jnp.arange(count), 0)].reshape(sun.shape)

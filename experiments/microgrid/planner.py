@@ -75,14 +75,12 @@ def search(env: Any, params: Any, stretches: list[list[int]], config: MicrogridP
     found = []
     with progress(config.quiet, len(blocks) * config.rounds) as advance:
         for block in blocks:
+            improve = _amend if params.accounts else _cross_entropy
             if params.accounts:
-                improve, plans = _amend, _programmed(env, params, key, block)
+                plans = _programmed(env, params, key, block)
             else:
                 shape = size, HOURS * days.shape[1], 1
-                improve, plans = (
-                    _cross_entropy,
-                    [np.tile(np.array(x, np.float32), shape) for x in FIRST_CHANCES],
-                )
+                plans = [np.tile(np.array(x, np.float32), shape) for x in FIRST_CHANCES]
             for number in range(config.rounds):
                 round_key = jax.random.fold_in(key, number)
                 plans, returns = improve(env, params, config.candidates, round_key, block, plans)

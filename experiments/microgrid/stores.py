@@ -27,7 +27,7 @@ class Stores(struct.PyTreeNode):
     grid: Lumped
     kept: float = 0.35  # the share of a markup that is not refunded, while nothing is overpaid
     owing: float = 0.2  # its fall for each cent that a load has overpaid, for each hour left
-    reserve: float = 0.0  # cents for holding a kWh through an hour, against a spike
+    reserve: float = 0.015  # cents for holding a kWh through an hour, against a spike
 
     def tables(self, hours: Hours, left: Array, horizon: int) -> tuple[Array, Array]:
         """Returns the cents still to earn after each of the hours, of which `left` count.
