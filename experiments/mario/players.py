@@ -26,6 +26,7 @@ ON_TILES = {  # of PPO, whose updates are then cheap
     "target_kl": 0.03,
     "ppo.entropy_weight": "0.003:0",
 }
+UNPAID = {"learning_rate": 1e-3, "ppo.entropy_weight": 0.003}  # in their place, with no reward
 ORIGINAL = {
     "gamma": 0.99,
     "lam": 0.0,
@@ -92,8 +93,8 @@ def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
     loss = PPO() if algo == "ppo" else A2C()
     settings = {"num_envs": 8, "gamma": 0.95, "normalize_obs": False, **ALGORITHMS[algo]}
     if (algo, observation, original) == ("ppo", "tiles", False):
-        settings |= ON_TILES
-        if "num_steps" not in record.get("settings", ()):  # which 8 might not divide
+        settings |= UNPAID if reward == "none" else ON_TILES
+        if reward != "none" and "num_steps" not in record.get("settings", ()):  # 8 must divide it
             settings["minibatches"] = 8
     if original:
         bonus |= RAW_BONUS
