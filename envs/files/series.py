@@ -49,7 +49,7 @@ class Series(struct.PyTreeNode):
 
     def supply_kwh(self, day: Any, hour: Any) -> Any:
         """Returns wind and sun together."""
-        wind = self.values[day, hour, 0]
+        wind = self.values[day, hour][..., 0]  # the same gather as for the whole row, so they merge
         return wind if self.solar_kwh is None else wind + self.solar_kwh[day, hour]
 
     def table(self) -> tuple[Sequence[str], np.ndarray]:
