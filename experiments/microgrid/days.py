@@ -37,5 +37,6 @@ class Days(Stage):
         def by_day(x: Array) -> Array:
             return jnp.zeros(self.count).at[day].add(x)
 
-        metrics = {"hours": by_day(batch.valid.astype(float)), "return_sum": by_day(batch.reward)}
+        own = batch.info.get("unshaped", batch.reward)
+        metrics = {"hours": by_day(batch.valid.astype(float)), "return_sum": by_day(own)}
         return (total, visits), batch.replace(reward=batch.reward - self.baseline * usual), metrics

@@ -74,7 +74,8 @@ class Shaped(Stage):
             )
 
         change = jnp.where(batch.terminated, 0, worth(batch.next_obs)) - worth(batch.obs)
-        return (), batch.replace(reward=batch.reward + change / p.reward_cents), {}
+        info = batch.info | {"unshaped": batch.reward}
+        return (), batch.replace(reward=batch.reward + change / p.reward_cents, info=info), {}
 
 
 def _inputs(grid: Lumped, seen: dict[str, Array], usual: Array) -> Array:
