@@ -1,6 +1,6 @@
 """The flags of `jaxrl microgrid`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -61,12 +61,14 @@ class MicrogridSweep(MicrogridTrain, Sweeping):
     """How many seeds each setting gets, counted from --seed."""
     grid: Annotated[Assignments, arg(metavar="NAME=V1,V2,…")] = ()
     """A setting and its values, such as env.capacity_kwh=0,500. Every combination is run."""
+    rows: Suppress[Sequence[Mapping[str, Any]] | None] = None
+    """From Python or --config: settings to run, each combined with the grid."""
     slots: Count = flag(None, 1, 1_000_000)
     """How many runs train at a time. By default as many as have 16,384 environments a device."""
 
     incidental = (*MicrogridTrain.incidental, "slots")
     shaping = (*MicrogridTrain.shaping, "grid")
-    noted = (*MicrogridTrain.noted, "rows", "row_settings")
+    noted = (*MicrogridTrain.noted, "row_settings")
 
 
 @dataclass(frozen=True)

@@ -23,16 +23,18 @@ __all__: list[str] = []
 def sweep(config: MicrogridSweep) -> Result:
     """Returns what `jaxrl sweep` does, with each run's mean daily return on the test days."""
     cluster.join(config)
-    (series, asked), axes = study.asked_by(config), config.axes()
+    series, asked = study.asked_by(config)
+    rows = [dict(row) for row in table(config.axes(), config.rows)]
+    axes = list(dict.fromkeys(name for row in rows for name in row))
     for name in axes:
         if name in (*config.settings(), *config.reserved, *CHOSEN):
             advice = config.reserved.get(name, "it is given otherwise")
             raise InputError(f"{name} cannot be swept here: {advice}")
     test_days = parse_days(config.test_days, series.days, "--test-days")
-    settings = {name: x for name, x in asked["settings"].items() if name not in axes}
+    settings = asked["settings"]
     rows, made = agents.build_rows(
         asked | {"settings": settings | {"env.data": series}},
-        [dict(row) for row in table(axes, None)],
+        rows,
         operators.make,
     )
 
@@ -47,8 +49,8 @@ def sweep(config: MicrogridSweep) -> Result:
     asked["settings"] = settings | {"env.data": config.data}
     folder, result = command.run(config, asked, rows, made, score, ["worth.png"])
     results = result.tables["results"]
-    if len(axes) == 1 and pd.api.types.is_any_real_numeric_dtype(results[name := next(iter(axes))]):
-        folder.write_figure("worth.png", figures.worth(results, name, made[0].env_params))
+    if len(axes) == 1 and pd.api.types.is_any_real_numeric_dtype(results[axes[0]]):
+        folder.write_figure("worth.png", figures.worth(results, axes[0], made[0].env_params))
     summary = result.summary | {
         "days_overlap": not set(made[0].env.days).isdisjoint(test_days),
         "synthetic": config.data is None,

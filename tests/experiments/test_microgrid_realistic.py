@@ -110,6 +110,8 @@ def test_a_sweep_sizes_the_battery_on_a_sites_own_test_days(cli):
     assert without == pytest.approx(24 * (6 - 0.09) / 1e4, 1e-4)  # a day's sun, sold
     assert beside > without + 0.001 and Path("s/worth.png").exists()
     Path("site.csv").unlink()
+    cli("--config s/config.json --out again")
+    assert Path("again/results.csv").read_text() == Path("s/results.csv").read_text()
     agent, _ = saved.load("s", run=1)
     assert agent.env_params.capacity_kwh == 500 and agent.env.series.solar_kwh.sum() == 264
 
