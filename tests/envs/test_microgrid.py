@@ -10,7 +10,7 @@ from toys import KEY, always
 
 
 def plain_hours(p, day, devices, actions, draws):
-    """Yields each hour's flows by the equations of docs/microgrid.md, in loops and with a sort."""
+    """Yields each hour's flows by the equations of docs/microgrid_model.md, in loops."""
     d = jax.tree.map(lambda x: np.array(x, float), devices)
     indoor, mass, battery, counter, slots = d.indoor_c, d.mass_c, 0.0, 0, []
     early, overpaid = np.zeros_like(d.sensitivity), 0.0
