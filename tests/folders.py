@@ -7,6 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from jaxrl.experiments.rf import files
+from jaxrl.experiments.rf.config import Reading
+
 SIZES = "--num-envs 8 --set num_steps=8 --set epochs=1 --set minibatches=2"
 TRAIN = f"train CartPole-v1 {SIZES}"
 SWEEP = f"sweep CartPole-v1 {SIZES} --seeds 3 --grid learning_rate=0,1e-2"
@@ -33,3 +36,8 @@ def wait_for_rows(process, folder, count):
             process.kill()
             pytest.fail(f"the command logged too little: {process.communicate()[1]}")
         time.sleep(0.01)
+
+
+def read_pulse(path, **flags):
+    """Returns a file's samples in µT. Unless it says otherwise, it lasts 1 ms."""
+    return files.read_pulse(path, Reading(**flags), usual_s=1e-3).b1_uT

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from folders import read_pulse
 from jaxrl import InputError
 from jaxrl.envs.files.lists import read_list
 from jaxrl.envs.files.series import COLUMNS, read_series
 from jaxrl.envs.maze import generate_maze, read_maze
-from jaxrl.experiments.rf.files import read_pulse
 
 pytestmark = pytest.mark.filterwarnings("error")
 
