@@ -237,7 +237,11 @@ def test_the_realistic_accounts_balance(weeks, seed):
     np.testing.assert_allclose(sum(x[name] for name in model.PARTS), batch.reward[:168], 0, 1e-7)
     np.testing.assert_allclose(1e4 * x["exports"], x["sold_kwh"] * (sell - 0.09), 0, 1e-3)
     np.testing.assert_allclose(-1e4 * x["imports"], x["bought_kwh"] * (buy + 0.97), 0, 1e-3)
-    assert x["settlement"][-1].all() and not x["settlement"][:-1].any()
+    left = 0.9 * x["battery_kwh"][-1] - x["deferred_kwh"][-1]
+    price = np.where(left > 0, sell[-24:].mean(0) - 0.09, buy[-24:].mean(0) + 0.97)
+    settled = 5.48 * x["deferred_kwh"][-1] + left * price
+    np.testing.assert_allclose(1e4 * x["settlement"][-1], settled, 0, 1e-2)
+    assert settled.any() and not x["settlement"][:-1].any()
     asked = np.average(5.48 + 1.5 * (x["tier"] - 2), 0, x["load_kwh"])
     assert asked.min() < 5.48 < asked.max()
     paid = 1e4 * x["tariffs"].sum(0) / x["load_kwh"].sum(0)
