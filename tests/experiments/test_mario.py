@@ -159,6 +159,7 @@ def test_standing_still_is_cut_off_at_no_cost():
 def test_a_run_resumes_replays_and_plays_another_level(cli):
     train = "mario train --num-envs 2 --set num_steps=8 --set env.patience=4 --eval-episodes 2"
     train += " --set epochs=1 --set minibatches=1 --set rate_floor=1 --no-curiosity"
+    train += " --set ppo.entropy_weight=0.003"  # like the rate, it would follow the first --steps
     cli(train, "--steps 64 --threads 2 --out whole")
     cli(train, "--steps 32 --threads 1 --out parts")
     cli("--config parts/config.json --steps 64 --out parts --resume")
