@@ -94,7 +94,9 @@ class MPC(struct.PyTreeNode):
     def __call__(self, day: Array, episodes: int) -> tuple[Policy, Any]:
         def policy(key: Array, time: Array, obs: Array, first: Array) -> Any:
             left = in_units(obs[0], self.stores.grid.p, self.stores.grid.loads)["left"]
-            tables = self.stores.tables(self.expect(HOURS * day + time[0]), left, HORIZON)
+            now = HOURS * day + time[0]
+            before = self.stores.grid.hours(now - HOURS, HOURS)
+            tables = self.stores.tables(before, self.expect(now), left, HORIZON)
             action = self.stores.worth(jax.tree.map(lambda x: x[0], tables), obs).argmax(0)
             return time + 1, action, *jnp.zeros((2, episodes))
 

@@ -124,7 +124,8 @@ def _programmed(env: Any, params: Any, key: Array, days: Array) -> Array:
 
     def play(kept: Any) -> tuple[Array, Array]:
         stores = Stores(grid, kept=kept, reserve=0.0)
-        tables = stores.tables(grid.hours(HOURS * days[0], count), end(start), count)
+        before, hours = grid.hours(HOURS * (days[0] - 1), HOURS), grid.hours(HOURS * days[0], count)
+        tables = stores.tables(before, hours, jnp.asarray(end(start)), count)
 
         def hour(now: tuple[Array, State], step: Any) -> tuple[Any, tuple[Array, Array]]:
             action = stores.worth(step[1], now[0][None]).argmax()

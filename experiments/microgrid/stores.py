@@ -29,10 +29,11 @@ class Stores(struct.PyTreeNode):
     owing: float = 0.2  # its fall for each cent that a load has overpaid, for each hour left
     reserve: float = 0.015  # cents for holding a kWh through an hour, against a spike
 
-    def tables(self, hours: Hours, left: Array, horizon: int) -> tuple[Array, Array]:
+    def tables(self, before: Hours, hours: Hours, left: Array, horizon: int) -> tuple[Array, Array]:
         """Returns the cents still to earn after each of the hours, of which `left` count.
 
-        The first table, `[horizon, DEFERRED, CHARGES, ROOMS]`, ends with a settlement.
+        The first table, `[horizon, DEFERRED, CHARGES, ROOMS]`, ends with a settlement. The 24
+        hours `before` count in its prices, if they are of its last day.
         """
         grid, p, counts = self.grid, self.grid.p, jnp.arange(len(hours.hour)) < left
         mode, tier, deferred, battery = jnp.ix_(
@@ -61,8 +62,9 @@ class Stores(struct.PyTreeNode):
             return jnp.where(counts, cents.max(0), table), table
 
         near = jax.tree.map(lambda x: x[:horizon], (hours, counts))
-        last_day = near[1] & (jnp.cumsum(near[1][::-1])[::-1] <= HOURS)
-        buy, sell = (x.mean(where=last_day) for x in (near[0].buy, near[0].sell))
+        both = (jnp.r_[before.buy, hours.buy], jnp.r_[before.sell, hours.sell])
+        last_day = jnp.minimum(left, horizon).astype(int) + jnp.arange(HOURS)
+        buy, sell = (x[last_day].mean() for x in both)
         last = settle(battery, deferred, buy, sell, p)[0, 0, ..., None].repeat(ROOMS, -1)
         return (
             jax.lax.scan(earlier, last, near, reverse=True)[1],
