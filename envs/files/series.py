@@ -223,7 +223,12 @@ def parse_days(days: Any, count: int, name: str = "days") -> list[int]:
     return sorted(chosen)
 
 
+def in_a_row(days: list[int]) -> list[np.ndarray]:
+    """Returns sorted days, cut at each gap."""
+    return np.split(np.array(days), np.flatnonzero(np.diff(days) > 1) + 1)
+
+
 def format_days(days: list[int]) -> str:
     """Returns sorted days as `parse_days` reads them."""
-    runs = np.split(np.array(days), np.flatnonzero(np.diff(days) > 1) + 1)
+    runs = in_a_row(days)
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)

@@ -13,7 +13,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxrl import Agent, State, rollout
-from jaxrl.envs.files.series import HOURS
+from jaxrl.envs.files.series import HOURS, in_a_row
 from jaxrl.envs.microgrid.model import NUM_ACTIONS, PARTS
 from jaxrl.experiments.microgrid.controllers import MPC, Rule
 from jaxrl.experiments.microgrid.lumped import Lumped
@@ -94,7 +94,7 @@ def flows(operator: Operator, key: Array, days: list[int]) -> pd.DataFrame:
 
 def stretches(days: list[int], longest: int) -> list[list[int]]:
     """Returns sorted days, cut into episodes: at each gap, and after the `longest`."""
-    runs = np.split(np.array(days), np.flatnonzero(np.diff(days) > 1) + 1)
+    runs = in_a_row(days)
     return [run[i : i + longest].tolist() for run in runs for i in range(0, len(run), longest)]
 
 

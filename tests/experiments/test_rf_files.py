@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.io
 
-from folders import read
+from folders import read, read_pulse
 from jaxrl.envs.bloch import GAMMA, magnetization
 from jaxrl.experiments.rf import files, slices
 from jaxrl.experiments.rf.config import Reading
@@ -21,10 +21,6 @@ CHIRP = 8 * np.sinc(2 * TICKS) * np.exp(3j * TICKS + 4j * TICKS**2)
 
 def write_pulse(path, b1_uT):
     files.table(np.asarray(b1_uT)).to_csv(path, index=False)
-
-
-def load(path, **flags):
-    return files.read_pulse(path, Reading(**flags), usual_s=1e-3).b1_uT
 
 
 @pytest.fixture
@@ -70,11 +66,11 @@ def test_a_mat_file_holds_the_originals_units_and_reads_back(cli):
     cli("rf export p.csv --duration-ms 1 --format mat --out m")
     np.testing.assert_allclose(scipy.io.loadmat("m/pulse.mat")["result"], [[-1, 0, 1], [0, 0.5, 1]])
     cli("rf export m/pulse.mat --duration-ms 1 --format csv --out c")
-    np.testing.assert_allclose(load("c/pulse.csv"), [0, 10j, -20], atol=1e-6)
+    np.testing.assert_allclose(read_pulse("c/pulse.csv"), [0, 10j, -20], atol=1e-6)
 
 
 def test_the_originals_mat_file_is_its_csv(shared):
-    mat, csv = (load(shared / "data/rf" / n) for n in ("SLR_exc.mat", "excitation.slr.csv"))
+    mat, csv = (read_pulse(shared / "data/rf" / n) for n in ("SLR_exc.mat", "excitation.slr.csv"))
     np.testing.assert_allclose(mat, csv, atol=1e-4)
 
 
@@ -82,7 +78,7 @@ def test_a_pulse_from_a_spreadsheet_reads_as_the_clean_one(tmp_path):
     text = "My pulse;\r\nPhase (rad);Amplitude (µT)\r\n0;1,5\r\n;\r\n0,5;2\r\n"
     (path := tmp_path / "p.csv").write_text(text, "utf-8-sig", newline="")
     with pytest.warns(match="row 4: empty"):
-        np.testing.assert_allclose(load(path), [1.5, 2 * np.exp(0.5j)])
+        np.testing.assert_allclose(read_pulse(path), [1.5, 2 * np.exp(0.5j)])
 
 
 @pytest.mark.slow
@@ -91,7 +87,7 @@ def test_two_exported_pulses_make_a_spin_echo_of_their_slice(cli, pypulseq, shar
     scanner = pypulseq.Opts(rf_dead_time=100e-6, rf_ringdown_time=30e-6)
     echo, places_m = pypulseq.Sequence(scanner), np.linspace(-5e-3, 5e-3, 201)
     # An excitation whose isodelay is far from its middle.
-    write_pulse("90.csv", np.r_[np.zeros(56), load(shared / "data/rf/slr/linear-phase.csv")])
+    write_pulse("90.csv", np.r_[np.zeros(56), read_pulse(shared / "data/rf/slr/linear-phase.csv")])
     for name, pulse, flags in [
         ("a", Path("90.csv"), "--duration-ms 2.56 --use excitation --slice-mm 5"),
         ("b", shared / "data/rf/slr/refocusing.csv", "--duration-ms 5 --slice-mm 8"),
@@ -118,8 +114,8 @@ def test_two_exported_pulses_make_a_spin_echo_of_their_slice(cli, pypulseq, shar
         signal = signal * np.exp(-2j * np.pi * area * places_m)
     inside = abs(signal) > abs(signal).max() / 2
     assert inside.sum() * 5e-5 == pytest.approx(5e-3, rel=0.02)
-    (a,), (b,) = spinor(load("90.csv"), 2.56e-3, np.zeros(1))
-    _, (turned,) = spinor(load(shared / "data/rf/slr/refocusing.csv"), 5e-3, np.zeros(1))
+    (a,), (b,) = spinor(read_pulse("90.csv"), 2.56e-3, np.zeros(1))
+    _, (turned,) = spinor(read_pulse(shared / "data/rf/slr/refocusing.csv"), 5e-3, np.zeros(1))
     assert abs(signal[100]) == pytest.approx(abs(2 * a * b * turned**2), rel=1e-3)
     assert abs(signal[inside].sum()) > 0.999 * abs(signal[inside]).sum()  # it is in phase
 
@@ -158,9 +154,9 @@ def test_others_files_read_as_the_same_pulse(tmp_path, monkeypatch):
     )
     flags = {"p.npy": {"unit": "G"}, "p.mat": {"unit": "rad"}, "p.pta": {"peak_ut": 4}}
     for name in (*flags, "p.csv", "Sinc.4"):
-        np.testing.assert_allclose(load(name, **flags.get(name, {})), b1_uT, atol=1e-5)
+        np.testing.assert_allclose(read_pulse(name, **flags.get(name, {})), b1_uT, atol=1e-5)
     with pytest.warns(match="states no unit"):
-        np.testing.assert_allclose(load("p.npy"), b1_uT / 100)
+        np.testing.assert_allclose(read_pulse("p.npy"), b1_uT / 100)
 
 
 def test_a_sequence_with_two_pulses_asks_which(cli, pypulseq):
@@ -169,7 +165,7 @@ def test_a_sequence_with_two_pulses_asks_which(cli, pypulseq):
         sequence.add_block(pypulseq.make_block_pulse(flip, duration=1e-3))
     sequence.write("two.seq")
     assert "--block: 1" in cli("rf simulate two.seq", code=2).err
-    np.testing.assert_allclose(load("two.seq", block=2), [500 / 42.5775])
+    np.testing.assert_allclose(read_pulse("two.seq", block=2), [500 / 42.5775])
 
 
 @pytest.mark.parametrize(
