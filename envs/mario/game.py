@@ -65,12 +65,13 @@ class Game(gymnasium.Env):
         skip: int = 4,
         patience: int = 100,
         draw: bool = True,
+        black_sky: bool = False,
     ):
         if not (1 <= skip <= 60 and patience >= 1):
             raise InputError(f"skip must be 1 to 60 and patience 1 or more, not {skip}, {patience}")
         self._buttons, self._reward = console.buttons(actions), REWARDS[reward]
         self._skip, self._patience, self._pixels = skip, patience, observation == "pixels"
-        self._draw = draw or self._pixels
+        self._draw, self._black_sky = draw or self._pixels, black_sky
         self.action_space = spaces.Discrete(len(self._buttons))
         self.observation_space = (
             spaces.Box(0, 255, (observations.SIDE, observations.SIDE, STACK), np.uint8)
@@ -120,7 +121,8 @@ class Game(gymnasium.Env):
         return Status(x, max(x, best_x), nes._time, nes._score, nes._status_value > 0, flag, dead)
 
     def _picture(self) -> np.ndarray:
-        return observations.shrink(self._nes.observation("grayscale"))
+        grey = self._nes.observation("grayscale")
+        return observations.shrink(grey * (grey != grey[0, 0]) if self._black_sky else grey)
 
     def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
         obs = self._pictures.copy() if self._pixels else observations.tiles(self._nes.ram)
@@ -143,11 +145,12 @@ class Mario(Host):
         skip: int = 4,
         patience: Annotated[int, "steps with no new best x that end an episode"] = 100,
         threads: int | None = None,
+        black_sky: Annotated[bool, "of pixels: in grey, Mario is the sky's shade"] = False,
     ):
         self.level, self.actions, self.skip = level, actions, skip
         self._rules = observation, reward, actions, skip, patience
-        self._wanted_threads = threads
-        game = partial(Game, level, *self._rules)
+        self._wanted_threads, self._black_sky = threads, black_sky
+        game = partial(Game, level, *self._rules, black_sky=black_sky)
         super().__init__(partial(game, draw=False), ("x_pos", "best_x", "flag"), threads, game)
 
     def each_level(self) -> Iterator["Mario"]:
@@ -156,5 +159,5 @@ class Mario(Host):
             yield self
             return
         for level in levels:
-            with Mario(level, *self._rules, self._wanted_threads) as alone:
+            with Mario(level, *self._rules, self._wanted_threads, self._black_sky) as alone:
                 yield alone
