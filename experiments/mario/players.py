@@ -28,14 +28,16 @@ ON_TILES = {  # of PPO, whose updates are then cheap
 }
 UNPAID = {"learning_rate": 1e-3, "ppo.entropy_weight": 0.003}  # in their place, with no reward
 ORIGINAL = {
-    "gamma": 0.99,
-    "lam": 0.0,
-    "learning_rate": 1e-4,
-    "rate_floor": 1.0,
+    "gamma": 0.9,
+    "lam": 1.0,
+    "learning_rate": 7e-4,
+    "rate_floor": 0.0,
     "max_grad_norm": 40.0,
     "normalize_reward": False,
 }
-RAW_BONUS = {"scale": 100.0, "normalize": False, "fade": 0.0, "learning_rate": 1e-4}
+RAW_BONUS = {"scale": 1.44, "normalize": False, "fade": 0.0, "learning_rate": 1e-4}
+# Earlier versions had other defaults for these, so a resumed run keeps its own.
+RETUNED = {*ON_TILES, "minibatches", "gamma", "a2c.entropy_weight", "icm.scale", "env.black_sky"}
 
 
 class Screen(Conv):
@@ -98,7 +100,7 @@ def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
             settings["minibatches"] = 8
     if original:
         bonus |= RAW_BONUS
-        loss = (loss if algo == "ppo" else Weighted()).replace(value_weight=1.0, entropy_weight=0.0)
+        loss = (loss if algo == "ppo" else Weighted()).replace(value_weight=1.0)
     stages = (Distance(), loss, *_bonuses(record, bonus))
     return Agent(env, env_params, network, stages).set(settings | (ORIGINAL if original else {}))
 

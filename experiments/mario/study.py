@@ -29,10 +29,6 @@ SCORED = ("episodes.csv", "best.gif", "best.actions.txt")
 def train(config: MarioTrain) -> Result:
     """Returns the agent, its `metrics`, and its `episodes` of evaluation."""
     asked = _record(config)
-    if config.resume and Path(config.out or "", "config.json").is_file():
-        stored = read_record(config.out or "").get("settings", {})  # of any version's defaults
-        kept = {name: stored[name] for name in (*players.ON_TILES, "minibatches") if name in stored}
-        asked["settings"] = kept | asked["settings"]
     agent = agents.build(asked, players.make)
     setup = training.prepare(agent, config)
     files = (*training.FILES, *SCORED, "progress.png")
@@ -109,7 +105,11 @@ def score(
 
 
 def _record(config: MarioTrain) -> agents.Record:
-    original, settings = config.preset == "original", config.settings()
+    original = config.preset == "original"
+    defaults = {"env.black_sky": True} if original else {}
+    if config.resume and Path(config.out or "", "config.json").is_file():
+        stored = read_record(config.out or "").get("settings", {})
+        defaults = {name: x for name, x in stored.items() if name in players.RETUNED}
     flags = {name: getattr(config, name) for name in ENV_FLAGS} | {
         "level": ",".join(console.parse_levels(config.level)),
         "observation": config.observation or ("pixels" if original else "tiles"),
@@ -119,7 +119,7 @@ def _record(config: MarioTrain) -> agents.Record:
         "observation": flags["observation"],
         "env": "Mario",
         "algo": config.algo or ("a2c" if original else "ppo"),
-        "settings": {f"env.{name}": x for name, x in flags.items()} | settings,
+        "settings": {f"env.{name}": x for name, x in flags.items()} | defaults | config.settings(),
     }
 
 

@@ -1,3 +1,4 @@
+import json
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -216,19 +217,44 @@ def test_flags_that_do_not_fit_are_refused(cli, flags, message):
     assert message in cli("mario train", flags, code=2).err
 
 
-def test_the_original_preset_has_the_originals_settings_and_sizes():
+def test_the_original_preset_has_its_documented_settings_and_sizes():
     record = study._record(configs.MarioTrain(preset="original"))
     env = SimpleNamespace(action_space=lambda params: SimpleNamespace(n=7))
     agent = players.make(env, None, record)
     expected = {
-        **{"gamma": 0.99, "lam": 0, "normalize_reward": False, "a2c.weight": 0.1},
-        **{"a2c.value_weight": 1, "a2c.entropy_weight": 0, "icm.scale": 100, "icm.beta": 0.2},
+        **{"gamma": 0.9, "lam": 1, "normalize_reward": False, "a2c.weight": 0.1},
+        **{"a2c.value_weight": 1, "a2c.entropy_weight": 0.01, "icm.scale": 1.44, "icm.beta": 0.2},
         **{"icm.normalize": False, "icm.detach_target": True, "icm.fade": 0},
     }
     assert expected.items() <= agent.settings().items()
     pictures = np.zeros((1, 1, 42, 42, 4), np.uint8)
     encoder = agent.stages[-1].encoder
     assert jax.eval_shape(encoder.init_with_output, jax.random.key(0), pictures)[0].shape[2] == 288
+
+
+@emulated
+def test_a_resumed_run_keeps_the_defaults_of_its_own_version(tmp_path):
+    asked = study._record(configs.MarioTrain(preset="original"))
+    assert asked["settings"].pop("env.black_sky")
+    asked["settings"] |= {"gamma": 0.99, "lam": 0.0, "learning_rate": 1e-4, "rate_floor": 1.0}
+    asked["settings"] |= {"a2c.entropy_weight": 0.0, "icm.scale": 100.0}
+    then = agents.complete(asked, agents.build(asked, players.make))
+    stored = then | {"format_version": 1, "command": "mario train"}
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    asked = study._record(configs.MarioTrain(preset="original", out=tmp_path, resume=True))
+    assert agents.complete(asked, agents.build(asked, players.make)) == then
+
+
+@emulated
+def test_mario_stands_out_from_a_black_sky_alone():
+    def contrast(black_sky):
+        with closing(Game(observation="pixels", black_sky=black_sky)) as env:
+            picture = [env.step(0)[0] for _ in range(5)][-1][..., -1].astype(int)
+            for _ in range(4):  # up in the air, clear of the hill behind him
+                jumping = env.step(5)[0][..., -1].astype(int)
+        return np.abs(jumping - picture)[22:32, 4:12].max()
+
+    assert contrast(False) < 40 < 80 < contrast(True)
 
 
 @emulated
