@@ -34,10 +34,11 @@ ORIGINAL = {
     "rate_floor": 0.0,
     "max_grad_norm": 40.0,
     "normalize_reward": False,
+    "network.encoder.standardize": True,
 }
 RAW_BONUS = {"scale": 1.44, "normalize": False, "fade": 0.0, "learning_rate": 1e-4}
 # Earlier versions had other defaults for these, so a resumed run keeps its own.
-RETUNED = {*ON_TILES, "minibatches", "gamma", "a2c.entropy_weight", "icm.scale", "env.black_sky"}
+RETUNED = {*ON_TILES, *ORIGINAL, "minibatches", "a2c.entropy_weight", "icm.scale", "env.black_sky"}
 
 
 class Screen(Conv):

@@ -238,6 +238,7 @@ def test_a_resumed_run_keeps_the_defaults_of_its_own_version(tmp_path):
     assert asked["settings"].pop("env.black_sky")
     asked["settings"] |= {"gamma": 0.99, "lam": 0.0, "learning_rate": 1e-4, "rate_floor": 1.0}
     asked["settings"] |= {"a2c.entropy_weight": 0.0, "icm.scale": 100.0}
+    asked["settings"]["network.encoder.standardize"] = False
     then = agents.complete(asked, agents.build(asked, players.make))
     stored = then | {"format_version": 1, "command": "mario train"}
     (tmp_path / "config.json").write_text(json.dumps(stored))
