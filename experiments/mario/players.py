@@ -31,7 +31,7 @@ ORIGINAL = {
     "gamma": 0.9,
     "lam": 1.0,
     "learning_rate": 7e-4,
-    "rate_floor": 0.0,
+    "rate_floor": 1.0,
     "max_grad_norm": 40.0,
     "normalize_reward": False,
     "network.encoder.standardize": True,
