@@ -29,7 +29,7 @@ class MicrogridTrain(Training):
     algo: Literal["ppo", "a3c++"] = "ppo"
     """The algorithm."""
     preset: Preset = "paper"
-    """The model of the published figures, of the authors' last revision, or one with no holes."""
+    """The published figures' model, the authors' last revision, or one with exact accounts."""
     train_days: Days = None
     """Days from 0, such as 0-49,60-302. By default all but the test days."""
     test_days: Annotated[str, arg(metavar="DAYS")] = "50-59"
@@ -78,7 +78,7 @@ class MicrogridPlan(Command):
     data: File = None
     """A CSV of hourly wind, temperature and prices. Without it the series is synthetic."""
     preset: Preset = "paper"
-    """The model of the published figures, of the authors' last revision, or one with no holes."""
+    """The published figures' model, the authors' last revision, or one with exact accounts."""
     test_days: Annotated[str, arg(metavar="DAYS")] = "50-59"
     """The days to plan and score."""
     plot_days: Days = None
