@@ -30,6 +30,7 @@ from jaxrl.runtime import parallel
 
 __all__: list[str] = []
 
+_DIGITS = "%.9g"  # which keep a float32 exactly
 _OURS = ("config.json", "summary.json", CHECKPOINT, "tensorboard")
 _SETTING_FLAGS = ("set", "num_envs", "grid", "schedule")
 
@@ -185,7 +186,17 @@ class Log:
         if rows.empty:
             return
         self._columns = self._columns or list(rows)
-        data = _csv(rows.reindex(columns=self._columns), header=self.size == 0)
+        self._append(_csv(rows.reindex(columns=self._columns), header=self.size == 0))
+
+    def add_numbers(self, row: Mapping[str, float]) -> None:
+        """Adds a row as `add` would. pandas takes nearly as long for one as a GPU for an update."""
+        if self._columns is None:
+            return self.add(pd.DataFrame([row]))
+        values = (row.get(name, math.nan) for name in self._columns)
+        cells = (str(x) if isinstance(x, int) else "" if x != x else _DIGITS % x for x in values)
+        self._append((",".join(cells) + os.linesep).encode())
+
+    def _append(self, data: bytes) -> None:
         if self._path is None:
             self._memory.write(data)
         else:
@@ -264,4 +275,4 @@ def _strict(value: Any) -> Any:
 def _csv(table: pd.DataFrame, header: bool) -> bytes:
     # A spreadsheet would run text that begins like a formula. An apostrophe keeps it text.
     table = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-    return table.to_csv(index=False, header=header, float_format="%.9g").encode()
+    return table.to_csv(index=False, header=header, float_format=_DIGITS).encode()

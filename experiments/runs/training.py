@@ -145,7 +145,7 @@ def _fit(
                 score(state)
             elif len(metrics["loss"]):
                 row = fitting.row(agent, int(state.updates), metrics)
-                logs["metrics"].add(pd.DataFrame([publish(row | watch.lap(steps, row["return"]))]))
+                logs["metrics"].add_numbers(publish(row | watch.lap(steps, row["return"])))
                 for name, rows in tables.items():
                     logs[name].add(rows(metrics, steps))
                 score(state)

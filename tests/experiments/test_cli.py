@@ -3,7 +3,10 @@ import os
 import signal
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from folders import SWEEP, TRAIN, read, untimed
@@ -11,7 +14,7 @@ from jaxrl import InputError
 from jaxrl.experiments import configs, generic
 from jaxrl.experiments.cli import cache, parsing
 from jaxrl.experiments.runs import agents
-from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.folder import Folder, Log
 from toys import finish, python
 
 PULSE = "amplitude_uT,phase_rad\n1,0\n2,1\n"
@@ -178,3 +181,15 @@ def test_a_cut_entry_of_the_cache_warns_once(tmp_path, monkeypatch):
         path.write_bytes(path.read_bytes()[:20])
     assert "was damaged" in errors()
     assert not errors()
+
+
+def test_a_row_of_numbers_is_logged_as_pandas_would(tmp_path):
+    generator, folder = np.random.default_rng(0), SimpleNamespace(path=tmp_path, writable=True)
+    floats = generator.normal(size=40) * 10.0 ** generator.integers(-30, 30, 40)
+    rows = [{"steps": 10**12 + 1, "x": x} for x in (*floats.tolist(), np.nan, -np.inf, 0.0, 2.0)]
+    quick, plain = Log(folder, "quick.csv"), Log(folder, "plain.csv")
+    for row in (*rows, {"x": 1.5, "new": 3}):
+        quick.add_numbers(row)
+        plain.add(pd.DataFrame([row]))
+    assert (tmp_path / "quick.csv").read_bytes() == (tmp_path / "plain.csv").read_bytes()
+    assert quick.size == plain.size > 1000
