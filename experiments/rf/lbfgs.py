@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.fast import packing
 from jaxrl.utils import select
 
 __all__: list[str] = []
@@ -64,6 +65,7 @@ def _precondition(
         move, change, inverse, amount = pair
         return vector + (amount - inverse * (change @ vector)) * move, None
 
-    vector, amounts = jax.lax.scan(remove, vector, (moves, changes, inverses))
+    # A GPU's host launches the kernels of so small a loop one by one, and cannot keep up.
+    vector, amounts = packing.scan(remove, vector, (moves, changes, inverses), unroll=MEMORY)
     pairs = moves, changes, inverses, amounts
-    return jax.lax.scan(restore, scale * vector, pairs, reverse=True)[0]
+    return packing.scan(restore, scale * vector, pairs, reverse=True, unroll=MEMORY)[0]

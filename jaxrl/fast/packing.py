@@ -48,14 +48,16 @@ def pack(tree: Any, limit: int = SMALL, shared: int = 0) -> tuple[Any, Callable[
     return (jnp.concatenate(rows) if rows else None, rest), unpack
 
 
-def scan(step: Callable, carry: Any, xs: Any, *, reverse: bool = False) -> Any:
-    """Returns `lax.scan`'s result. An accelerator takes `UNROLL` steps in each turn of the loop.
+def scan(
+    step: Callable, carry: Any, xs: Any, *, reverse: bool = False, unroll: int = UNROLL
+) -> Any:
+    """Returns `lax.scan`'s result. An accelerator takes `unroll` steps in each turn of the loop.
 
     That spares it the counter, and the copies of a carry that is read while it is overwritten.
     A CPU gains nothing by it, and would only compile for longer.
     """
     rolled = partial(jax.lax.scan, step, reverse=reverse)
-    return jax.lax.platform_dependent(carry, xs, cpu=rolled, default=partial(rolled, unroll=UNROLL))
+    return jax.lax.platform_dependent(carry, xs, cpu=rolled, default=partial(rolled, unroll=unroll))
 
 
 def record(step: Callable, carry: Any, xs: Any) -> Any:
