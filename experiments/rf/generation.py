@@ -190,7 +190,7 @@ class Recorder:
             **{f"best_{name}": x[best] for name, x in measures.items()},
             "Time": time.monotonic() - self._start,
         }
-        self._logs[run].add(pd.DataFrame([row | self._beside]))
+        self._logs[run].add_numbers(row | self._beside)
         self.publish(row)
         if self._config.log_level <= PRINTED:
             print(*(f"{name} {x:.6g}" for name, x in row.items()), sep="  ", file=sys.stderr)
