@@ -180,7 +180,10 @@ def test_an_episode_runs_to_a_limit_that_only_the_environment_knows():
         assert evaluation(host).tolist() == [10_500] * 2
 
 
-def test_ctrl_c_ends_an_evaluation():
+def test_ctrl_c_ends_an_evaluation(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job with & ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     class Pressed(Endless):
         def step(self, action):
             steps.append(action)
