@@ -180,10 +180,8 @@ def test_an_episode_runs_to_a_limit_that_only_the_environment_knows():
         assert evaluation(host).tolist() == [10_500] * 2
 
 
-def test_ctrl_c_ends_an_evaluation(request):
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job with & ignores it
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
-
+@pytest.mark.usefixtures("ctrl_c")
+def test_ctrl_c_ends_an_evaluation():
     class Pressed(Endless):
         def step(self, action):
             steps.append(action)

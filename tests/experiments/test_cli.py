@@ -149,6 +149,7 @@ def test_tensorboard_and_a_function_get_the_rows_of_metrics_csv(tmp_path):
     assert losses == pytest.approx(dict(zip(metrics["env_steps"], metrics["loss"], strict=True)))
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_a_command_that_was_interrupted_may_use_its_folder_again(cli, monkeypatch):
     with monkeypatch.context() as pressed:
         pressed.setattr(Folder, "finish", lambda *_: signal.raise_signal(signal.SIGINT))
