@@ -1,13 +1,16 @@
 """Checkpoints, written by Orbax. Nothing is pickled, and nothing remembers its device.
 
 A checkpoint's folder holds saves, `save-N`, each with every leaf of a tree under its path. A save
-gets its name only once it is whole. The one before it is kept, in case the disk harms the last.
+gets its name only once it is whole, and lists a checksum of each of its files. The one before it
+is kept, and is opened if the disk has harmed the last.
 """
 
+import hashlib
 import os
 import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +25,8 @@ from jaxrl.utils import Tree, wrap_keys
 
 __all__: list[str] = []
 
-FORMAT = 2
+FORMAT = 3
+CHECKSUMS = "SHA256SUMS"  # as `sha256sum` writes them
 
 
 def save(path: str | os.PathLike, tree: Any, note: Any = None, playing: Any = None) -> None:
@@ -33,21 +37,42 @@ def save(path: str | os.PathLike, tree: Any, note: Any = None, playing: Any = No
     folder = Path(path).absolute()
     earlier = numbered(folder, "save")
     (number,) = parallel.agree(max(earlier, default=-1) + 1)
-    leaves, name = parallel.to_host(arrays.of(tree)), f"save-{number}"
+    leaves, draft = parallel.to_host(arrays.of(tree)), f"save-{number}.draft"
     # Orbax joins an OCDBT store's parts by a glob, in which brackets would match other names.
     handler = ocp.StandardCheckpointHandler(use_ocdbt="[" not in str(folder))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with _reachable(folder) as place, ocp.Checkpointer(handler) as writer:
             metadata = {"format": FORMAT, "note": note, "playing": playing}
-            writer.save(place / name, args=ocp.args.StandardSave(leaves), custom_metadata=metadata)
+            saved = ocp.args.StandardSave(leaves)
+            writer.save(place / draft, args=saved, force=True, custom_metadata=metadata)
             if jax.process_index() == 0:
-                _check_opens(writer, place / name, leaves)
+                _check_opens(writer, place / draft, leaves)
+                (folder / draft / CHECKSUMS).write_bytes(b"".join(_checksums(folder / draft)))
+                (folder / draft).rename(folder / f"save-{number}")
     except (OSError, ValueError) as error:
         raise OSError(f"cannot save to {path}; earlier saves are whole: {_cause(error)}") from error
     if jax.process_index() == 0:
-        for old in list(earlier.values())[:-1]:
+        kept = next(filter(is_sound, reversed(earlier.values())), None)
+        for old in set(earlier.values()) - {kept}:
             shutil.rmtree(old)
+    parallel.agree(number)  # No process may look for the save before it has its name.
+
+
+def is_sound(save: Path) -> bool:
+    """Returns whether a save's files are as they were written. Before format 3, none can tell."""
+    if not (save / CHECKSUMS).is_file():
+        return True
+    return set((save / CHECKSUMS).read_bytes().splitlines(keepends=True)) <= set(_checksums(save))
+
+
+def _checksums(save: Path) -> list[bytes]:
+    lines = []
+    for path in sorted(x for x in save.rglob("*") if x.is_file()):
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        lines.append(os.fsencode(f"{digest}  {path.relative_to(save).as_posix()}\n"))
+    return lines
 
 
 def _check_opens(writer: Any, save: Path, leaves: dict[str, Any]) -> None:
@@ -128,12 +153,17 @@ def read(
 
 @contextmanager
 def _reading(path: str | os.PathLike) -> Iterator[tuple[Any, Path, Any]]:
-    """Yields a reader, and the last save's folder and metadata. Damage becomes an `InputError`."""
+    """Yields a reader, and the last sound save's folder and metadata, or raises `InputError`."""
     import orbax.checkpoint as ocp
 
     saves = list(numbered(Path(path).absolute(), "save").values())
     if not saves:
         raise InputError(f"{path} holds no checkpoint")
+    while not is_sound(saves[-1]):
+        damage = f"{Path(path, saves.pop().name)} is damaged (its checksums do not match)"
+        if not saves:
+            raise InputError(damage)
+        warnings.warn(f"{damage}, so the save before it is opened", stacklevel=1)
     try:
         with _reachable(saves[-1].parent) as place, ocp.StandardCheckpointer() as reader:
             metadata = reader.metadata(place / saves[-1].name)

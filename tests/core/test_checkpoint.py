@@ -1,3 +1,6 @@
+import shutil
+
+import numpy as np
 import pytest
 
 from jaxrl import InputError
@@ -52,8 +55,42 @@ def test_a_later_format_is_refused(agent, saved, tmp_path, monkeypatch):
         agent.load(tmp_path)
 
 
-def test_a_save_without_its_metadata_is_not_passed_over(agent, saved, tmp_path):
-    agent.save(tmp_path, saved.replace(stopped=False))
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def test_a_flipped_bit_in_any_file_opens_the_save_before(tmp_path):
+    for value in (1, 2):
+        checkpoint.save(tmp_path, {"weights": np.arange(999.0) * value}, note=value)
+    (tmp_path / "save-1" / ".DS_Store").write_text("a file manager's own file is no damage")
+    assert checkpoint.about(tmp_path)["note"] == 2
+    for path in [x for x in (tmp_path / "save-1").rglob("[!.]*") if x.is_file()]:
+        flip_a_bit(path)
+        with pytest.warns(UserWarning, match="save-1 is damaged"):
+            assert checkpoint.read(tmp_path, {})["weights"].tolist() == list(range(999))
+        flip_a_bit(path)
+
+
+def test_a_damaged_save_displaces_no_sound_one_and_alone_is_refused(tmp_path):
+    tree = {"weights": np.ones(3)}
+    checkpoint.save(tmp_path, tree)
+    checkpoint.save(tmp_path, tree)
+    flip_a_bit(tmp_path / "save-1" / "_METADATA")
+    (tmp_path / "save-2.draft").mkdir()  # as a kill leaves it
+    checkpoint.save(tmp_path, tree)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["save-0", "save-2"]
+    shutil.rmtree(tmp_path / "save-0")
+    flip_a_bit(tmp_path / "save-2" / "_METADATA")
+    with pytest.raises(InputError, match="save-2 is damaged"):
+        checkpoint.read(tmp_path, {})
+
+
+def test_a_save_without_checksums_opens_and_any_damage_is_named(agent, saved, tmp_path):
+    agent.save(tmp_path, saved.replace(stopped=True))
+    (tmp_path / "save-1" / checkpoint.CHECKSUMS).unlink()
+    assert agent.load(tmp_path).stopped
     (tmp_path / "save-1" / "_CHECKPOINT_METADATA").unlink()
     with pytest.raises(InputError, match="save-1 is damaged"):
         agent.load(tmp_path)
