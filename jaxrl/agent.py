@@ -30,6 +30,7 @@ from jaxrl.runtime import (
     settings,
     storage,
     sweeps,
+    unheeded,
 )
 from jaxrl.runtime.settings import setting
 from jaxrl.stages.actor_critic import PPO
@@ -56,7 +57,7 @@ class Agent(struct.PyTreeNode):
     num_steps: int = setting(32, 1, static=True, help="steps of each in a rollout")
     pause: bool = setting(False, static=True, help="an ended episode waits for the next rollout")
     normalize_obs: bool = setting(True, static=True, help="by running moments")
-    normalize_reward: bool = setting(True, static=True, help="by the deviation of the return")
+    normalize_reward: bool = setting(True, static=True, help="a critic learns in the returns' unit")
 
     gamma: float = setting(0.99, 0, 1, help="the discount for a step")
     lam: float = setting(0.95, 0, 1, help="GAE's λ")
@@ -75,7 +76,7 @@ class Agent(struct.PyTreeNode):
         None,
         static=True,
         kw_only=True,
-        help="a Box from ±1 to its bounds; by default if the head is ours",
+        help="a Box from ±1 to its bounds; by default for an ActorCritic",
     )
     evaluation_steps: int | None = setting(
         None,
@@ -91,6 +92,9 @@ class Agent(struct.PyTreeNode):
     )
     overlap: bool = setting(
         False, static=True, kw_only=True, help="a host environment steps on during each update"
+    )
+    stagger: bool = setting(
+        True, static=True, kw_only=True, help="cut one early episode, so that they end out of step"
     )
     policy_delay: int = setting(
         1, 1, 16, static=True, kw_only=True, help="gradient steps for each that moves the policy"
@@ -110,7 +114,7 @@ class Agent(struct.PyTreeNode):
         It takes the weights and the normalization of any `start`, a trained state of an agent with
         the same network. Sizes, the environment's settings and the stages may differ.
         """
-        self.check()
+        self.check(steps)
         taken = None if start is None else warm_start.offered(self, start)
         return rollout.run(self.env, loop.init, self, key, self.updates_for(steps), taken)
 
@@ -157,7 +161,7 @@ class Agent(struct.PyTreeNode):
         Steps are counted as `state.updates` × `num_envs` × `num_steps`. The callback may keep its
         state, but a replay buffer in it is not copied, and lasts only until the next chunk.
         """
-        self.check()
+        self.check(0 if isinstance(key_or_state, State) and key_or_state.horizon else steps)
         state = key_or_state if isinstance(key_or_state, State) else self.init(key_or_state)
         if len(state.envs.first) != self.num_envs:
             raise InputError(
@@ -181,6 +185,7 @@ class Agent(struct.PyTreeNode):
         state = fitting.gather(self, state)
         if jax.device_get(state.diverged):
             warnings.warn(fitting.why_diverged(self, state), stacklevel=2)
+        fitting.warn_of_outliers(state)
         return state
 
     def sweep(
@@ -281,8 +286,8 @@ class Agent(struct.PyTreeNode):
         parts.require(self, values)
         return schedules.assign(self, values)
 
-    def check(self) -> None:
-        """Raises `InputError` if the settings cannot work. `init` and `fit` call it."""
+    def check(self, steps: float = 0) -> None:
+        """Raises `InputError` if the settings cannot work, or not in a new training of `steps`."""
         contracts.environment(self.env)
         parts.require(self, self.schedules)
         for prefix, part in parts.of(self).items():
@@ -296,6 +301,10 @@ class Agent(struct.PyTreeNode):
         if len(names := [stage.name for stage in stores.samplers(self)]) > 1:
             raise InputError(f"only one stage may have sample_batch, not {' and '.join(names)}")
         minibatches.check(self, self.num_envs)
+        for stage in self.stages:
+            contracts.hooks(stage, Stage)
+        if steps:
+            unheeded.refuse(self, steps)
 
 
 @jax.jit

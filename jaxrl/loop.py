@@ -14,6 +14,7 @@ from jaxrl import distributions, rollout, spaces
 from jaxrl.errors import InputError
 from jaxrl.fast import packing
 from jaxrl.learning import (
+    clocks,
     episode_metrics,
     forward,
     masks,
@@ -25,7 +26,7 @@ from jaxrl.learning import (
     update,
     warm_start,
 )
-from jaxrl.learning.reward_scale import RewardScale
+from jaxrl.learning.value_scale import ValueScale
 from jaxrl.rollout import Batch, Envs
 from jaxrl.runtime import capacity, contracts
 from jaxrl.runtime.arrays import Arrays
@@ -61,7 +62,7 @@ def learn(agent: "jaxrl.Agent", state: State, envs: Envs, batch: Any) -> tuple[S
     metrics = episode_metrics.sums(agent, batch)
     moments = state.obs_moments
     if agent.normalize_obs:
-        moments = moments.add(forward.cast(agent, batch.obs), batch.valid)
+        moments = moments.observe(forward.cast(agent, batch.obs), batch.valid)
     # A bonus takes its scale from the first rollout, so that one is processed by its own moments.
     seen = select(state.obs_moments.count > 0, state.obs_moments, moments)
     new = state.replace(envs=envs, obs_moments=seen)
@@ -71,8 +72,7 @@ def learn(agent: "jaxrl.Agent", state: State, envs: Envs, batch: Any) -> tuple[S
     batch = targets.add(agent, new, jax.random.fold_in(process_key, 2**32 - 2), batch)
     all_valid = batch.valid is played and not (agent.pause or rollout.idles(agent.env))
     # Every sum over the devices comes either before the update's loop or after it.
-    scale = new.reward_scale
-    sums = metrics, stage_metrics, new.memory, scale.moments, scale.centring.sum(), moments
+    sums = metrics, stage_metrics, new.memory, new.value_scale, moments
     new = new.replace(params=after(sums, new.params))
     new, update_metrics = update.update(agent, new, batch, all_valid, *update_keys)
 
@@ -121,6 +121,11 @@ def _collect(agent: "jaxrl.Agent", state: State, key: Array) -> tuple[Envs, Batc
         pause=agent.pause,
         draw=draw,
     )
+    if agent.normalize_reward and not stores.samplers(agent):
+        envs, batch = clocks.count(envs, batch)
+    if agent.stagger and not agent.pause:
+        reset_key = jax.random.fold_in(key, 2**32 - 1)
+        envs = clocks.stagger(agent.env, agent.env_params, reset_key, envs, batch)
     if np.any(first_action := spaces.first_value(agent.env.action_space(agent.env_params))):
         batch = batch.replace(action=batch.action - first_action)  # as the distribution counts
     return envs, batch
@@ -135,11 +140,11 @@ def _process(
     for stage, ctx in forward.contexts(agent, state, key):
         memory[stage.name], batch, own = contracts.process(stage, ctx, batch)
         metrics |= update.prefixed(stage, own)
-    scale = state.reward_scale
+    scale = state.value_scale
     if agent.normalize_reward:
         fresh = jax.tree.map(lambda x: x[:, : agent.num_envs], batch)
         scale = scale.add(fresh, agent.gamma)
-    return state.replace(memory=memory, reward_scale=scale), batch, metrics
+    return state.replace(memory=memory, value_scale=scale), batch, metrics
 
 
 def _sample(
@@ -151,7 +156,7 @@ def _sample(
             memory, batch = contracts.sample_batch(stage, ctx, batch)
             store = {stage.name: memory}
     if agent.normalize_reward:
-        batch = batch.replace(reward=state.reward_scale.apply(batch.reward))
+        batch = batch.replace(reward=forward.scale_rewards(agent, state, batch.reward))
     return store, batch
 
 
@@ -160,8 +165,8 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array, start: Arrays | None 
     """Returns a new state, whose rate decays over `horizon` updates. It may have a warm `start`."""
     key = key if is_key(key) else jax.random.wrap_key_data(key)
     key, env_key, network_key, stages_key = jax.random.split(key, 4)
-    carry = agent.initial_carry(agent.num_envs)
-    envs = rollout.start(agent.env, agent.env_params, env_key, agent.num_envs, carry)
+    envs = _start(agent, env_key)
+    carry = envs.carry
     inputs = forward.cast(agent, forward.timed(envs.obs))
     network = forward.network(agent, envs.obs)
     with contracts.blame(agent.network, "__call__(carry, obs[T, B, ...], first[T, B], train)"):
@@ -174,18 +179,20 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array, start: Arrays | None 
         memory={},
         envs=envs,
         obs_moments=observations.first_moments(inputs, agent.normalize_obs),
-        reward_scale=RewardScale.empty(agent.num_envs),
+        value_scale=ValueScale.empty(),
         updates=jnp.array(0),
         horizon=horizon,
         stopped=jnp.array(False),
         diverged=jnp.array(False),
-        action_range=forward.action_range(agent),
         truncates=jnp.array(False) if whole_actions else None,
     )
+    state = state.replace(action_range=forward.action_range(agent, state))
     state = warm_start.of_agent(start, state) if start else state
 
     # Each stage sees the batch's shape as the earlier ones leave it. Nothing is stepped.
-    shapes = jax.eval_shape(lambda: _collect(agent.replace(stages=()), state, key)[1])
+    bare = agent.replace(stages=(), stagger=False)
+    shapes = jax.eval_shape(lambda: _collect(bare, state, key)[1])
+    shapes = shapes.replace(time=None) if stores.samplers(agent) else shapes
     episode_metrics.of(agent, shapes.info, axes=2)  # which refuses a wrong name
     for stage, ctx in forward.contexts(agent, state, stages_key):
         params, memory = contracts.init(stage, ctx, jax.tree.map(jnp.zeros_like, shapes))
@@ -217,12 +224,14 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array, start: Arrays | None 
 @jax.jit
 def restart(agent: "jaxrl.Agent", state: State) -> State:
     """Returns the state with new episodes, for environments that cannot go on with their own."""
-    agent = schedules.at(agent, state)
-    key, carry = jax.random.fold_in(state.key, 2**32 - 1), agent.initial_carry(agent.num_envs)
+    agent, key = schedules.at(agent, state), jax.random.fold_in(state.key, 2**32 - 1)
+    return _strong(_ahead(agent, state.replace(envs=_start(agent, key)), key))
+
+
+def _start(agent: "jaxrl.Agent", key: Array) -> Envs:
+    carry = agent.initial_carry(agent.num_envs)
     envs = rollout.start(agent.env, agent.env_params, key, agent.num_envs, carry)
-    scale = state.reward_scale
-    scale = scale.replace(discounted=0 * scale.discounted, steps=0 * scale.steps)
-    return _strong(_ahead(agent, state.replace(envs=envs, reward_scale=scale), key))
+    return envs.replace(clocks=clocks.Clocks.start(agent.env, agent.env_params, agent.num_envs))
 
 
 def _ahead(agent: "jaxrl.Agent", state: State, key: Array) -> State:

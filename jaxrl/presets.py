@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jaxrl.agent import Agent
 from jaxrl.errors import InputError, unknown
@@ -172,7 +173,8 @@ def _require_fit(algo: str, space: Any) -> None:
         kind = DISCRETE if is_discrete(space) else CHOICES
     else:  # bounds that are traced cannot be read, and are taken to be finite
         with jax.ensure_compile_time_eval():
-            bounded = ActionRange.of(space).bounded.all()
+            pinned = jnp.ravel(jnp.broadcast_to(space.low == space.high, space.shape))
+            bounded = jnp.logical_or(ActionRange.of(space).bounded, pinned).all()
         kind = BOUNDED if isinstance(bounded, jax.core.Tracer) or bounded else UNBOUNDED
     if kind not in _ACTIONS[algo]:
         *others, last = (name for name in ALGORITHMS if kind in _ACTIONS.get(name, [kind]))

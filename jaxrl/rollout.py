@@ -13,7 +13,7 @@ from jax import Array
 from jaxrl.fast import packing, resets
 from jaxrl.runtime import contracts
 from jaxrl.spaces import clip_action, first_value, is_discrete
-from jaxrl.utils import select
+from jaxrl.utils import from_names, named_leaves, select
 
 __all__ = ["Batch", "Envs", "Policy", "collect", "evaluate", "start"]
 
@@ -35,6 +35,7 @@ class Envs(struct.PyTreeNode):
     first: Array  # whether `obs` begins an episode
     carry: Any  # the policy's memory
     episode_return: Array
+    clocks: Any = None  # an agent's `Clocks`
 
 
 class Batch(struct.PyTreeNode):
@@ -55,6 +56,7 @@ class Batch(struct.PyTreeNode):
     info: dict[str, Any]
     advantage: Array  # zero until the agent has valued the batch, as is `target`
     target: Array
+    time: Any = None  # the episode's steps before this one; only an agent with no buffer has it
 
     @property
     def done(self) -> Array:
@@ -70,6 +72,12 @@ def on_host(env: Any) -> bool:
 def idles(env: Any) -> bool:
     """Returns whether an environment spends a step on each reset, and says so in `info["idle"]`."""
     return getattr(env, "idles", False)
+
+
+def time_limit(env: Any, env_params: Any, default: float) -> Any:
+    """Returns the most steps that an episode is declared to have, as a float."""
+    own = getattr(env_params, "max_steps_in_episode", getattr(env, "max_episode_steps", None))
+    return default if own is None else 1.0 * own
 
 
 def run(env: Any, function: Callable, *arguments: Any) -> Any:
@@ -170,8 +178,7 @@ def play(
 ) -> tuple[dict[str, Array], Array]:
     """Returns each episode's `return` and the `numbers` of its last `info`; and how many it cut."""
     if max_steps is None:
-        own = getattr(env_params, "max_steps_in_episode", getattr(env, "max_episode_steps", None))
-        max_steps = jnp.clip(0.0 if own is None else 1.0 * own, *EVALUATION_STEPS)
+        max_steps = jnp.clip(time_limit(env, env_params, 0.0), *EVALUATION_STEPS)
 
     def one_step(key: Array, envs: Envs) -> Any:
         key, step_key = jax.random.split(key)
@@ -229,6 +236,9 @@ def _step(
     )
 
     reward = reward.reshape(size).astype(jnp.float32)
+    terminated = terminated.reshape(size).astype(bool)
+    final = from_names(named_leaves(info.pop("final_observation")), envs.obs)
+    final = _finite(final, envs.obs, terminated)
     step = Batch(
         obs=envs.obs,
         first=envs.first,
@@ -237,8 +247,8 @@ def _step(
         log_prob=log_prob,
         value=value,
         reward=reward,
-        next_obs=info.pop("final_observation"),
-        terminated=terminated.reshape(size).astype(bool),
+        next_obs=final,
+        terminated=terminated,
         truncated=truncated.reshape(size).astype(bool),
         valid=~info.pop("idle") if idles(env) else jnp.ones(size, bool),
         episode_return=envs.episode_return + reward,
@@ -246,5 +256,22 @@ def _step(
         advantage=jnp.zeros_like(reward),
         target=jnp.zeros_like(reward),
     )
-    first = step.done | ~step.valid if idles(env) else step.done
-    return Envs(state, obs, first, carry, jnp.where(step.done, 0, step.episode_return)), step
+    first = step.done
+    if idles(env):  # it shows the final observation once more, while it resets
+        obs, first = select(terminated, final, obs), first | ~step.valid
+    so_far = jnp.where(step.done, 0, step.episode_return)
+    return envs.replace(state=state, obs=obs, first=first, carry=carry, episode_return=so_far), step
+
+
+def _finite(final: Any, before: Any, terminated: Array) -> Any:
+    """Returns final observations with the reading `before` for a NaN or an infinity at an ending.
+
+    A simulator that blows up ends so. Nothing follows an ending, but 0 × NaN would spoil a loss.
+    """
+
+    def mended(x: Array, old: Array) -> Array:
+        if not jnp.issubdtype(x.dtype, jnp.inexact):
+            return x
+        return select(terminated, jnp.where(jnp.isfinite(x), x, old.astype(x.dtype)), x)
+
+    return jax.tree.map(mended, final, before)

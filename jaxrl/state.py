@@ -8,7 +8,7 @@ from jax import Array
 from jaxrl.learning.action_range import ActionRange
 from jaxrl.learning.normalization import Moments
 from jaxrl.learning.observations import LeafMoments
-from jaxrl.learning.reward_scale import RewardScale
+from jaxrl.learning.value_scale import ValueScale
 from jaxrl.rollout import Batch, Envs
 from jaxrl.stages.protocol import Memory, Params
 
@@ -24,7 +24,7 @@ class State(struct.PyTreeNode):
     memory: dict[str, Memory]
     envs: Envs
     obs_moments: Moments | LeafMoments
-    reward_scale: RewardScale
+    value_scale: ValueScale
     updates: Array  # how many have been made
     horizon: Array  # the updates over which the rate decays; with 0 it is constant
     stopped: Array

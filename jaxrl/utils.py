@@ -101,6 +101,11 @@ def named_leaves(tree: Any) -> dict[str, Any]:
     return {leaf_name(path): x for path, x in jax.tree.leaves_with_path(tree)}
 
 
+def from_names(leaves: dict[str, Any], like: Tree) -> Tree:
+    """Returns named leaves as the tree `like`. Their own order does not matter."""
+    return jax.tree.map_with_path(lambda path, _: leaves[leaf_name(path)], like)
+
+
 def wrap_keys(bits: Tree, like: Any) -> Tree:
     """Returns `bits` with typed keys where `like` has them. NumPy holds only their bits."""
 

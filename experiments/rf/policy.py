@@ -68,6 +68,7 @@ def make(problem: Problem, config: RfGenerate) -> Agent:
         num_steps=env.length,
         normalize_obs=False,
         normalize_reward=False,
+        stagger=False,
         gamma=config.gamma,
         lam=chosen["lmbda"],
         value_lam=1.0,

@@ -44,7 +44,7 @@ class ActionRange(struct.PyTreeNode):
             return dist.replace(centre=centre, radius=radius * dist.radius)
         excess = (dist.std * self.bounded / WIDEST) ** 4
         std = dist.std * jax.lax.rsqrt(jnp.sqrt(1 + excess))
-        return Normal(self.centre + self.radius * dist.mean, self.radius * std)
+        return dist.replace(mean=self.centre + self.radius * dist.mean, std=self.radius * std)
 
     def shrink(self, action: Array) -> Array:
         """Returns flat actions, `[..., n]`, in the network's units."""

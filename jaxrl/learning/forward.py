@@ -1,5 +1,6 @@
 """An agent's network, and its stages' contexts, at the weights and statistics of a state."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ import jaxrl
 from jaxrl import spaces
 from jaxrl.distributions import ActionValues, Normal, TanhNormal
 from jaxrl.errors import InputError
-from jaxrl.learning import masks, observations
+from jaxrl.learning import critic_only, masks, observations
 from jaxrl.learning.action_range import ActionRange
 from jaxrl.networks import ActorCritic, Output, leaves
 from jaxrl.networks.actor_critic import Carry
@@ -26,6 +27,7 @@ from jaxrl.state import State
 __all__: list[str] = []
 
 STATISTICS = "batch_stats"
+GAUSSIANS = (Normal, TanhNormal)
 
 
 def cast(agent: "jaxrl.Agent", obs: Any) -> Any:
@@ -76,7 +78,11 @@ def with_statistics(
     """Returns the carries and the output; and in an update, which has a key, new `statistics`."""
     train, space = dropout_key is not None, agent.env.action_space(agent.env_params)
     variables, seen = state.params["policy"], inputs(agent, state, obs)
-    run: Any = partial(network(agent, obs).apply, variables, carry, seen, first, train)
+    module, own = network(agent, obs), {}
+    if critic_only.declared(agent.env):
+        takes = "critic_obs" in inspect.signature(module.__call__).parameters
+        own, seen = {"critic_obs": seen} if takes else {}, critic_only.hide(agent.env, seen)
+    run: Any = partial(module.apply, variables, carry, seen, first, train, **own)
     rngs = {"dropout": dropout_key} if train else None
     if train and statistics(state):
         found, moved = run(rngs=rngs, mutable=[STATISTICS])
@@ -85,7 +91,7 @@ def with_statistics(
     contracts.network(agent.network, found, carry, first, space)
     carries, out = found
     if state.action_range is not None:
-        if type(out.dist) not in (Normal, TanhNormal):
+        if not isinstance(out.dist, GAUSSIANS):
             kind = type(out.dist).__name__
             raise InputError(f"scale_actions needs a Normal policy, not a {kind}")
         out = out.replace(dist=state.action_range.stretch(out.dist))
@@ -122,7 +128,25 @@ def apply(
         raise InputError("the network has memory, so ctx.apply needs first[T, B] and carry[B] too")
     first = jnp.zeros(jax.tree.leaves(obs)[0].shape[:2], bool) if first is None else first
     other = state.replace(params=state.params | {"policy": params})
-    return sequence(agent, other, carry, obs, first)[1]
+    return at_level(agent, state, sequence(agent, other, carry, obs, first)[1])
+
+
+def scale_rewards(agent: "jaxrl.Agent", state: State, rewards: Array) -> Array:
+    """Returns rewards in the losses' unit, which is the deviation of the returns."""
+    return rewards / state.value_scale.unit(agent.gamma) if agent.normalize_reward else rewards
+
+
+def value_level(agent: "jaxrl.Agent", state: State, time: Array | None = None) -> Any:
+    """Returns what is added to a critic's output, to make it a return in that unit."""
+    return state.value_scale.level(agent.gamma, time) if agent.normalize_reward else 0.0
+
+
+def at_level(agent: "jaxrl.Agent", state: State, out: Output, time: Array | None = None) -> Output:
+    """Returns a network's output with its values as the losses get them."""
+    level = jnp.asarray(value_level(agent, state, time), out.value.dtype)
+    if isinstance(out.dist, ActionValues):
+        out = out.replace(dist=out.dist.replace(values=out.dist.values + level[..., None]))
+    return out.replace(value=out.value + level)
 
 
 def timed(tree: Any) -> Any:
@@ -138,13 +162,15 @@ def differs_in_updates(agent: "jaxrl.Agent", state: State) -> bool:
     return bool(statistics(state)) or "random_bits" in str(program(*steps, state.key))
 
 
-def action_range(agent: "jaxrl.Agent") -> ActionRange | None:
-    """Returns what `scale_actions` asks for. Left open, it leaves a user's own head alone."""
-    space, head = agent.env.action_space(agent.env_params), type(agent.network)
-    methods = ("__call__", "distribution")
-    ours = all(getattr(head, name, None) is getattr(ActorCritic, name) for name in methods)
-    wanted = ours if agent.scale_actions is None else agent.scale_actions
-    return ActionRange.of(space) if wanted and hasattr(space, "low") else None
+def action_range(agent: "jaxrl.Agent", state: State) -> ActionRange | None:
+    """Returns what `scale_actions` asks for: if left open, that of any `ActorCritic`'s Gaussian."""
+    space, envs = agent.env.action_space(agent.env_params), state.envs
+    if not hasattr(space, "low"):
+        return None
+    if (wanted := agent.scale_actions) is None:
+        _, out = jax.eval_shape(lambda: one_step(agent, state, envs.carry, envs.obs, envs.first))
+        wanted = isinstance(agent.network, ActorCritic) and isinstance(out.dist, GAUSSIANS)
+    return ActionRange.of(space) if wanted else None
 
 
 def policy(agent: "jaxrl.Agent", state: State, choose: Callable[[Any, Any, Any], Any]) -> Policy:
@@ -155,7 +181,8 @@ def policy(agent: "jaxrl.Agent", state: State, choose: Callable[[Any, Any, Any],
     def policy(key: Array, carry: Carry, obs: Any, first: Array) -> Any:
         is_tree = not observations.is_array(state.envs.obs)
         obs = jax.tree.map(jnp.asarray, obs) if is_tree else jnp.asarray(obs)
-        contracts.observations(state.envs.obs, obs, first := jnp.asarray(first))
+        like, first = state.envs.obs, jnp.asarray(first)
+        obs = contracts.observations(like, obs, first, critic_only.leaves(agent.env, like))
         carry, out = one_step(agent, state, carry, obs, first)
         legal = masks.of(agent.env, space, timed(obs))
         action, dist = choose(key, out.dist, None if legal is None else legal[0])
@@ -181,7 +208,8 @@ def contexts(agent: "jaxrl.Agent", state: State, key: Array) -> list[tuple[Stage
         minibatches=agent.minibatches,
         updates=state.updates,
         apply=partial(apply, agent, state),
-        scale_rewards=state.reward_scale.apply if agent.normalize_reward else lambda x: x,
+        scale_rewards=partial(scale_rewards, agent, state),
+        value_level=value_level(agent, state),
     )
     return [
         (s, context(jax.random.fold_in(key, i), state.params.get(s.name), state.memory.get(s.name)))

@@ -11,7 +11,8 @@ from jaxrl.utils import select
 
 __all__: list[str] = []
 
-LIMIT = 10.0  # in deviations: an observation that was always constant must not swamp the rest
+LIMIT = 10.0  # in deviations: a rare reading must not swamp the rest of a network's inputs
+GLITCH = 30.0  # in deviations: a reading counts in the moments as no further off than this
 RESOLUTION = 1e-6  # a spread below this share of the mean is float32's rounding
 _TINY = 1e-30
 
@@ -35,7 +36,7 @@ class Moments(struct.PyTreeNode):
 
         A part that does not vary among them gets the variance of all parts together.
         """
-        mean, variance = x.mean(0), (x - x[0]).var(0)
+        mean, variance = jnp.median(x, axis=0), (x - x[0]).var(0)
         overall = (x - x.ravel()[0]).var()
         variance = jnp.where(variance > 0, variance, jnp.where(overall > 0, overall, 1))
         return cls.empty(x.shape[1:]).replace(mean=mean, variance=variance)
@@ -46,6 +47,19 @@ class Moments(struct.PyTreeNode):
         shift = _average(x - self.mean, valid)
         variance = _average((x - self.mean - shift) ** 2, valid)
         return self.merge(jnp.sum(valid, dtype=jnp.float32), shift, variance)
+
+    def observe(self, x: Array, valid: Array) -> Self:
+        """Returns what `add` does, but one wild reading cannot flatten all later ones.
+
+        Where the deviation is not known yet, or the readings have moved away together, their
+        geometric mean distance takes its place. No single one has much say in that.
+        """
+        distance = abs(x - self.mean)
+        moved = select(valid, distance > 0, jnp.array(False))
+        logs = jnp.stack([jnp.log(jnp.where(moved, distance, 1)), moved]).sum((1, 2))
+        typical = jnp.exp(logs[0] / jnp.maximum(logs[1], 1))
+        reach = GLITCH * jnp.maximum(typical, jnp.sqrt(self.variance) * (self.count > 0))
+        return self.add(jnp.clip(x, self.mean - reach, self.mean + reach), valid)
 
     def merge(self, added: Array, shift: Array, variance: Array) -> Self:
         """Adds values whose mean lies `shift` from this one (Chan et al. 1979)."""
@@ -62,9 +76,13 @@ class Moments(struct.PyTreeNode):
         return type(self)(self.count + added, new[0], jnp.maximum(new[1], 0), rounding)
 
     def standardize(self, x: Array) -> Array:
-        """Returns the distance of `x` from the mean in standard deviations, within ±`LIMIT`."""
-        variance = self.variance + (RESOLUTION * self.mean) ** 2 + _TINY
-        return jnp.clip((x - self.mean) * jax.lax.rsqrt(variance), -LIMIT, LIMIT)
+        """Returns the distance of `x` from the mean in standard deviations, within ±`LIMIT`.
+
+        A reading that has never varied gives 0, as nothing was learned of what a change means.
+        """
+        rounding = (RESOLUTION * self.mean) ** 2 + _TINY
+        scale = jnp.where(self.variance > rounding, jax.lax.rsqrt(self.variance + rounding), 0)
+        return jnp.clip((x - self.mean) * scale, -LIMIT, LIMIT)
 
 
 def _average(x: Array, valid: Array) -> Array:

@@ -71,9 +71,9 @@ class LeafMoments(struct.PyTreeNode):
     count: Array
     leaves: dict[str, Moments]
 
-    def add(self, obs: Any, valid: Array) -> Self:
+    def observe(self, obs: Any, valid: Array) -> Self:
         named = named_leaves(obs)
-        moved = {name: x.add(named[name], valid) for name, x in self.leaves.items()}
+        moved = {name: x.observe(named[name], valid) for name, x in self.leaves.items()}
         return type(self)(self.count + jnp.sum(valid, dtype=jnp.float32), moved)
 
     def standardize(self, obs: Any) -> Any:

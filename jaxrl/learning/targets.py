@@ -39,7 +39,9 @@ def add(agent: "jaxrl.Agent", state: State, key: Array, batch: Batch) -> Batch:
         later, out = forward.sequence(agent, state, carry, old.obs, old.first)
         batch = batch.replace(value=batch.value.at[:, fresh:].set(out.value))
         last = jax.tree.map(lambda x, more: jnp.concatenate([x[:fresh], more[-1]]), last, later)
-    following = next_values(critic, batch, last)
+    next_time = None if batch.time is None else batch.time + 1
+    following = next_values(critic, batch, last) + forward.value_level(agent, state, next_time)
+    batch = batch.replace(value=batch.value + forward.value_level(agent, state, batch.time))
 
     rest = (following, batch.terminated, batch.truncated, agent.gamma)
     if agent.n_step is not None:

@@ -137,7 +137,7 @@ def _loss(
     dropout_key, stages_key = jax.random.split(key)
     steps = carry, batch.obs, batch.first
     _, out, statistics = forward.with_statistics(agent, state, *steps, dropout_key)
-    total = jnp.zeros(())
+    out, total = forward.at_level(agent, state, out, batch.time), jnp.zeros(())
     metrics: Metrics = {}
     contexts = forward.contexts(agent, state, stages_key)
     for (stage, ctx), ready in zip(contexts, precomputed, strict=True):

@@ -31,22 +31,18 @@ def offered(agent: "jaxrl.Agent", trained: State | Arrays) -> dict[str, Any]:
             "play its weights wrongly; give it the same setting"
         )
     lasting = (x for x in agent.stages if x.lasting_memory and not overrides(x, "sample_batch"))
-    names = "updates", "params", "obs_moments", "action_range", "truncates", "reward_scale"
+    names = "updates", "params", "obs_moments", "action_range", "truncates", "value_scale"
     return _under(found, *names, *(f"memory.{stage.name}" for stage in lasting))
 
 
 def of_agent(start: Arrays, state: State) -> State:
     """Returns a fresh state with the trained policy, and all that decides how it plays."""
-    scale = state.reward_scale
     return state.replace(
         params={"policy": _take(start, "params.policy", state.params["policy"])},
         obs_moments=_take(start, "obs_moments", state.obs_moments),
         action_range=_take(start, "action_range", state.action_range),
         truncates=_take(start, "truncates", state.truncates),
-        reward_scale=scale.replace(
-            moments=_take(start, "reward_scale.moments", scale.moments),
-            centring=_take(start, "reward_scale.centring", scale.centring),
-        ),
+        value_scale=_take(start, "value_scale", state.value_scale),
     )
 
 

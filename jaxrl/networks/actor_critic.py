@@ -65,21 +65,28 @@ class ActorCritic(nn.Module):
 
     @nn.compact
     def __call__(
-        self, carry: Carry, obs: Any, first: Array, train: bool = False
+        self, carry: Carry, obs: Any, first: Array, train: bool = False, *, critic_obs: Any = None
     ) -> tuple[Carry, Output]:
-        """Returns the carry after each step, `[T, B, ...]`, and the output."""
+        """Returns the carry after each step, `[T, B, ...]`, and the output.
+
+        A critic with a torso of its own gets any `critic_obs` in place of `obs`.
+        """
         if self.cell == "mingru" and not self.gru:
             raise InputError(f"network.cell={self.cell} needs --recurrent, or a network.gru width")
 
-        def tower(call: Callable, carry: Carry) -> Array:
-            x = features_first(call("", self.encoder, obs, train)).astype(jnp.float32)
+        def tower(call: Callable, own: Any) -> Array:
+            carry, seen = own[0], own[1] if critic_obs is not None else obs
+            x = features_first(call("", self.encoder, seen, train)).astype(jnp.float32)
             if not self.gru:
                 return x
             cell = CELLS[self.cell](self.gru, parent=None)
             x = features_last(x, first.shape)
             return features_first(call(f"_{self.cell}", cell, carry, x, first))
 
-        features = [features_last(x, first.shape) for x in self._each_tower(tower, carry)]
+        carries = carry if self.gru else [()] * len(self._towers())
+        views = (None, None) if critic_obs is None else (obs, critic_obs)
+        found = self._each_tower(tower, list(zip(carries, views, strict=False)))
+        features = [features_last(x, first.shape) for x in found]
         return tuple(features) if self.gru else (), self._heads(features[0], features[-1])
 
     @nn.nowrap
@@ -88,32 +95,31 @@ class ActorCritic(nn.Module):
         return Output(self.distribution(actor), value, actor)
 
     @nn.nowrap
-    def _each_tower(self, tower: Callable[[Callable, Carry], Array], carry: Carry) -> Any:
-        """Returns `tower(call, carry)` for each tower. They run as one batch, in half the launches.
+    def _each_tower(self, tower: Callable[[Callable, Any], Array], given: list[Any]) -> Any:
+        """Returns `tower(call, x)` for each x `given`. They run as one batch, in half the launches.
 
         `call(suffix, module, *inputs)` applies the tower's copy of a module.
         """
         names = self._towers()
         scope: Any = self.scope
-        carries = carry if self.gru else [()] * len(names)
         if scope.mutable:  # variables are being made or changed, so each needs its own place
 
             def own(name: str, suffix: str, module: nn.Module, *inputs: Any) -> Array:
                 return module.copy(name=name + suffix)(*inputs)
 
-            return [tower(partial(own, name), x) for name, x in zip(names, carries, strict=True)]
+            return [tower(partial(own, name), x) for name, x in zip(names, given, strict=True)]
 
         def variables(name: str) -> dict[str, Any]:
             return {kind: x[name] for kind, x in self.variables.items() if name in x}
 
-        def one(stored: Any, keys: Any, carry: Carry) -> Array:
+        def one(stored: Any, keys: Any, x: Any) -> Array:
             def call(suffix: str, module: nn.Module, *inputs: Any) -> Any:
                 own = stored[suffix]
                 if module is self.encoder:
                     own, inputs = jax.tree.map(narrow, (own, inputs))
                 return module.copy(parent=None).apply(own, *inputs, rngs=keys)
 
-            return tower(call, carry)
+            return tower(call, x)
 
         def narrow(x: Any) -> Any:
             return x.astype(self.dtype) if getattr(x, "dtype", None) == jnp.float32 else x
@@ -124,7 +130,7 @@ class ActorCritic(nn.Module):
                 {kind: self.make_rng(kind) for kind in scope.rngs},
                 x,
             )
-            for name, x in zip(names, carries, strict=True)
+            for name, x in zip(names, given, strict=True)
         ]
         if len(each) == 1:
             return [one(*each[0])]

@@ -11,7 +11,7 @@ import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,7 @@ import jax
 import numpy as np
 
 from jaxrl.errors import InputError, refuse_url
-from jaxrl.runtime import arrays, migrations, parallel
-from jaxrl.utils import Tree, wrap_keys
+from jaxrl.runtime import arrays, parallel
 
 __all__: list[str] = []
 
@@ -110,45 +109,13 @@ def about(path: str | os.PathLike) -> dict[str, Any]:
         return metadata.custom_metadata
 
 
-def load(path: str | os.PathLike, likes: Iterable[Tree]) -> Tree:
-    """Returns the tree saved in `path`, on the default device, as the first fitting `likes`."""
-    with _reading(path) as (_, _, metadata):
-        version, stored = metadata.custom_metadata["format"], metadata.item_metadata.tree
-    misfits = []
-    for like in likes:
-        shapes = jax.eval_shape(arrays.of, like)
-        added = migrations.added(version, shapes, stored)
-        misfits.append(arrays.misfit(added | stored, shapes))
-        if not misfits[-1]:
-            break
-    else:
-        raise InputError(f"{path} was saved by another agent: {misfits[0]}")
-    with _reading(path) as (reader, folder, _):
-        wanted = {name: np.empty(shapes[name].shape, shapes[name].dtype) for name in stored}
-        found = reader.restore(folder, wanted) | added
-    found |= migrations.changed(version, found)
-
-    def leaf(where: Any, shape: Any) -> jax.Array:
-        return jax.device_put(
-            found[arrays.name(where)] if shape.size else np.zeros(shape.shape, shape.dtype)
-        )
-
-    return wrap_keys(jax.tree.map_with_path(leaf, like), like)
-
-
-def read(
-    path: str | os.PathLike, shapes: dict[str, Any], place: int | None = None
-) -> dict[str, np.ndarray]:
-    """Returns the saved arrays by name, whatever tree they came from; or a stack's at `place`.
-
-    `shapes` are those of any leaves that an older format may lack.
-    """
+def read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Returns what `about` does, and the saved arrays by name."""
     with _reading(path) as (reader, folder, metadata):
-        version, stored = metadata.custom_metadata["format"], metadata.item_metadata.tree
-        found = reader.restore(folder, {k: np.empty(x.shape, x.dtype) for k, x in stored.items()})
-    found = found if place is None else {name: x[place] for name, x in found.items()}
-    found |= migrations.added(version, shapes, found)
-    return found | migrations.changed(version, found)
+        wanted = {
+            name: np.empty(x.shape, x.dtype) for name, x in metadata.item_metadata.tree.items()
+        }
+        return metadata.custom_metadata, reader.restore(folder, wanted)
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 The checks are on shapes, so they run while tracing and cost nothing afterwards.
 """
 
-import warnings
+import difflib
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +15,7 @@ from jax import Array
 
 from jaxrl import spaces
 from jaxrl.errors import InputError
-from jaxrl.utils import named_leaves
+from jaxrl.utils import from_names, named_leaves
 
 __all__: list[str] = []
 
@@ -83,10 +84,13 @@ def network(module: Any, found: Any, carry: Any, first: Array, space: Any) -> No
     _alike(module, "__call__", "carries", carries, each_step, "initial_carry's after each step")
 
 
-def observations(like: Any, obs: Any, first: Array) -> None:
-    """Refuses a policy's arguments that are no batch of observations, as `like` is."""
+def observations(like: Any, obs: Any, first: Array, optional: list[str]) -> Any:
+    """Returns a policy's `obs` as the tree `like`, by its leaves' names; or refuses it.
+
+    Zeros stand for any `optional` leaf that it lacks.
+    """
     wanted, given = named_leaves(like), named_leaves(obs)
-    if wanted.keys() != given.keys():
+    if not wanted.keys() - set(optional) <= given.keys() <= wanted.keys():
         names = (", ".join(x) or "one array" for x in (wanted, given))
         raise InputError("the policy's observations hold {}, and it got {}".format(*names))
     for name, x in given.items():
@@ -96,6 +100,27 @@ def observations(like: Any, obs: Any, first: Array) -> None:
                 f"a policy takes a batch, obs [B, ...] and first [B], and got {list(x.shape)} and "
                 f"{list(first.shape)}; for one observation pass obs[None]"
             )
+    blank = {
+        k: jnp.zeros_like(wanted[k], shape=first.shape + wanted[k].shape[1:]) for k in optional
+    }
+    return from_names(blank | given, like)
+
+
+def hooks(stage: Any, protocol: type) -> None:
+    """Refuses a method that is spelt nearly as a hook which its class lacks, and so never runs."""
+    for kind in type(stage).__mro__[: type(stage).__mro__.index(protocol)]:
+        own = _methods(kind)
+        for name in own - _methods(protocol):
+            for hook in _methods(protocol) - own:
+                alike = difflib.SequenceMatcher(None, name.lower(), hook).ratio() >= 0.8
+                if alike or sorted(name) == sorted(hook):
+                    cause = f"is no hook; did you mean {hook}? If it is a helper, call it _{name}"
+                    raise _error(stage, name, cause)
+
+
+def _methods(kind: type) -> set[str]:
+    found = (name for name, x in vars(kind).items() if inspect.isfunction(x))
+    return {name for name in found if not name.startswith("_")}
 
 
 def init(stage: Any, ctx: Any, batch: Any) -> Any:
@@ -123,11 +148,8 @@ def process(stage: Any, ctx: Any, batch: Any) -> Any:
     if new.first is batch.first and not (
         new.advantage is batch.advantage and new.target is batch.target
     ):
-        warnings.warn(
-            f"{type(stage).__name__}.process sets batch.advantage or batch.target, which are "
-            "overwritten when the batch is valued; change rewards here, or those two in `estimate`",
-            stacklevel=1,
-        )
+        cause = "sets batch.advantage or batch.target, which are overwritten when the batch is "
+        raise _error(stage, "process", cause + "valued; set those two in `estimate`")
     return found
 
 

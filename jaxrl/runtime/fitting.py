@@ -12,7 +12,7 @@ import numpy as np
 import jaxrl
 from jaxrl import loop, rollout
 from jaxrl.errors import InputError
-from jaxrl.learning import episode_metrics, minibatches, stores
+from jaxrl.learning import episode_metrics, minibatches, stores, value_scale
 from jaxrl.runtime import capacity, overlap, parallel
 from jaxrl.stages.protocol import Metrics
 from jaxrl.state import State
@@ -76,6 +76,20 @@ def why_diverged(agent: "jaxrl.Agent", state: State) -> str:
     return f"{stopped}; try a lower learning_rate"
 
 
+def warn_of_outliers(state: State) -> None:
+    """Tells of a reward that dwarfs the rest, in a state or a stack of them. It may be real."""
+    largest, paid, logs = np.reshape(jax.device_get(state.value_scale.peaks), (-1, 3)).T
+    usual = np.exp(logs / np.maximum(paid, 1))
+    if (largest / usual).max() > value_scale.OUTLIER:
+        worst = (largest / usual).argmax()
+        warnings.warn(
+            f"one reward had the size {largest[worst]:.3g}, where a rollout's largest is usually "
+            f"{usual[worst]:.3g}. Such an outlier drowns what the other rewards teach; if it is a "
+            "fault of the environment, clip it there",
+            stacklevel=3,
+        )
+
+
 def compile_chunk(
     agent: "jaxrl.Agent",
     state: State,
@@ -87,9 +101,7 @@ def compile_chunk(
     chunk, mesh = chunk_for(agent, int(jax.device_get(state.horizon))), mesh_for(agent, devices)
     split, whole = parallel.split(mesh), parallel.whole(mesh)
     state, store = stores.split(agent, state)
-    placement = jax.tree.map(lambda _: whole, state)
-    scale = placement.reward_scale.replace(discounted=split, steps=split)
-    placement = placement.replace(envs=split, reward_scale=scale)
+    placement = jax.tree.map(lambda _: whole, state).replace(envs=split)
     homes = jax.tree.map(lambda x: split if x.shape[:1] == (agent.num_envs,) else whole, store)
     if mesh.size == 1:
         store = jax.device_put(store if consume else jax.tree.map(jnp.copy, store), homes)

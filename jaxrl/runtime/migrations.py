@@ -5,35 +5,77 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.learning.normalization import RESOLUTION
-from jaxrl.learning.reward_scale import OFF
+from jaxrl.learning import normalization, value_scale
+from jaxrl.runtime.arrays import Arrays
 
 __all__: list[str] = []
 
-# The leaves that format 1 lacks, and the values that do what it did.
-_ADDED = {
-    r"(obs_moments|reward_scale\.moments|memory\..*)\.rounding": 0,
-    r"reward_scale\.steps": 0,
-    r"reward_scale\.centring": (0, 0, 0, OFF),
-    r"action_range\.(centre|bounded)": 0,
-    r"action_range\.radius|truncates": 1,
+# The leaves that a format lacks, and the values that do what it did.
+_LACKS_1 = {r"(obs_moments|memory\..*)\.rounding": 0, "truncates": 1}
+_LACKS_2 = {
+    r"action_range\.(centre|bounded)": 0,  # which it has only if the actions were scaled
+    r"action_range\.radius": 1,
+    r"envs\.clocks\..*|(pending|memory\..*)\.time": 0,
+    r"value_scale\.peaks": 0,
 }
 
 
-def added(version: int, shapes: dict[str, Any], stored: dict[str, Any]) -> dict[str, np.ndarray]:
-    """Returns those of the leaves in `shapes` that are newer than a checkpoint."""
+def upgrade(version: int, stored: Arrays, shapes: Arrays, gamma: float) -> dict[str, Any]:
+    """Returns one state's arrays, given the `shapes` of today's and the agent's discount."""
+    found = dict(stored)
+    if version < 2:
+        found |= _missing(_LACKS_1, found, shapes) | _floored(found)
+    if version < 3:
+        found |= _missing(_LACKS_2, found, shapes) | _linear_layers(found, shapes)
+        found |= _value_scale(found, gamma)
+        found = {name: x for name, x in found.items() if not name.startswith("reward_scale.")}
+    return found
+
+
+def _missing(values: dict[str, int], stored: Arrays, shapes: Arrays) -> Arrays:
     return {
         name: np.full(like.shape, value, like.dtype)
         for name, like in shapes.items()
-        for pattern, value in _ADDED.items()
-        if version == 1 and name not in stored and re.fullmatch(pattern, name)
+        for pattern, value in values.items()
+        if name not in stored and re.fullmatch(pattern, name)
     }
 
 
-def changed(version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Returns new values for the leaves whose meaning has changed."""
-    if version > 1 or "obs_moments.variance" not in arrays:
-        return {}
-    # Its observations' variance had a floor of 1e-8, whatever their units.
-    variance, mean = arrays["obs_moments.variance"], arrays["obs_moments.mean"]
-    return {"obs_moments.variance": np.maximum(variance + 1e-8 - (RESOLUTION * mean) ** 2, 0)}
+def _floored(stored: Arrays) -> Arrays:
+    """Format 1 gave the observations' variance a floor of 1e-8, whatever their units."""
+    variance, mean = stored["obs_moments.variance"], stored["obs_moments.mean"]
+    variance = variance + 1e-8 - (normalization.RESOLUTION * mean) ** 2
+    return {"obs_moments.variance": np.maximum(variance, 0)}
+
+
+def _linear_layers(stored: Arrays, shapes: Arrays) -> Arrays:
+    """An RND on pictures had no last layer, so it gets one that changes nothing."""
+    found = {}
+    for name, like in shapes.items():
+        match = re.fullmatch(r"(params|opt_states)\.(\w+)\.(.*\.)?[23]\.linear", name)
+        if match and any(x.startswith(f"params.{match[2]}.") for x in stored):
+            found[name] = np.eye(*like.shape, dtype=like.dtype) * (match[1] == "params")
+    return found
+
+
+def _value_scale(stored: Arrays, gamma: float) -> Arrays:
+    """Returns the means with which a critic that learned from scaled rewards keeps its meaning.
+
+    They were divided by a deviation, which is the unit. If they were centred too, the level is
+    that centre's discounted sum.
+    """
+    count, mean, variance = (
+        stored[f"reward_scale.moments.{name}"] for name in ("count", "mean", "variance")
+    )
+    centre, square, length, centred = stored.get("reward_scale.centring", (0, 0, 0, 0))
+    found = dict.fromkeys(("reward", "ending", "at_deadline", "deadline"), 0.0)
+    found |= {"count": count, "variance": max(variance, (mean / 10) ** 2)}
+    if centred == 1:
+        hope = value_scale.HOPE * np.sqrt(square) * (1 - min(gamma, value_scale.MOST_GAMMA))
+        found |= {"variance": square, "reward": centre - hope * (centre < 0)}
+        if length:  # at which all episodes terminated
+            found |= {"deadline": length, "ending": 1 / length, "at_deadline": 1 / length}
+    found = {f"value_scale.{name}": np.float32(x) for name, x in found.items()}
+    if "reward_scale.steps" in stored:
+        found["envs.clocks.time"] = stored["reward_scale.steps"][:, 1]
+    return found

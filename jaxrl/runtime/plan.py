@@ -72,8 +72,11 @@ class Plan:
             )
         if isinstance(start, Sequence) and not all(isinstance(x, State) for x in start):
             raise InputError("start must hold states; those of a sweep are [x for _, x in runs]")
-        for agent in {id(x): x for x in agents}.values():
-            agent.check()
+
+    def check(self, steps: float) -> None:
+        """Refuses an agent that cannot be swept for that many steps."""
+        for agent in {id(x): x for x in self.agents}.values():
+            agent.check(steps)
             if rollout.on_host(agent.env):
                 raise InputError("a host environment cannot be swept; train each run by itself")
 

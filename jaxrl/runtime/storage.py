@@ -3,19 +3,22 @@
 import inspect
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxrl
 from jaxrl import loop, rollout, spaces
 from jaxrl.errors import InputError
-from jaxrl.learning import stores
+from jaxrl.learning import critic_only, stores
 from jaxrl.networks.encoders import channels_last
-from jaxrl.runtime import checkpoint, settings
+from jaxrl.runtime import arrays, checkpoint, migrations, settings
+from jaxrl.runtime.arrays import Arrays
 from jaxrl.state import State
+from jaxrl.utils import wrap_keys
 
 __all__: list[str] = []
 
@@ -27,9 +30,10 @@ def save(agent: "jaxrl.Agent", path: str | os.PathLike, state: State, note: dict
 
 
 def load(agent: "jaxrl.Agent", path: str | os.PathLike) -> State:
-    state = checkpoint.load(path, shapes(agent))
-    about = checkpoint.about(path)
-    stored, own = about.get("playing") or {}, playing(agent)
+    about, found = checkpoint.read(path)
+    state, like = restore(agent, path, about["format"], found, shapes(agent))
+    state = wrap_keys(jax.device_put(state), like)
+    stored, own = {"env.critic_only": []} | (about.get("playing") or {}), playing(agent)
     if state.updates:  # format 1 does not say, but its moments show it
         stored["normalize_obs"] = bool(state.obs_moments.count)
     if changed := [name for name in own if stored.get(name, own[name]) != own[name]]:
@@ -46,6 +50,27 @@ def load(agent: "jaxrl.Agent", path: str | os.PathLike) -> State:
     return state
 
 
+def restore(
+    agent: "jaxrl.Agent", path: Any, version: int, stored: Arrays, likes: Iterable[State]
+) -> tuple[State, State]:
+    """Returns stored arrays as a state in NumPy, and the first of `likes`, which they fit."""
+    misfits = []
+    for like in likes:
+        wanted = jax.eval_shape(arrays.of, like)
+        found = migrations.upgrade(version, stored, wanted, agent.gamma)
+        misfits.append(arrays.misfit(found, wanted))
+        if not misfits[-1]:
+            break
+    else:
+        raise InputError(f"{path} was saved by another agent: {misfits[0]}")
+
+    def leaf(where: Any, x: Any) -> np.ndarray:
+        name = arrays.name(where)
+        return np.asarray(found[name], wanted[name].dtype) if x.size else np.zeros(x.shape, x.dtype)
+
+    return jax.tree.map_with_path(leaf, like), like
+
+
 def shapes(agent: "jaxrl.Agent") -> Iterator[State]:
     """Yields those of the states that an agent can play. Format 1 took all channels to be last."""
     yield jax.eval_shape(agent.init, key := jax.random.key(0))
@@ -58,4 +83,8 @@ def playing(agent: "jaxrl.Agent") -> dict[str, Any]:
     """Returns the settings that change what weights do, but not their shapes."""
     own = settings.read(agent.network, "network.")
     own = {k: x for k, x in own.items() if k.endswith((".activation", ".stride", ".layout"))}
-    return json.loads(json.dumps(own | {"normalize_obs": agent.normalize_obs}))
+    own |= {
+        "normalize_obs": agent.normalize_obs,
+        "env.critic_only": critic_only.declared(agent.env),
+    }
+    return json.loads(json.dumps(own))

@@ -55,6 +55,7 @@ def sweep(
     kept: dict[int, tuple[Any, int]] = {}  # a stack of results, and the run's place in it
     shapes: dict[int, Any] = {}
 
+    plan.check(steps)
     for group in plan.programs():
         # With no one to tell, the host need look only for finished runs.
         tenth = math.ceil(plan.agent(group[0]).updates_for(steps) / 10)

@@ -1,6 +1,6 @@
 """The stages that are actor-critic losses."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -14,6 +14,12 @@ from jaxrl.stages.protocol import Context, Metrics, Stage
 __all__: list[str] = []
 
 
+class _Standardized(NamedTuple):
+    """What our `precompute` gives, so that a subclass's own is never taken for it."""
+
+    advantage: Array
+
+
 class A2C(Stage):
     """The advantage actor-critic loss (Mnih et al. 2016). With `Agent.stale` it is A3C."""
 
@@ -25,11 +31,12 @@ class A2C(Stage):
 
     def precompute(self, ctx: Context, batch: Batch) -> Any:
         # A subclass's own `loss` may change the advantages before they are standardized.
-        return self._advantages(batch) if type(self).loss is A2C.loss else None
+        return _Standardized(self._advantages(batch)) if type(self).loss is A2C.loss else None
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
-        ready = getattr(ctx, "precomputed", None) if type(self).loss is A2C.loss else None
-        batch = batch.replace(advantage=self._advantages(batch) if ready is None else ready)
+        ready = getattr(ctx, "precomputed", None)
+        own = ready.advantage if isinstance(ready, _Standardized) else self._advantages(batch)
+        batch = batch.replace(advantage=own)
         policy = self.policy_loss(out.dist.log_prob(batch.action), batch)
         value = losses.value(out.value, batch.target, where=batch.valid)
         entropy = losses.entropy(out.dist.entropy(), where=batch.valid)

@@ -43,7 +43,7 @@ class TwinCritics(Stage):
         apply: Any = jax.vmap(Critic(ctx.encoder_for(self.critic)).apply, (0, None, 0))
         # With one input for both, a CPU takes a slow way to the first layer's gradient.
         actions = jnp.broadcast_to(action, (len(jax.tree.leaves(critics)[0]), *action.shape))
-        return apply(critics, ctx.inputs(obs), actions)
+        return apply(critics, ctx.inputs(obs), actions) + ctx.value_level
 
     def critic_loss(
         self, ctx: Context, critics: Params, batch: Batch, targets: Array

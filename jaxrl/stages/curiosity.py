@@ -12,7 +12,7 @@ from jax import Array
 from jaxrl import bonuses, losses
 from jaxrl.distributions import MultiCategorical
 from jaxrl.learning.normalization import Moments
-from jaxrl.networks import MLP, Output, foreign
+from jaxrl.networks import MLP, Conv, Output, foreign
 from jaxrl.networks.dynamics import Dynamics
 from jaxrl.rollout import Batch
 from jaxrl.runtime.settings import setting
@@ -85,19 +85,28 @@ class RND(Curiosity):
 
     encoder: nn.Module = setting(MLP((64, 32), "elu"), static=True)
 
-    fixed_params = (1,)
+    fixed_params = (1, 3)
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         inputs, keys = ctx.inputs(batch.next_obs), jax.random.split(ctx.key)
         encoder = ctx.encoder_for(self.encoder)
-        return [encoder.init(key, inputs, False) for key in keys], Moments.empty()
+        features, params = zip(
+            *(encoder.init_with_output(x, inputs, False) for x in keys), strict=True
+        )
+        if isinstance(self.encoder, Conv):  # whose last ReLU would silence half of the features
+            draw, size = nn.initializers.orthogonal(), features[0].shape[-1]
+            params += tuple({"linear": draw(key, (size, size), jnp.float32)} for key in keys)
+        return list(params), Moments.empty()
 
     def error(self, ctx: Context, batch: Batch) -> Array:
-        encoder = ctx.encoder_for(self.encoder)
-        copy: Any = partial(encoder.apply, ctx.params[0])
-        fixed: Any = partial(encoder.apply, jax.lax.stop_gradient(ctx.params[1]))
-        inputs = ctx.inputs(batch.next_obs)
-        return losses.icm_error(copy(inputs, False), fixed(inputs, False))
+        encoder, inputs = ctx.encoder_for(self.encoder), ctx.inputs(batch.next_obs)
+
+        def features(weights: Params, last: Params = None) -> Any:
+            found = encoder.apply(weights, inputs, False)
+            return found if last is None else found @ last["linear"]
+
+        copy, fixed = ctx.params[::2], jax.lax.stop_gradient(ctx.params[1::2])
+        return losses.icm_error(features(*copy), features(*fixed))
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
         error = masked_mean(self.error(ctx, batch), batch.valid)

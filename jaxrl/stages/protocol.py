@@ -54,6 +54,7 @@ class Context:
     next_values: Any = None  # in `estimate`: the value of what each step led to, [T, B]
     step: Array | int = 0  # in `loss` and `after_step`: the gradient steps before this one
     trains_policy: bool = True  # there too: false in the steps that `policy_delay` leaves out
+    value_level: Array | float = 0.0  # in the losses' unit: what a critic's output counts from
 
 
 class Stage(struct.PyTreeNode):

@@ -1,0 +1,77 @@
+"""Where each environment stands in time, and the cuts that put them out of step.
+
+They all start together. Where episodes have one length they would stay in step for ever, so that a
+rollout held a single moment of them, and the policy would forget the rest. So one early episode of
+each is cut short.
+
+A cut falls between two rollouts, where the last step has its bootstrap anyway. It ends no episode
+of any batch, so no return is reported for it; the next step is only `first`.
+"""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl import rollout
+from jaxrl.fast.recurrence import accumulate
+from jaxrl.rollout import Batch, Envs
+from jaxrl.utils import any_lane, select
+
+__all__: list[str] = []
+
+
+class Clocks(struct.PyTreeNode):
+    """Numbers of steps, each `[B]`."""
+
+    time: Array  # in the episode of the last step
+    age: Array  # in all episodes
+    cut_at: Array  # the age at which the episode is cut, or 0 once that is past
+
+    @classmethod
+    def start(cls, env: Any, env_params: Any, size: int) -> Self:
+        """Returns those of new environments, whose cuts are spread evenly over the time limit."""
+        zeros, limit = jnp.zeros(size, jnp.float32), rollout.time_limit(env, env_params, 2.0**31)
+        return cls(zeros, zeros, _shares(size) * jnp.float32(limit))
+
+
+def count(envs: Envs, batch: Batch) -> tuple[Envs, Batch]:
+    """Gives a rollout its `time`. `envs` are those after it."""
+    steps = batch.valid.astype(jnp.float32)
+    made = accumulate((~batch.first).astype(jnp.float32), steps, envs.clocks.time)
+    return envs.replace(clocks=envs.clocks.replace(time=made[-1])), batch.replace(time=made - steps)
+
+
+def stagger(env: Any, env_params: Any, key: Array, envs: Envs, batch: Batch) -> Envs:
+    """Returns the environments after the rollout `batch`, with new episodes where a cut is due.
+
+    An episode that ends before its cut shows how long they really are, and the cut then falls at
+    its share of the next.
+    """
+    length, size = batch.done.shape
+    age = envs.clocks.age + length
+    in_the_next = jnp.where(batch.done.any(0), age * (1 + _shares(size)), jnp.inf)
+    cut_at = jnp.minimum(envs.clocks.cut_at, in_the_next)
+    due = (cut_at > 0) & (cut_at <= age) & ~envs.first
+
+    def restart() -> Any:
+        if rollout.on_host(env):
+            return env.reset_where(due, key, envs.obs, envs.state, env_params)
+        fresh = rollout.start(env, env_params, key, size)
+        return select(due, (fresh.obs, fresh.state), (envs.obs, envs.state))
+
+    obs, state = jax.lax.cond(any_lane(due.any()), restart, lambda: (envs.obs, envs.state))
+    return envs.replace(
+        state=state,
+        obs=obs,
+        first=envs.first | due,
+        episode_return=jnp.where(due, 0, envs.episode_return),
+        clocks=envs.clocks.replace(age=age, cut_at=jnp.where(cut_at <= age, 0, cut_at)),
+    )
+
+
+def _shares(size: int) -> Array:
+    """Returns the share of an episode after which each is cut. The first is never cut."""
+    return jnp.arange(size, dtype=jnp.float32) / size

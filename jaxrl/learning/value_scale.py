@@ -1,0 +1,108 @@
+"""Lets a critic learn returns of any size and level, and leaves the task as it is.
+
+The critic's output v stands for the return `unit` · (`level` + v) (van Hasselt et al. 2016), and
+the losses get rewards and values in that unit. No reward is shifted, so whatever the level is, the
+best policy stays the same.
+
+Both follow from the rewards and the endings alone. Were they taken from the critic's own targets,
+as in the paper, each change of theirs would move those targets again.
+"""
+
+from typing import Self
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxrl.rollout import Batch
+
+__all__: list[str] = []
+
+# Where steps cost, a critic that starts from 0 hopes for better in the states that it has not seen,
+# and so explores. The level lies that far above the mean, as far as a network soon learns to undo.
+HOPE = 15.0  # in units
+MOST_GAMMA = 0.999  # with a γ of 1, a mean return need not be finite
+RESOLUTION = 1e-5  # the least unit, as a share of the mean return: float32 holds no finer values
+SLOWEST = 1e-4  # the least share of a rollout in the means, which would stall in float32
+OUTLIER = 1e4  # times the largest reward of a usual rollout
+
+
+class ValueScale(struct.PyTreeNode):
+    """Running statistics of all steps so far."""
+
+    count: Array
+    reward: Array  # the mean
+    ending: Array  # the share of steps that terminate
+    at_deadline: Array  # the share that do so at the deadline
+    deadline: Array  # the steps of the longest episode
+    variance: Array  # of a return, if its steps' rewards were independent
+    # The size of the largest reward; how many rollouts paid any; the sum of the logs of theirs.
+    peaks: Array
+
+    @classmethod
+    def empty(cls) -> Self:
+        zero = jnp.float32(0)
+        return cls(zero, zero, zero, zero, zero, zero + 1, jnp.zeros(3, jnp.float32))
+
+    def mean(self, gamma: float) -> Array:
+        """Returns the mean return, far from any deadline: V = reward + γ · (1 − ending) · V."""
+        return self.reward / (1 - _capped(gamma) * (1 - self.ending + self.at_deadline))
+
+    def unit(self, gamma: float) -> Array:
+        """Returns the standard deviation of a return."""
+        return jnp.sqrt(self.variance + (RESOLUTION * self.mean(gamma)) ** 2 + 1e-30)
+
+    def level(self, gamma: float, time: Array | None = None) -> Array:
+        """Returns what is added to a critic's output, at that step of an episode if it is known."""
+        mean = self.mean(gamma) / self.unit(gamma)
+        return mean * self._left(gamma, time) + jnp.clip(-mean, 0, HOPE)
+
+    def add(self, batch: Batch, gamma: float) -> Self:
+        """Returns the statistics after a rollout."""
+        rewards, ended, time = batch.reward.astype(jnp.float32), batch.terminated, batch.time
+        steps = jnp.sum(batch.valid, dtype=jnp.float32)
+        share = jnp.maximum(steps / jnp.maximum(self.count + steps, 1), SLOWEST)
+
+        def average(*parts: Array) -> Array:
+            """One sum is one launch, and one exchange between devices."""
+            return jnp.where(batch.valid, jnp.stack(parts), 0).sum((1, 2)) / jnp.maximum(steps, 1)
+
+        made = jnp.zeros_like(rewards) if time is None else time + 1
+        peak, longest = jnp.where(batch.valid, jnp.stack([abs(rewards), made]), 0).max((1, 2))
+        deadline = jnp.maximum(self.deadline, longest)
+        at_deadline = jnp.where(deadline > self.deadline, 0, self.at_deadline)
+        on_time = ended & (made == deadline) & (time is not None)
+        moves = share * average(rewards - self.reward, ended - self.ending, on_time - at_deadline)
+        new = self.replace(
+            count=self.count + steps,
+            reward=self.reward + moves[0],
+            ending=self.ending + moves[1],
+            at_deadline=at_deadline + moves[2],
+            deadline=deadline,
+        )
+
+        # A return differs from the mean by the discounted sum of these errors.
+        later = jnp.where(ended, 0, _capped(gamma) * new._left(gamma, made))
+        errors = rewards - new.mean(gamma) * (new._left(gamma, made - 1) - later)
+        variance = average(errors**2)[0] / (1 - (_capped(gamma) * (1 - new.ending)) ** 2)
+
+        (largest, paid, logs), log = self.peaks, jnp.log(jnp.where(peak > 0, peak, 1))
+        return new.replace(
+            variance=(1 - share) * self.variance + share * variance,
+            peaks=jnp.stack([jnp.maximum(largest, peak), paid + (peak > 0), logs + log]),
+        )
+
+    def _left(self, gamma: float, time: Array | None) -> Array | float:
+        """Returns the share of the mean return that is still to be had.
+
+        Where episodes terminate at one length, it falls to 0 there. A critic that is shown no
+        clock could not learn that, and with rewards far from 0 its errors would drown all else.
+        """
+        if time is None:
+            return 1.0
+        strict = self.at_deadline / jnp.maximum(self.ending, 1e-30)
+        return 1 - strict * _capped(gamma) ** jnp.maximum(self.deadline - time, 0)
+
+
+def _capped(gamma: float) -> Array:
+    return jnp.minimum(jnp.float32(gamma), MOST_GAMMA)
