@@ -6,16 +6,34 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from jaxrl.envs.files.times import DAY, HOUR, Times
+from jaxrl.envs.files.times import DAY, HOUR, Times, counting, find
 from jaxrl.errors import InputError
 
 __all__: list[str] = []
 
 _ROWS_IN_A_DAY = (24, 48, 72, 96, 144, 288, 1440)
+_SPELL = "write the times as in 2024-01-31 13:15, or delete the column if each row is an hour"
 
 
-def place(path: str | os.PathLike, times: Times) -> tuple[pd.Series, int]:
+def place(path: str | os.PathLike, columns: pd.DataFrame) -> tuple[pd.Series, int]:
     """Returns each row's minutes from the first midnight, in that order; and a row's own minutes.
+
+    `columns` are the table's text. If they hold nothing like a time, each row is an hour.
+    """
+    if times := find(columns):
+        return _by_times(path, times)
+    if found := counting(columns):
+        name, cells = found
+        raise InputError(
+            f"{path}: the column {name!r} counts evenly ({', '.join(cells.str[:20].head(3))}, …), "
+            f"as a time would, but its unit is not known. Name it hour or minute if it counts "
+            f"those from midnight; or {_SPELL}"
+        )
+    return pd.Series(np.arange(len(columns)) * HOUR, columns.index), HOUR
+
+
+def _by_times(path: str | os.PathLike, times: Times) -> tuple[pd.Series, int]:
+    """Returns what `place` does.
 
     Rows follow each other with no gap, but at a clock change whose offsets the file gives: there
     an hour is missing, or comes twice. Anything else out of step raises `InputError` at its row.
@@ -28,12 +46,8 @@ def place(path: str | os.PathLike, times: Times) -> tuple[pd.Series, int]:
         return InputError(f"{path}, row {row}: the time {times.text[row][:60]!r} {cause}")
 
     unread = times.minutes.isna() & (times.text != "")
-    if times.kind == "unreadable" or times.minutes.isna().all():
-        cause = f"cannot read the time {times.text[unread.idxmax()][:40]!r}"
-        notice(f"{cause}, so the rows are taken as consecutive hours from midnight")
-        return pd.Series(np.arange(len(unread)) * HOUR, unread.index), HOUR
     if unread.any():
-        raise error(unread.idxmax(), "cannot be read")
+        raise error(unread.idxmax(), f"cannot be read; {_SPELL}")
     wall = _dated(path, times)
     absolute = wall - times.offsets.where(times.minutes.notna()).ffill().bfill()
     if not absolute.is_monotonic_increasing:
@@ -48,6 +62,9 @@ def place(path: str | os.PathLike, times: Times) -> tuple[pd.Series, int]:
     if wall.iloc[0] % DAY:
         ends = '; if it ends a period, put "end" in its column\'s name'
         hint = ends if wall.iloc[0] % DAY == step and times.kind == "stamp" else ""
+        if times.kind == "unix":
+            hour, minute = divmod(int(wall.iloc[0] % DAY), HOUR)
+            hint = f". As Unix time it is {hour:02}:{minute:02} UTC; for local days, {_SPELL}"
         raise error(wall.index[0], f"is the earliest, and should be a day's midnight{hint}")
     if (wrong := (steps != step) & ~leap).any():
         jump = steps[wrong].iloc[0] / HOUR
@@ -60,10 +77,11 @@ def place(path: str | os.PathLike, times: Times) -> tuple[pd.Series, int]:
 
     counted = pd.Series(np.arange(len(wall)) * step, wall.index)
     shifts = (wall - absolute) - (wall - absolute).iloc[0]
-    if len(wall) * step % DAY and shifts.any() and (shifts.abs() <= HOUR).all():
+    if (odd := (shifts.abs() > HOUR) | (shifts % step != 0)).any():
+        raise error(odd.idxmax(), "is in another time zone than the first; use one throughout")
+    if shifts.any():
         notice("the clock changes, so a missing hour was interpolated, or a repeated one averaged")
-        return counted + shifts.astype(int), step
-    return counted, step
+    return counted + shifts.astype(int), step
 
 
 def _dated(path: str | os.PathLike, times: Times) -> pd.Series:

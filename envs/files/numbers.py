@@ -10,7 +10,7 @@ from jaxrl.errors import InputError
 
 __all__: list[str] = []
 
-EMPTY = ("", "na", "nan", "#n/a", "null")
+EMPTY = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none")
 _SPACED = r"[-+]?[1-9]\d{0,2}(?:[" + " \u00a0\u202f'’" + r"]\d{3})+(?:[.,]\d*)?"
 _THREE_DIGITS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # with either meaning of its mark
 
@@ -43,10 +43,11 @@ def parse(path: str | os.PathLike, table: pd.DataFrame, separator: str) -> pd.Da
     grouped = cells.str.contains("," if mark == "." else ".", regex=False)
     remedy = "so its mark may be decimal or may mark thousands; write numbers as in 1234.5"
     if not (grouped & ~open_ended).any():  # no cell such as 1,234.5 shows that thousands are marked
-        if not (decimal & ~open_ended).any():
-            refuse(grouped, f"and no cell shows which the decimal mark is, {remedy}")
-        refuse(grouped & _in_column(decimal), f"and its column has {mark!r} too, {remedy}")
         whole = filled & ~decimal & ~grouped
+        if not (decimal & ~open_ended).any():
+            among_whole = decimal & _in_column(whole) & (separator == ";")
+            refuse(grouped | among_whole, f"and no cell shows which the decimal mark is, {remedy}")
+        refuse(grouped & _in_column(decimal), f"and its column has {mark!r} too, {remedy}")
         odd = (
             decimal & ~_in_column(decimal & ~open_ended) & (_in_column(whole) | (separator == ";"))
         )

@@ -1,5 +1,6 @@
 """The microgrid's hourly series of wind, weather and prices: read from a file, or synthetic."""
 
+import itertools
 import os
 import re
 import warnings
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 from flax import struct
 
-from jaxrl.envs.files import clock, times
+from jaxrl.envs.files import clock, doubts
 from jaxrl.envs.files.tables import find_columns, read_table
 from jaxrl.errors import InputError
 
@@ -21,6 +22,11 @@ COLUMNS = ("wind_kwh", "outdoor_c", "buy_cents_kwh", "sell_cents_kwh")
 OPTIONAL = ("solar_kwh", "load_kwh")
 MAX_ROWS = 1_000_000
 MAX_GAP = 3  # hours
+_HEADERS = [
+    (COLUMNS[0], *names, *optional)
+    for optional in ((), OPTIONAL[:1], OPTIONAL[1:], OPTIONAL)
+    for names in itertools.product(*((x, x + doubts.CHECKED) for x in COLUMNS[1:]))
+]
 
 
 class Series(struct.PyTreeNode):
@@ -72,14 +78,13 @@ def read_series(path: str | os.PathLike) -> Series:
     Rows are put in the order of their times, and finer ones joined to hours. Gaps of up to 3 hours
     are interpolated.
     """
-    solar, load = OPTIONAL
-    columns = find_columns(path, [(*COLUMNS, *x) for x in ((), [solar], [load], OPTIONAL)])
-    table, others = read_table(path, columns, MAX_ROWS)
-    _doubt_names(path, others, columns)
-    table = _without_markers(path, _drop_spacers(path, table)[list(columns)])
-    minutes, step = pd.Series(np.arange(len(table)) * 60, table.index), 60
-    if found := times.find(others.loc[table.index]):
-        minutes, step = clock.place(path, found)
+    header = find_columns(path, _HEADERS)
+    columns = [name.removesuffix(doubts.CHECKED) for name in header]
+    table, others = read_table(path, header, MAX_ROWS)
+    doubts.check_names(path, others.columns, columns)
+    table = _drop_spacers(path, table)[list(header)].set_axis(columns, axis=1)
+    table = _without_markers(path, table)
+    minutes, step = clock.place(path, others.loc[table.index])
     hours = (minutes.max() + step) / 60 if len(table) else 0
     if hours == 0 or hours % HOURS:
         raise InputError(
@@ -103,19 +108,9 @@ def read_series(path: str | os.PathLike) -> Series:
             f"its rows of {step} minutes were joined to hours: energy summed, the rest averaged"
         )
         warnings.warn(f"{path}: {notice}", stacklevel=2)
-    _doubt_units(path, table)
+    doubts.check_units(path, table, header)
     table = table.clip(upper=np.finfo(np.float32).max)
     return Series.of(table[list(COLUMNS)].to_numpy(), **table[energies[1:]])
-
-
-def _doubt_names(path: str | os.PathLike, others: pd.DataFrame, columns: Sequence[str]) -> None:
-    """Warns of a column that was probably meant as an optional one."""
-    for name, start in zip(OPTIONAL, (("solar", "pv"), ("load", "demand", "consum")), strict=True):
-        like = [x for x in others.columns if x.startswith(start)]
-        if like and name not in columns:
-            warnings.warn(
-                f"{path}: {like[0]} is ignored; to use it, give it as {name}", stacklevel=3
-            )
 
 
 def _without_markers(path: str | os.PathLike, table: pd.DataFrame) -> pd.DataFrame:
@@ -145,20 +140,6 @@ def _without_gaps(path: str | os.PathLike, table: pd.DataFrame, longest: int) ->
         listed = ", ".join(map(str, rows[:10])) + (", …" if len(rows) > 10 else "")
         warnings.warn(f"{path}: interpolated the empty cells in row {listed}", stacklevel=3)
     return table.interpolate(limit_direction="both")
-
-
-def _doubt_units(path: str | os.PathLike, table: pd.DataFrame) -> None:
-    outdoor = table["outdoor_c"]
-    doubts = {
-        "outdoor_c looks like kelvin, and must be °C": outdoor.median() > 150,
-        "outdoor_c looks like °F, and must be °C": 60 < outdoor.max() <= 150,
-    }
-    for column in COLUMNS[2:]:
-        usual = table[column][table[column] != 0].abs().median()  # which a spike does not move
-        doubts[f"{column} looks like euros per kWh, and must be cents"] = usual < 0.5
-        doubts[f"{column} looks like euros per MWh, and must be cents per kWh"] = usual > 20
-    for doubt in filter(doubts.get, doubts):
-        warnings.warn(f"{path}: {doubt}", stacklevel=3)
 
 
 def _drop_spacers(path: str | os.PathLike, table: pd.DataFrame) -> pd.DataFrame:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxrl.envs.files.numbers import EMPTY
+
 __all__: list[str] = []
 
 HOUR, DAY = 60, 1440  # times are in minutes
@@ -30,6 +32,7 @@ _NAMES = {
     "month": r"month|mo",
     "year": r"year|yr|yyyy",
 }
+_ROW_NUMBERS = r"|unnamed_0|index|row|id"  # pandas and R leave that column without a name
 _THE_END = r"(^|_)(end|ending|to|until|stop)(_|$|time)"
 _NOT_THE_START = rf"{_THE_END}|updat|creat|modif|publi|export|sunrise|sunset"
 
@@ -38,7 +41,7 @@ class Times(NamedTuple):
     text: pd.Series  # as the file has them
     minutes: pd.Series  # on the wall clock; NaN where a cell is empty or cannot be read
     offsets: pd.Series  # from UTC, 0 where none is given
-    kind: str  # "clock" alone, "date" alone, a "count" of hours, or a "stamp" with both
+    kind: str  # "clock" alone, "date" alone, a "count", a "stamp" with both, or "unix" time
 
 
 def find(columns: pd.DataFrame) -> Times | None:
@@ -46,18 +49,37 @@ def find(columns: pd.DataFrame) -> Times | None:
     ordered = sorted(columns.items(), key=lambda x: bool(re.search(_NOT_THE_START, str(x[0]))))
     found: dict[str, list[Times]] = {}
     for name, cells in ordered:
-        for kind, times in _read(str(name), cells.str.slice(0, 100)):
+        cells = cells.str.slice(0, 100).mask(cells.str.lower().isin(EMPTY), "")
+        for kind, times in _read(str(name), cells):
             found.setdefault(kind, []).append(times)
     first = {kind: several[0] for kind, several in found.items()}
 
-    if stamps := found.get("stamp"):  # UTC's and the local time may stand side by side
-        return next((x for x in stamps if x.minutes.min() % DAY == 0), stamps[0])
+    stamps = found.get("stamp", [])
     date, clock = first.get("date") or _date_of(first), first.get("clock")
     if clock and "minute" in first:
         clock = _joined(clock, first["minute"], "clock")
     if date and clock:
-        return _joined(date._replace(minutes=date.minutes.ffill()), clock, "stamp")
+        stamps.append(_joined(date._replace(minutes=date.minutes.ffill()), clock, "stamp"))
+    if stamps:  # UTC's and the local time may stand side by side
+        return next((x for x in stamps if x.minutes.min() % DAY == 0), stamps[0])
     return first.get("count") or clock or date or first.get("unreadable")
+
+
+def counting(columns: pd.DataFrame) -> tuple[str, pd.Series] | None:
+    """Returns a column that counts evenly, as a time would, and is not just the rows' numbers.
+
+    Twelve rows are whole hours, whether each lasts 5, 10, 15, 20, 30 or 60 minutes. So a clock in
+    any unit or spelling mostly makes the step that it made twelve rows before.
+    """
+    for name, cells in columns.items():
+        last = cells.str.slice(-30).str.extract(r"(\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)\D*$")[0]
+        steps = pd.to_numeric(last.str.replace(",", "."), errors="coerce").astype(float).diff()
+        if re.fullmatch(_ROW_NUMBERS, str(name)) and steps.abs().median() == 1:
+            continue
+        moved = (steps.abs() > 0) & steps.shift(12).notna()
+        if moved.any() and np.isclose(steps, steps.shift(12), 0.01, 0)[moved].mean() > 0.75:
+            return str(name), cells
+    return None
 
 
 def _joined(one: Times, other: Times, kind: str) -> Times:
@@ -105,15 +127,20 @@ def _read(name: str, cells: pd.Series) -> Iterator[tuple[str, Times]]:
     numbers = numbers.where(numbers.abs() < 1e19)
     if numbers.count() == len(filled):
         if found := _from_numbers(role, numbers):
-            yield found[0], Times(cells, found[1].round(), zeros, found[0])
+            kind, minutes = found[0], _by_starts(name, found[0], found[1].round())
+            yield "stamp" if kind == "unix" else kind, Times(cells, minutes, zeros, kind)
     elif role == "time" or text[cells != ""].head(100).str.fullmatch(_LOOKS_LIKE_TIME).mean() > 0.5:
         minutes, offsets, kind = _from_text(text.where(cells != ""))
         if minutes.count() < len(filled) / 2:
             kind = "unreadable"
-        if kind == "stamp" and re.search(_THE_END, name) and minutes.min() % DAY <= HOUR:
-            minutes -= minutes.min() % DAY
-        if minutes.nunique() > 1 or kind in ("date", "unreadable"):  # else it is the export's own
-            yield kind, Times(cells, minutes, offsets, kind)
+        if filled.nunique() > 1 or kind == "date":  # else it is the export's own
+            yield kind, Times(cells, _by_starts(name, kind, minutes), offsets, kind)
+
+
+def _by_starts(name: str, kind: str, minutes: pd.Series) -> pd.Series:
+    """Returns the periods' starts, if the column's name says that it has their ends."""
+    ends = kind in ("stamp", "unix") and re.search(_THE_END, name) and minutes.min() % DAY <= HOUR
+    return minutes - minutes.min() % DAY if ends else minutes
 
 
 def _from_numbers(role: str | None, numbers: pd.Series) -> tuple[str, pd.Series] | None:
@@ -122,28 +149,33 @@ def _from_numbers(role: str | None, numbers: pd.Series) -> tuple[str, pd.Series]
     step = float(np.median(steps)) if len(steps) else 0.0
     regular = len(steps) > 10 and np.isclose(steps, step, rtol=0.01).mean() > 0.9
     if regular or role == "time":
-        for unit in (1, 1e3, 1e6, 1e9):  # Unix time, which does not say when midnight is
+        for unit in (1, 1e3, 1e6, 1e9):
             if 3e8 * unit < low < 5e9 * unit and step >= 60 * unit:
-                return "stamp", (numbers - low) / unit / 60
+                return "unix", numbers / unit / 60
         if 2e4 < low < 8e4 and 0 < step < 0.05:  # a spreadsheet's days since 1899
             return "stamp", (numbers - 25_569) * DAY
     if role == "minute" and high > HOUR:
-        return "count", numbers
+        return _elapsed(numbers)
     if role in ("minute", "day", "month", "year"):
         return role, numbers
     if role != "hour" and (periods := _periods_in_a_day(numbers, values)):
         return "clock", (numbers - low) * DAY / periods
     if role is None:
         return None
-    if role == "time" and step > 100:  # seconds from any start
-        return "stamp", (numbers - low) / (60 if step < 1e5 else 6e4)
+    if role == "time" and step > 100:  # seconds, or their thousandths
+        return _elapsed(numbers / (60 if step < 1e5 else 6e4))
     if role == "time" and 0 < step < 0.05:  # parts of a day
         return "clock" if high <= 1 else "count", numbers * DAY
     if 2300 <= high <= 2400 and step >= 5:  # as in 2345
         return "clock", _from_zero(numbers // 100 * HOUR + numbers % 100)
-    if high > 24:
-        return "count", (numbers - (low == 1)) * HOUR
-    return "clock", _from_zero(numbers * HOUR)
+    if high <= 24:
+        return "clock", _from_zero(numbers * HOUR)
+    return ("count", (numbers - (low == 1)) * HOUR) if role == "hour" else None
+
+
+def _elapsed(minutes: pd.Series) -> tuple[str, pd.Series]:
+    """Returns the kind of minutes that count from each midnight, or from the first alone."""
+    return ("clock", _from_zero(minutes)) if minutes.max() <= DAY else ("count", minutes)
 
 
 def _periods_in_a_day(numbers: pd.Series, values: np.ndarray) -> int:

@@ -8,6 +8,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, get_args
 
+from jaxrl.envs.bloch import GAMMA
 from jaxrl.envs.files.text import read_text
 from jaxrl.envs.pulse.limit import SCALE_DENSITY, Limit, Quantity, Rephase, Span, phase_points
 from jaxrl.envs.pulse.problem import Aim, Problem
@@ -46,11 +47,15 @@ def load_problem(
     changes = {"duration_ms": duration_ms, "samples": samples}
     top.values |= {key: value for key, value in changes.items() if value is not None}
     duration_s = top.number("duration_ms", 1e-3, 1e4) / 1000
-    if duration_s < 5e-5:
-        doubt = f"duration_ms is {1000 * duration_s:g}, as if in seconds; it is read as ms"
-        warnings.warn(f"{source}: {doubt}", stacklevel=2)
     samples = top.whole("samples", 2, MAX_SAMPLES, 256)
     peak_uT, scales = top.number("peak_uT", 1e-3, 1e5), _scales(top, Span(1.0, 1.0, 1))
+    # A pulse may well be this short, but only under a peak that is high enough to act in time.
+    if duration_s < 5e-5 and (turn_deg := math.degrees(GAMMA * peak_uT * duration_s)) < 10:
+        raise top.error(
+            "duration_ms",
+            f"is {1000 * duration_s:g}, as if in seconds: peak_uT turns a spin by only "
+            f"{turn_deg:.2g}° in that time. Give it in ms; or, if it is right, raise peak_uT",
+        )
     tables = top.get("limits")
     if not isinstance(tables, dict) or not 1 <= len(tables) <= MAX_LIMITS:
         raise top.error("limits", f"must be 1 to {MAX_LIMITS} tables such as [limits.passband]")

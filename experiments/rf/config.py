@@ -36,7 +36,7 @@ class Reading(Command):
     """The flags for what a pulse's file leaves open."""
 
     unit: Literal[None, "uT", "mT", "T", "G", "Hz", "rad"] = None
-    """Of a file that states none; rad is each sample's turn, as in SigPy."""
+    """Of a file that states none, or a very weak one; rad is each sample's turn, as in SigPy."""
     area_deg: Number = flag(None, 1e-6, 1e6)
     """Or scale such a file until its area is this flip, as a scanner does."""
     peak_ut: Number = flag(None, 1e-6, 1e6)
@@ -292,5 +292,3 @@ class RfExport(Reading):
         super().__post_init__()
         if self.slice_mm is not None and self.format != "seq":
             raise InputError(f"--slice-mm needs --format seq; {self.format} holds no gradient")
-        if self.slice_mm is not None and round(self.gradient_raster_us / self.raster_us, 6) % 1:
-            raise InputError("--gradient-raster-us must be a whole multiple of --raster-us")

@@ -18,7 +18,7 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.flags import require
 from jaxrl.experiments.rf import matlab, pulseq, vendors
 from jaxrl.experiments.rf.config import DURATIONS_MS, USES, Reading
-from jaxrl.experiments.rf.waveform import Stored, Waveform, area_deg
+from jaxrl.experiments.rf.waveform import Stored, Waveform
 from jaxrl.experiments.runs.record import read_record
 
 __all__: list[str] = []
@@ -27,7 +27,14 @@ PULSE, CANDIDATES = "pulse.csv", "candidates.npz"
 COLUMNS = ("amplitude_uT", "phase_rad")
 UT_PER_UNIT = {"uT": 1.0, "mT": 1e3, "T": 1e6, "G": 100.0, "Hz": 2 * math.pi / GAMMA}
 _PARTS = [(re, im) for re in ("real", "re") for im in ("imag", "imaginary", "im")]
-_HEADERS = [("amplitude_ut", "phase_rad"), *((f"{a}_ut", f"{b}_ut") for a, b in _PARTS), *_PARTS]
+_RAD_PER_PHASE = {"phase_rad": 1.0, "phase_deg": math.pi / 180, "phase_unwrapped_rad": 1.0}
+_HEADERS = [
+    *(("amplitude_ut", phase) for phase in _RAD_PER_PHASE),
+    *((f"{a}_ut", f"{b}_ut") for a, b in _PARTS),
+    *_PARTS,
+]
+LEAST_UT = 0.05  # a peak that is said to be less is probably in tesla or mT
+USUAL_UT = 1, 100  # with no unit, a lower peak may well be in gauss, and a higher one in Hz
 
 
 def read_pulse(
@@ -53,7 +60,7 @@ def read_pulse(
         raise InputError(
             f"{path} does not store its duration; give --duration-ms, or a run's folder"
         )
-    b1_uT = samples * _microtesla(path, stored, flags, duration_s)
+    b1_uT = samples * (1 if Path(path).is_dir() else _microtesla(path, stored, flags, duration_s))
     return Waveform(b1_uT, duration_s, stored.use if stored.use in USES else "undefined")
 
 
@@ -64,7 +71,7 @@ def read_starts(path: str | Path, flags: Reading, duration_s: float) -> np.ndarr
         found = [path / name for name in (PULSE, CANDIDATES) if (path / name).is_file()]
         if not found:
             raise InputError(f"--start {path} holds neither {PULSE} nor {CANDIDATES}")
-        path = found[0]
+        path, flags = found[0], Reading(unit="uT")
     if path.suffix.lower() != ".npz":
         return read_pulse(path, flags, usual_s=duration_s).b1_uT[None]
     try:
@@ -92,18 +99,29 @@ def as_npz(arrays: dict[str, Any]) -> bytes:
 
 def _microtesla(path: str | Path, stored: Stored, flags: Reading, duration_s: float) -> float:
     """Returns what a stored 1 is in µT."""
-    if stored.unit == "uT":
-        return 1.0
     peak, turn_deg = np.abs(stored.samples).max(), flags.area_deg or stored.area_deg
+    if not peak or (stored.unit == "uT" and peak >= LEAST_UT):
+        return 1.0
     if flags.peak_ut is not None:
-        return flags.peak_ut / peak if peak else 1.0
+        return flags.peak_ut / peak
     if turn_deg:
-        if abs(stored.samples.mean()) <= 1e-3 * peak:
+        if not stored.integral and abs(stored.samples.mean()) <= 1e-3 * peak:
             raise InputError(f"{path}: the shape has next to no area; give --peak-ut")
-        return turn_deg / area_deg(stored.samples, duration_s)
+        integral = stored.integral or abs(stored.samples.mean())
+        return math.radians(turn_deg) / (GAMMA * integral * duration_s)
     if stored.unit == "shape":
         raise InputError(f"{path} holds only a shape; give --area-deg or --peak-ut")
+    if flags.unit is None and stored.unit == "uT":
+        raise InputError(
+            f"{path} peaks at {peak:.3g} µT, as if its values were tesla or mT; say which with "
+            "--unit T or --unit mT, or give --unit uT if it is that weak"
+        )
     if flags.unit is None:
+        if not USUAL_UT[0] < peak < USUAL_UT[1]:
+            raise InputError(
+                f"{path} states no unit, and peaks at {peak:.3g}; give --unit (uT, mT, T, G, Hz or "
+                "rad), or scale it with --area-deg or --peak-ut"
+            )
         warnings.warn(
             f"{path} states no unit, and is read as µT; --unit gives another", stacklevel=1
         )
@@ -155,10 +173,10 @@ def _read_npy(path: Path) -> Stored:
 
 def _read_csv(path: Path) -> Stored:
     rows, _ = read_table(path, header := find_columns(path, _HEADERS), MAX_SAMPLES)
-    polar = header == _HEADERS[0]
+    polar = header[1] in _RAD_PER_PHASE
     if (blank := rows.pop("blank")).any():
         warnings.warn(f"{path}, row {blank.idxmax()}: empty rows are not samples", stacklevel=1)
-    rows = rows[~blank].set_axis(COLUMNS if polar else header, axis=1)
+    rows = rows[~blank].set_axis((COLUMNS[0], header[1]) if polar else header, axis=1)
     if len(empty := np.argwhere(rows.isna().to_numpy())):
         raise InputError(
             f"{path}, row {rows.index[empty[0, 0]]}: {rows.columns[empty[0, 1]]} is empty"
@@ -166,11 +184,9 @@ def _read_csv(path: Path) -> Stored:
     first, second = rows.to_numpy().T
     if not polar:
         return Stored(first + 1j * second, "uT" if header[0].endswith("_ut") else None)
-    amplitude, phase = rows.abs().max()
-    if 0 < amplitude < 0.05:
-        doubt = f"amplitude_uT peaks at {amplitude:.3g}, as in tesla or mT; it must be in µT"
-        warnings.warn(f"{path}: {doubt}", stacklevel=1)
-    if phase > 2.01 * math.pi:
-        doubt = f"phase_rad reaches {phase:.4g}, as in degrees; it is read as unwrapped radians"
-        warnings.warn(f"{path}: {doubt}", stacklevel=1)
-    return Stored(first * np.exp(1j * second), "uT")
+    if header[1] == "phase_rad" and (most := np.abs(second).max(initial=0)) > 2.01 * math.pi:
+        raise InputError(
+            f"{path}: phase_rad reaches {most:.4g}, as if in degrees. Name the column phase_deg "
+            "if it is, or phase_unwrapped_rad if it is in radians"
+        )
+    return Stored(first * np.exp(1j * _RAD_PER_PHASE[header[1]] * second), "uT")

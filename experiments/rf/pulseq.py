@@ -1,5 +1,6 @@
 """Pulseq's `.seq` files, through pypulseq."""
 
+import copy
 import math
 import re
 import tempfile
@@ -21,17 +22,22 @@ __all__: list[str] = []
 
 HZ_PER_UT = GAMMA / (2 * math.pi)
 MAX_STEPS = 10_000_000  # of a raster, in one shape
+_ONE_CHANNEL = "and only one channel is simulated; save the pulse of a single channel"
 
 
 def read(path: Path, block: int | None) -> Stored:
     """Returns the RF pulse of that block, or the only one that the sequence has."""
     text, sequence = read_text(path), _library().Sequence()
+    if re.search(r"(?m)^extension[ \t]+RF_SHIMS", text):
+        raise InputError(f"{path}: it has RF_SHIMS for several transmit channels, {_ONE_CHANNEL}")
     try:
         if max(map(int, re.findall(r"num_samples\s+(\d+)", text)), default=0) > MAX_STEPS:
             raise ValueError(f"a shape has more samples than the limit of {MAX_STEPS:,}")
-        with tempfile.TemporaryDirectory() as folder:
-            (copy := Path(folder, "pulse.seq")).write_bytes(text.encode("ascii", "replace"))
-            sequence.read(str(copy), remove_duplicates=False)
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"File version 1\.5\.1 ")  # it only adds extensions
+            plain = Path(folder, "pulse.seq")
+            plain.write_bytes(_without_extensions(text).encode("ascii", "replace"))
+            sequence.read(str(plain), remove_duplicates=False)
         firsts: dict[Any, int] = {}  # by amplitude and shapes: offsets make no other pulse
         for number, events in sequence.block_events.items():
             if events[1] and block in (None, number):
@@ -46,6 +52,8 @@ def read(path: Path, block: int | None) -> Stored:
         raise InputError(f"{path}: it has several RF pulses; choose one by --block: {listed}")
 
     (found,) = blocks.values()
+    if restarts := (np.diff(found.rf.t) < 0).sum():  # each channel's times begin again
+        raise InputError(f"{path}: its pulse has {restarts + 1} transmit channels, {_ONE_CHANNEL}")
     if found.rf.freq_offset or found.rf.freq_ppm:
         warnings.warn(f"{path}: the pulse's frequency offset is left out", stacklevel=1)
     if any(x is not None and x.type != "trap" for x in (found.gx, found.gy, found.gz)):
@@ -77,7 +85,7 @@ def encode(pulse: Waveform, found: Slice, config: RfExport) -> tuple[bytes, dict
     length_s = max(_up(pulse.duration_s, raster_s), 2 * raster_s)  # pypulseq takes no fewer steps
     samples = resample(pulse.b1_uT, round(length_s / raster_s), length_s / pulse.duration_s)
     centre_s = pulse.duration_s - np.nan_to_num(found.isodelay_s, nan=pulse.duration_s / 2)
-    delay_s, gradients, figures = _up(system.rf_dead_time, raster_s), [], {}
+    delay_s, gradients, figures = _up(system.rf_dead_time, _common_step(raster_s)), [], {}
     if config.slice_mm is not None:
         gradients = _gradients(system, pulse, found, config.slice_mm, length_s, centre_s)
         delay_s = gradients[0].delay + gradients[0].rise_time
@@ -102,13 +110,30 @@ def encode(pulse: Waveform, found: Slice, config: RfExport) -> tuple[bytes, dict
         return path.read_bytes(), figures | {"pulseq_version": ".".join(map(str, version))}
 
 
+def _without_extensions(text: str) -> str:
+    """Returns a file with no labels, triggers, rotations or the like.
+
+    They do not change a pulse, and pypulseq refuses the whole file for one that it does not know.
+    """
+    kept, section = [], ""
+    for line in map(str.strip, text.splitlines()):
+        section = line if line.startswith(("[", "extension")) else section
+        if section == "[BLOCKS]" and len(cells := line.split()) == 8 and cells[0].isdigit():
+            line = " ".join([*cells[:7], "0"])  # the eighth cell is the block's first extension
+        if not section.startswith(("[EXTENSIONS]", "extension")):
+            kept.append(line)
+    return "\n".join([*kept, ""])
+
+
 def _gradients(
     system: Any, pulse: Waveform, found: Slice, slice_mm: float, length_s: float, centre_s: float
 ) -> list[Any]:
     """Returns the slice's gradient, and any lobe that must follow it."""
     if math.isnan(found.width_hz):
         raise InputError("--slice-mm: this pulse selects no slice")
-    pp, raster_s = _library(), system.grad_raster_time
+    pp, raster_s = _library(), _common_step(system.grad_raster_time, system.rf_raster_time)
+    system = copy.copy(system)
+    system.grad_raster_time = raster_s  # by which pypulseq times the second lobe
     if (strength := found.width_hz / (slice_mm / 1000)) > system.max_grad:
         raise InputError(
             f"--slice-mm {slice_mm:g} needs {strength / (1000 * HZ_PER_UT):.4g} mT/m, past "
@@ -136,6 +161,17 @@ def _even_samples(rf: Any) -> tuple[np.ndarray, float]:
     changes = 1 + np.flatnonzero(np.abs(np.diff(signal)) > 1e-12)
     signal = signal[:: np.gcd.reduce([len(signal), *changes])]
     return resample(signal, MAX_SAMPLES) if len(signal) > MAX_SAMPLES else signal, duration_s
+
+
+def _common_step(*rasters_s: float) -> float:
+    """Returns the shortest time on all the rasters that is whole µs, as a file's times must be."""
+    step_ns = math.lcm(1000, *(round(1e9 * x) for x in rasters_s))
+    if step_ns > 1e6:
+        raise InputError(
+            "a .seq file's times are whole µs, and the shortest that fits --raster-us and any "
+            f"--gradient-raster-us is {step_ns // 1000:,}; give the scanner's own, as in 1 and 10"
+        )
+    return step_ns / 1e9
 
 
 def _up(time_s: float, raster_s: float) -> float:

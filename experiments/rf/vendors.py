@@ -18,6 +18,7 @@ from jaxrl.experiments.rf.waveform import Stored, Waveform, area_deg
 __all__: list[str] = []
 
 BRUKER_SUFFIXES = (".exc", ".rfc", ".inv", ".shape")  # ParaVision's three, and ours for the rest
+MAX_SIEMENS_SAMPLES = 4096
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _PAIR = re.compile(rf"({_NUMBER})(?:\s*,\s*|\s+)({_NUMBER})\s*(?:(?:;|\$\$).*)?")
 _NOTE = re.compile(rf"jaxrl (\w+) of ({_NUMBER}) ms at a peak of ({_NUMBER}) uT")
@@ -26,8 +27,10 @@ _REFERENCE_S, _REFERENCE_M = 5.12e-3, 0.01  # the pulse and the slice that REFGR
 
 def read_siemens(path: Path) -> Stored:
     text = read_text(path)
-    _, amplitude, phase = _parse(path, text, r"([A-Za-z_]+)\s*:(.*)")
-    return _stored(text, amplitude * np.exp(1j * phase), None)
+    fields, amplitude, phase = _parse(path, text, r"([A-Za-z_]+)\s*:(.*)")
+    total = _positive(fields, "AMPINT")  # of the shape at a peak of 1
+    integral = total * amplitude.max() / len(amplitude) if total and len(amplitude) else None
+    return _stored(text, amplitude * np.exp(1j * phase), None, integral)
 
 
 def read_bruker(path: Path) -> Stored:
@@ -39,13 +42,18 @@ def read_bruker(path: Path) -> Stored:
             f"{len(amplitude)} of {fields.get('NPOINTS', 'none stated')}"
         )
     kind = fields.get("SHAPE_EXMODE", "") + fields.get("SHAPE_TYPE", "")
-    turn = fields.get("SHAPE_TOTROT", "")
-    by_area = re.fullmatch(_NUMBER, turn) and "adiabatic" not in kind.lower()
-    samples = amplitude * np.exp(1j * np.radians(phase))
-    return _stored(text, samples, float(turn) or None if by_area else None)
+    turn_deg = None if "adiabatic" in kind.lower() else _positive(fields, "SHAPE_TOTROT")
+    samples = amplitude / 100 * np.exp(1j * np.radians(phase))  # the amplitudes are percentages
+    return _stored(text, samples, turn_deg, _positive(fields, "SHAPE_INTEGFAC"))
 
 
 def siemens(pulse: Waveform, found: Slice) -> bytes:
+    if len(pulse.b1_uT) > MAX_SIEMENS_SAMPLES:
+        raise InputError(
+            f"--format pta holds up to {MAX_SIEMENS_SAMPLES:,} samples, and this pulse has "
+            f"{len(pulse.b1_uT):,}; design or refine it with --sampling-rate "
+            f"{MAX_SIEMENS_SAMPLES}, or use --format seq"
+        )
     shape = _shape(pulse)
     bandwidth_hz = _time_bandwidth(pulse, found) / _REFERENCE_S
     fields = {
@@ -113,11 +121,19 @@ def _parse(path: Path, text: str, field: str) -> tuple[dict[str, str], np.ndarra
     return fields, amplitude, phase
 
 
-def _stored(text: str, samples: np.ndarray, turn_deg: float | None) -> Stored:
+def _positive(fields: dict[str, str], name: str) -> float | None:
+    """Returns a field's number. Programs that do not compute one leave it empty, or write 0."""
+    value = float(fields[name]) if re.fullmatch(_NUMBER, fields.get(name, "")) else 0
+    return value if 0 < value < math.inf else None
+
+
+def _stored(
+    text: str, samples: np.ndarray, turn_deg: float | None, integral: float | None
+) -> Stored:
     if (note := _NOTE.search(text)) and samples.any():
         samples = samples * float(note[3]) / np.abs(samples).max()
         return Stored(samples, "uT", float(note[2]) / 1000, note[1])
-    return Stored(samples, "shape", area_deg=turn_deg)
+    return Stored(samples, "shape", area_deg=turn_deg, integral=integral)
 
 
 def _note(pulse: Waveform) -> str:

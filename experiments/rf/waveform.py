@@ -25,7 +25,8 @@ class Stored:
     unit: str | None = None
     duration_s: float | None = None
     use: str = "undefined"
-    area_deg: float | None = None  # of a shape
+    area_deg: float | None = None  # the flip that a shape is for
+    integral: float | None = None  # what a scanner takes for the size of the samples' mean
 
 
 def area_deg(b1_uT: np.ndarray, duration_s: float) -> float:

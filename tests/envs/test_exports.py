@@ -87,7 +87,7 @@ def test_rows_are_put_in_order(form, file):
             assert_reads(file(order))
 
 
-@pytest.mark.parametrize("form", [form for form in TIMES if form != "unix"])
+@pytest.mark.parametrize("form", TIMES)
 def test_a_start_at_noon_is_refused(form, file):
     with pytest.raises(InputError, match=r"row 2: .* midnight"):
         read_series(file(table(**TIMES[form](HOURS.shift(12)))))
@@ -99,6 +99,64 @@ def test_periods_that_are_numbered_within_each_day_are_joined(parts, file):
     with pytest.warns(match=f"rows of {60 // parts} minutes were joined"):
         assert_reads(file(table(finer, Period=np.arange(72 * parts) % (24 * parts) + 1)))
     assert_reads(file(table(VALUES[:48], row=range(48))), VALUES[:48])
+
+
+MINUTES = QUARTERS.hour * 60 + QUARTERS.minute
+COUNTERS = {
+    "hour_of_the_day": MINUTES / 60,
+    "stunde": np.arange(288) / 4,
+    "minute_of_day": MINUTES,
+    "minute": QUARTERS.minute,
+    "hhmm": QUARTERS.strftime("%H%M"),
+    "seconds": np.arange(288) * 900,
+    "period": np.arange(96) + 1,
+    "time": np.arange(96) + 1,
+    "slot": [f"Q{n % 96 + 1}" for n in range(288)],
+    "": MINUTES,
+}
+
+
+@pytest.mark.parametrize("name", COUNTERS)
+def test_an_unknown_column_that_counts_evenly_is_asked_about(name, file):
+    counts = COUNTERS[name]
+    with pytest.raises(InputError, match=f"column '{name}' counts evenly"):
+        read_series(file(table(np.resize(VALUES, (len(counts), 4)), **{name: counts})))
+
+
+@pytest.mark.parametrize(
+    "times", [{"hour": MINUTES / 60}, {"minute": MINUTES}, {"time": 60 * MINUTES}], ids=list
+)
+def test_a_count_from_each_midnight_is_read_once_it_has_a_known_name(times, file):
+    with pytest.warns(match="rows of 15 minutes were joined"):
+        assert_reads(file(table(np.repeat(VALUES / [4, 1, 1, 1], 4, axis=0), **times)))
+
+
+def test_row_numbers_and_other_readings_are_not_taken_for_times(file):
+    walk = np.random.default_rng(0).integers(-1, 2, 72).cumsum()
+    others = {"": range(72), "humidity": 60 + walk, "peak": 1 * (HOURS.hour > 7), "site": "A1"}
+    assert_reads(file(table(**others)))
+    assert_reads(file(table(time=HOURS, reading=np.arange(72) * 5)))
+
+
+def test_times_that_cannot_be_read_are_refused(file):
+    with pytest.raises(InputError, match="row 2: the time 'Monday' cannot be read"):
+        read_series(file(table(time=HOURS.day_name())))
+
+
+def test_unix_time_gives_way_to_local_days_beside_it(file):
+    unix = TIMES["unix"](HOURS.shift(-2))
+    with pytest.raises(InputError, match="As Unix time it is 22:00 UTC"):
+        read_series(file(table(**unix)))
+    assert_reads(file(table(**unix, **TIMES["apart"](HOURS))))
+
+
+def test_a_whole_year_of_local_times_has_its_summer_at_the_local_hour(file):
+    times = pd.date_range("2023-01-01", periods=365 * 24, freq="h", tz="Europe/Helsinki")
+    values = np.resize([0, 0, 5, 4], (len(times), 4))
+    values[:, 0] = times.hour
+    with pytest.warns(match="the clock changes"):
+        wind = read_series(file(table(values, time=times))).values[..., 0]
+    np.testing.assert_array_equal(wind, np.tile(np.arange(24), (365, 1)))
 
 
 def test_days_and_hours_as_numbers(file):
@@ -138,14 +196,25 @@ def test_offsets_carry_a_series_over_a_clock_change(day, hours, file):
 
 
 @pytest.mark.parametrize(("factor", "doubt"), [(10, "euros per MWh"), (0.01, "euros per kWh")])
-def test_prices_in_other_units_get_a_warning_despite_a_spike(factor, doubt, file):
+def test_prices_in_other_units_are_refused_despite_a_spike_unless_they_are_meant(
+    factor, doubt, file
+):
     values = VALUES * [1, 1, factor, 1]
     values[5, 2] *= 300
-    with pytest.warns(match=f"buy_cents_kwh looks like {doubt}"):
+    with pytest.raises(InputError, match=f"buy_cents_kwh looks like {doubt}"):
         read_series(file(table(values)))
+    meant = table(values).rename(columns={"buy_cents_kwh": "buy_cents_kwh_checked"})
+    np.testing.assert_allclose(read_series(file(meant)).values.reshape(-1, 4), values, rtol=1e-6)
 
 
-@pytest.mark.parametrize("marker", ["NA", "NaN", "#N/A", "-999", "-9999.0"])
+def test_a_runs_own_copy_opens_whatever_its_values(file, tmp_path):
+    (tmp_path / "checkpoint").mkdir()
+    file("{}", "config.json")
+    values = VALUES * [1, 1, 10, 10] + [0, 273, 0, 0]
+    assert_reads(file(table(values), "checkpoint/series.csv"), values)
+
+
+@pytest.mark.parametrize("marker", ["NA", "n/a", "N/A", "None", "NaN", "#N/A", "-999", "-9999.0"])
 def test_a_marker_is_an_empty_cell(marker, file):
     rows, expected = table().astype(str), VALUES.copy()
     rows.loc[5, "outdoor_c"], expected[5, 1] = marker, VALUES[[4, 6], 1].mean()
@@ -171,7 +240,7 @@ def test_marks_between_thousands(cell, file):
 
 
 def test_a_mark_that_may_be_either_is_not_passed_in_silence(file):
-    with pytest.warns(match="'3.220', which is read as 3.22;"):
+    with pytest.raises(InputError, match=r"'3\.220', and no cell shows"):
         read_series(file(with_wind("3.220", 870)))
     with pytest.warns(match="'3.220', which is read as 3220;"):
         read_series(file(with_wind("3.220", 870, "4,5")))

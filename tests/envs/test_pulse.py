@@ -75,6 +75,15 @@ def test_a_band_past_the_nyquist_frequency_is_warned_of():
         load_problem("refocusing", samples=50)
 
 
+def test_a_duration_in_seconds_is_refused_and_a_short_strong_pulse_is_not(tmp_path):
+    limit = '[limits.all]\nquantity = "mz"\nband_hz = [0, 100]\nat_most = 0'
+    (path := tmp_path / "hard.toml").write_text(f"duration_ms = 0.02\npeak_uT = 20\n{limit}")
+    with pytest.raises(InputError, match=r"as if in seconds.* 6\.1°"):
+        load_problem(path)
+    path.write_text(f"duration_ms = 0.02\npeak_uT = 500\n{limit}")
+    assert load_problem(path).duration_s == pytest.approx(2e-5)
+
+
 def test_an_episode_draws_the_papers_pulse_and_earns_its_reward(judge):
     env, params = envs.make("Pulse")
     turn = GAMMA * 20 * 1e-5

@@ -64,7 +64,7 @@ def test_a_short_gap_is_interpolated_with_a_warning(read):
     ("text", "message"),
     [
         (with_rows(dict.fromkeys(range(5, 9), "1,,1,1")), "row 7: outdoor_c is empty for more"),
-        (with_rows({3: "1,2,n/a,4"}), "row 5: buy_cents_kwh is 'n/a'"),
+        (with_rows({3: "1,2,high,4"}), "row 5: buy_cents_kwh is 'high'"),
         (with_rows({3: "1,2,3,inf"}), "row 5: sell_cents_kwh is 'inf'"),
         (with_rows({3: "-1,2,3,4"}), "row 5: wind_kwh is negative"),
         (with_rows({3: "1,5,2,3,4"}), "row 5: it has 5 cells"),
@@ -136,7 +136,9 @@ def test_a_sites_sun_and_load_are_read_in_any_spelling_and_summed_to_hours(tmp_p
         assert series.solar_kwh[0].tolist() == list(range(1, 96, 4))
         columns, rows = series.table()
         assert columns[4:] == ("solar_kwh", "load_kwh") and rows[1].tolist() == [2, 2, 4, 3, 5, 10]
-        with pytest.warns(UserWarning, match="pv_kw is ignored; to use it, give it as solar_kwh"):
-            assert read(pv_kw=1, load_kwh=5).solar_kwh is None
+        assert read(unused_pv_kw=1, load_kwh=5).solar_kwh is None
+    for name, meant in (("pv_kw", "solar"), ("solar", "solar"), ("demand", "load")):
+        with pytest.raises(InputError, match=f"{name} would be ignored.* as {meant}_kwh"):
+            read(**{name: 1})
     with pytest.raises(InputError, match="row 2: load_kwh is negative"):
         read(load_kwh=-1)

@@ -125,9 +125,27 @@ def test_a_missing_day_is_reported(file):
         read_series(file(timed([*HOURS[:24], *HOURS[48:]])))
 
 
-def test_a_likely_wrong_unit_gets_a_warning(file):
-    with pytest.warns(match="kelvin"):
-        read_series(file(timed(HOURS, outdoor=278)))
-    for row, unit in (("5e-6,1", "tesla"), ("5,180", "degrees")):
-        with pytest.warns(match=unit):
-            read_pulse(file(f"amplitude_uT,phase_rad\n{row}\n"))
+@pytest.mark.parametrize(("outdoor", "unit"), [(278, "kelvin"), (71, "°F")])
+def test_a_temperature_in_another_unit_is_refused_unless_it_is_meant(outdoor, unit, file):
+    text = timed(HOURS, outdoor)
+    with pytest.raises(InputError, match=f"outdoor_c looks like {unit}.* outdoor_c_checked"):
+        read_series(file(text))
+    meant = read_series(file(text.replace("outdoor_c", "Outdoor (°C, checked)")))
+    assert (meant.values == [100, outdoor, 4, 3]).all()
+
+
+def test_a_pulse_in_tesla_is_refused_until_its_unit_is_given(file):
+    for header in ("amplitude_uT,phase_rad", "real,imag"):
+        path = file(f"{header}\n5e-6,0\n")
+        with pytest.raises(InputError, match=r"5e-06.*--unit"):
+            read_pulse(path)
+        np.testing.assert_allclose(read_pulse(path, unit="T"), [5])
+        np.testing.assert_allclose(read_pulse(path, unit="uT"), [5e-6])
+
+
+def test_phases_past_a_turn_need_their_unit_in_the_header(file):
+    with pytest.raises(InputError, match="as if in degrees"):
+        read_pulse(file("amplitude_uT,phase_rad\n5,90\n"))
+    np.testing.assert_allclose(read_pulse(file("amplitude_uT,Phase (deg)\n5,90\n")), [5j])
+    unwrapped = file(f"amplitude_uT,phase_unwrapped_rad\n5,{4.5 * np.pi}\n")
+    np.testing.assert_allclose(read_pulse(unwrapped), [5j])

@@ -10,6 +10,7 @@ import pytest
 import scipy.io
 
 from folders import read, read_pulse
+from jaxrl import InputError
 from jaxrl.envs.bloch import GAMMA, magnetization
 from jaxrl.experiments.rf import files, slices
 from jaxrl.experiments.rf.config import Reading
@@ -155,8 +156,78 @@ def test_others_files_read_as_the_same_pulse(tmp_path, monkeypatch):
     flags = {"p.npy": {"unit": "G"}, "p.mat": {"unit": "rad"}, "p.pta": {"peak_ut": 4}}
     for name in (*flags, "p.csv", "Sinc.4"):
         np.testing.assert_allclose(read_pulse(name, **flags.get(name, {})), b1_uT, atol=1e-5)
+    with pytest.raises(InputError, match="states no unit"):
+        read_pulse("p.npy")
+    np.save("p.npy", b1_uT)
     with pytest.warns(match="states no unit"):
-        np.testing.assert_allclose(read_pulse("p.npy"), b1_uT / 100)
+        np.testing.assert_allclose(read_pulse("p.npy"), b1_uT)
+
+
+def test_a_shape_whose_phase_varies_is_scaled_by_the_integral_that_its_file_states(tmp_path):
+    (bruker := tmp_path / "p.exc").write_text(
+        "##$SHAPE_TOTROT= 90\n##$SHAPE_INTEGFAC= 0.05\n##NPOINTS= 2\n##XYPOINTS= (XY..XY)\n"
+        "100, 0\n50, 120\n##END=\n"
+    )
+    (siemens := tmp_path / "p.pta").write_text("AMPINT: 0.1\n\n1 0\n0.5 2.094395\n")
+    peak_hz = 0.25 / (0.05 * 1e-3)  # a quarter of a turn, in a twentieth of a millisecond
+    for b1_uT in (read_pulse(bruker), read_pulse(siemens, area_deg=90)):
+        np.testing.assert_allclose(42.5775 * abs(b1_uT), [peak_hz, peak_hz / 2], rtol=1e-6)
+
+
+def test_a_runs_own_pulse_opens_however_weak_it_is(cli):
+    write_pulse("p.csv", np.full(64, 0.01))
+    cli("rf export p.csv --duration-ms 1 --unit uT --format csv --out e")
+    np.testing.assert_allclose(files.read_pulse("e", Reading()).b1_uT, 0.01)
+    np.testing.assert_allclose(files.read_starts("e", Reading(), 1e-3), 0.01)
+
+
+def sequence_file(path, times, extension=""):
+    """Writes a file of Pulseq 1.5.1 with one RF pulse of 500 Hz, at those times in µs."""
+    shapes = [[1] * len(times), [0] * len(times), times]
+    path.write_text(
+        "[VERSION]\nmajor 1\nminor 5\nrevision 1\n\n[DEFINITIONS]\nAdcRasterTime 1e-07\n"
+        "BlockDurationRaster 1e-05\nGradientRasterTime 1e-05\nRadiofrequencyRasterTime 1e-06\n\n"
+        f"[BLOCKS]\n1 100 1 0 0 0 0 {int(bool(extension))}\n\n[RF]\n1 500 1 2 3 500 0 0 0 0 0 e\n\n"
+        + (extension and f"[EXTENSIONS]\n1 1 1 0\n\nextension {extension}\n\n")
+        + "[SHAPES]\n\n"
+        + "".join(
+            f"shape_id {n}\nnum_samples {len(x)}\n" + "".join(f"{v}\n" for v in x) + "\n"
+            for n, x in enumerate(shapes, 1)
+        )
+    )
+    return path
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "extension", ["ROTATIONS 1\n1 0.92388 0 0 0.382683", "LABELSET 1\n1 1 NEW"]
+)
+def test_a_sequences_extensions_do_not_bear_on_its_pulse(tmp_path, pypulseq, extension):
+    pulse = files.read_pulse(sequence_file(tmp_path / "p.seq", [0, 1000], extension), Reading())
+    np.testing.assert_allclose(pulse.b1_uT, [500 / 42.5775])
+    assert pulse.duration_s == pytest.approx(1e-3)
+
+
+def test_a_pulse_for_several_transmit_channels_is_refused(tmp_path, pypulseq):
+    with pytest.raises(InputError, match="8 transmit channels"):
+        read_pulse(sequence_file(tmp_path / "p.seq", [0, 1000] * 8))
+    with pytest.raises(InputError, match="several transmit channels"):
+        read_pulse(sequence_file(tmp_path / "p.seq", [0, 1000], "RF_SHIMS 1\n1 2 1 0 1 1.57"))
+
+
+@pytest.mark.parametrize("raster_us", [0.2, 1, 6.4])
+def test_every_time_in_a_sequence_lies_on_its_raster(cli, pypulseq, raster_us):
+    write_pulse("p.csv", 2 * np.sinc(2 * TICKS))
+    rasters = f"--raster-us {raster_us} --gradient-raster-us 6.4 --dead-time-us 100"
+    cli("rf export p.csv --duration-ms 2.56 --use excitation --slice-mm 5 --out e", rasters)
+    (sequence := pypulseq.Sequence()).read("e/pulse.seq")
+    first, second = map(sequence.get_block, (1, 2))
+    lobes = first.gz, second.gz
+    times_s = [[x.delay, x.rise_time, x.flat_time, x.fall_time] for x in lobes]
+    steps = np.append(np.divide(times_s, 6.4e-6), 1e6 * first.rf.delay / raster_us)
+    np.testing.assert_allclose(steps, steps.round(), atol=1e-6)
+    after_s = first.gz.flat_time - first.rf.center + first.gz.fall_time / 2
+    assert second.gz.area == pytest.approx(-first.gz.amplitude * after_s, rel=1e-4)
 
 
 def test_a_sequence_with_two_pulses_asks_which(cli, pypulseq):
@@ -177,12 +248,15 @@ def test_a_sequence_with_two_pulses_asks_which(cli, pypulseq):
         ("simulate square.npy --duration-ms 1", "one vector"),
         ("simulate pickled.npy --duration-ms 1", "not an array of numbers"),
         ("simulate p.csv --duration-ms 1 --unit G --peak-ut 3", "give one"),
+        ("export long.csv --duration-ms 1 --format pta", "up to 4,096 samples"),
+        ("export p.csv --duration-ms 1 --slice-mm 5 --gradient-raster-us 3.333", "whole µs"),
         ("export p.csv --duration-ms 1 --slice-mm 0.01", "past --max-gradient"),
         ("export p.csv --duration-ms 1 --slice-mm 5 --format pta", "needs --format seq"),
     ],
 )
 def test_bad_input_exits_2_and_writes_nothing(cli, pypulseq, command, message):
     write_pulse("p.csv", np.ones(64))
+    write_pulse("long.csv", np.ones(4097))
     Path("p.pta").write_text("1 0\n")
     Path("cut.exc").write_text("##NPOINTS= 2\n##XYPOINTS= (XY..XY)\n100, 0\n")
     np.save("square.npy", np.ones((2, 2)))
