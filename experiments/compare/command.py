@@ -29,7 +29,7 @@ Cells = dict[str, list[list[Run]]]  # by method: for each task its runs
 
 def compare(config: Compare) -> Result:
     """Returns the `comparison`, and `improvement`, `scores`, `bounds`, `curves` and `profiles`."""
-    runs, shown = reading.read(config.paths())
+    runs, shown = reading.read(config.paths(), config.same_task)
     _rename(runs, config.names)
     tasks = list(dict.fromkeys(run.task for run in runs))
     cells = _cells(runs, tasks)
@@ -45,7 +45,7 @@ def compare(config: Compare) -> Result:
     scores = {method: normalized(x) for method, x in raw.items()}
     estimate = partial(estimates.with_interval, seed=config.seed)
     tables = {
-        "comparison": _comparison(scores, estimate),
+        "comparison": _comparison(cells, scores, estimate),
         "improvement": _improvement(raw, estimate),
         "scores": _scores(cells, scores),
         "bounds": bounds,
@@ -152,14 +152,12 @@ def _how(config: Compare, bounds: pd.DataFrame) -> str:
     return f"on each task{' without given bounds' * bool(given)}, {seen}"
 
 
-def _comparison(scores: dict[str, np.ndarray], estimate: Any) -> pd.DataFrame:
-    return pd.DataFrame(
-        [
-            (name, *estimate(estimates.iqm, x, resamples=RESAMPLES), *x.shape)
-            for name, x in scores.items()
-        ],
-        columns=["method", "iqm", *_ENDS, "seeds", "tasks"],
-    )
+def _comparison(cells: Cells, scores: dict[str, np.ndarray], estimate: Any) -> pd.DataFrame:
+    rows = []
+    for method, x in scores.items():
+        diverged = sum(run.diverged for own in cells[method] for run in own)
+        rows.append((method, *estimate(estimates.iqm, x, resamples=RESAMPLES), *x.shape, diverged))
+    return pd.DataFrame(rows, columns=["method", "iqm", *_ENDS, "seeds", "tasks", "diverged"])
 
 
 def _improvement(scores: dict[str, np.ndarray], estimate: Any) -> pd.DataFrame:
@@ -183,12 +181,13 @@ def _scores(cells: Cells, scores: dict[str, np.ndarray]) -> pd.DataFrame:
             scores[method][seed, task],
             str(run.folder),
             run.number,
+            run.diverged,
         )
         for method, each in cells.items()
         for task, own in enumerate(each)
         for seed, run in enumerate(own)
     ]
-    columns = ["method", "task", "seed", "eval_return", "score", "folder", "run"]
+    columns = ["method", "task", "seed", "eval_return", "score", "folder", "run", "diverged"]
     return pd.DataFrame(rows, columns=columns).astype({"run": "Int64"})
 
 

@@ -31,6 +31,8 @@ class Compare(Command):
         arg(metavar="A,B,…", constructor=str | None, help_behavior_hint=""),
     ] = None
     """Other names for the methods, in the order in which comparison.csv lists them."""
+    same_task: bool = False
+    """Pool runs though their environment's file was edited, as when only an agent in it was."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -36,7 +36,13 @@ def profile(thresholds: np.ndarray, scores: np.ndarray) -> np.ndarray:
 def with_interval(
     statistic: Callable[..., np.ndarray], *scores: np.ndarray, resamples: int, seed: int = 0
 ) -> np.ndarray:
-    """Returns the statistic, and the low and the high end of its interval, `[3, ...]`."""
+    """Returns the statistic, and the low and the high end of its interval, `[3, ...]`.
+
+    One seed says nothing of the spread, so the ends are then NaN.
+    """
+    middle = statistic(*scores)
+    if any(x.shape[-2] == 1 for x in scores):
+        return np.array([middle, middle * np.nan, middle * np.nan])
     random, found = np.random.default_rng(seed), []
     batch = max(1, NUMBERS // sum(x.size for x in scores))
 
@@ -48,6 +54,4 @@ def with_interval(
 
     for done in range(0, resamples, batch):
         found.append(statistic(*(draw(x, min(batch, resamples - done)) for x in scores)))
-    return np.array(
-        [statistic(*scores), *np.percentile(np.concatenate(found), [2.5, 97.5], axis=0)]
-    )
+    return np.array([middle, *np.percentile(np.concatenate(found), [2.5, 97.5], axis=0)])

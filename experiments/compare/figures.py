@@ -21,12 +21,14 @@ MAX_PAIRS = 15  # past that, only the best method's pairs are drawn
 
 def every(tables: dict[str, pd.DataFrame], shown: str, how: str) -> Iterator[tuple[str, Figure]]:
     """Yields each figure by name. The curves are of `shown`, and `how` is the normalization."""
+    tables = _marked(tables)
     summary, pairs, curves = (tables[x] for x in ("comparison", "improvement", "curves"))
     methods, tasks = summary["method"], list(tables["bounds"]["task"])
     palette = colormaps["tab10"](range(10)) if len(methods) <= 10 else _many(len(methods))
     colours = dict(zip(methods, palette, strict=False))
     seeds = " or ".join(map(str, sorted(set(summary["seeds"]))))
-    scope = f"{len(tasks)} task{'s' * (len(tasks) > 1)}, {seeds} seeds, 95% intervals"
+    seeds = "1 seed, so no intervals" if seeds == "1" else f"{seeds} seeds, 95% intervals"
+    scope = f"{len(tasks)} task{'s' * (len(tasks) > 1)}, {seeds}"
     unit = "eval_return" if how.startswith("none") else "normalized score"
 
     def noted(figure: Figure) -> Figure:
@@ -73,6 +75,16 @@ def every(tables: dict[str, pd.DataFrame], shown: str, how: str) -> Iterator[tup
         plots.band(ax, x["threshold"], x["above"], x["low"], x["high"], method, colours[method])
     ax.set(xlabel=f"{unit}, τ", ylabel="share of runs above τ", ylim=(-0.02, 1.02), title=scope)
     yield "profiles", noted(_with_legend(figure, ax))
+
+
+def _marked(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """Returns the tables with the number of a method's runs that diverged beside its name."""
+    labels = {
+        x.method: f"{x.method} ({x.diverged} of {x.seeds * x.tasks} diverged)"
+        for x in tables["comparison"].itertuples()
+        if x.diverged
+    }
+    return {name: x.replace({"method": labels, "over": labels}) for name, x in tables.items()}
 
 
 def _many(count: int) -> np.ndarray:

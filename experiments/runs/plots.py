@@ -79,9 +79,8 @@ def scores(ax: Axes, labels: list[str], table: pd.DataFrame, runs: Sequence[np.n
     """Draws each label's `iqm`, between its `low` and `high`, over the scores of its runs."""
     ax.use_sticky_edges = False
     places = np.arange(len(labels))
-    ax.barh(
-        places, table["high"] - table["low"], 0.6, table["low"], alpha=0.3, label="95% interval"
-    )
+    if (widths := table["high"] - table["low"]).notna().any():
+        ax.barh(places, widths, 0.6, table["low"], alpha=0.3, label="95% interval")
     each = np.repeat(places, [len(x) for x in runs])
     ax.plot(np.concatenate(runs), each, ".", color="gray", alpha=0.6, label="a run")
     ax.plot(table["iqm"], places, "|", color="black", ms=18, mew=2, label="interquartile mean")

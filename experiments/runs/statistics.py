@@ -17,9 +17,12 @@ def iqm(scores: np.ndarray, axis: int = 0) -> np.ndarray:
 
 
 def interval(values: np.ndarray, statistic: Callable) -> np.ndarray:
-    """Returns the low and the high end of `statistic(values, axis)` over the seeds' axis, 0."""
+    """Returns the low and the high end of `statistic(values, axis)` over the seeds' axis, 0.
+
+    One seed says nothing of the spread, so both are then NaN.
+    """
     if len(values) == 1:
-        return np.array([values[0], values[0]])
+        return np.full((2, *values.shape[1:]), np.nan)
     options = {"n_resamples": RESAMPLES, "batch": 10, "method": "percentile", "rng": 0}
     return np.array(stats.bootstrap([values], statistic, axis=0, **options).confidence_interval)
 

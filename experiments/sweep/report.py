@@ -77,7 +77,8 @@ def draw(
             colour = colours.setdefault(_label(rows[row], 0), f"C{len(colours)}")
             band = statistics.band(metrics[metrics["run"] // seeds == row])
             plots.band(curve_ax, band.index, band["mean"], band["low"], band["high"], label, colour)
-        curve_ax.set_title(f"Mean and 95% interval: {title}{scope}", parse_math=False)
+        drawn = "Training" if seeds == 1 else "Mean and 95% interval"
+        curve_ax.set_title(f"{drawn}: {title}{scope}", parse_math=False)
         curve_ax.set_ylabel("training return")
         plots.steps_axis(curve_ax)
         plots.legend(curve_ax)

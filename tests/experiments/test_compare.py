@@ -6,8 +6,10 @@ import pandas as pd
 import pytest
 
 from folders import read
+from jaxrl import InputError
 from jaxrl.experiments import compare, configs
 from jaxrl.experiments.compare import estimates, figures
+from jaxrl.experiments.sweep import report
 
 # By task and seed. The tests hold what rliable 1.2.0 made of them, with 5,000 to 50,000 resamples.
 OURS = [
@@ -35,8 +37,12 @@ def swept(name, rows, scores, **record):
     (folder / "config.json").write_text(json.dumps(record))
     (folder / "summary.json").write_text("{}")
     results = pd.DataFrame({"eval_return": np.ravel(scores)}).rename_axis("run").reset_index()
-    results.to_csv(folder / "results.csv", index=False)
-    ends = [results.assign(env_steps=98 * x, **{"return": x * results.eval_return}) for x in (0, 1)]
+    steps = record["steps"]
+    results.assign(env_steps=steps, diverged=False).to_csv(folder / "results.csv", index=False)
+    ends = [
+        results.assign(env_steps=steps * x, **{"return": x * results.eval_return})
+        for x in np.linspace(0, 1, 15)
+    ]
     pd.concat(ends).to_csv(folder / "metrics.csv", index=False)
     return folder
 
@@ -116,8 +122,70 @@ def test_own_environments_are_told_apart_by_their_files():
 
     tasks = tables(first := own("a", "x.py", "1"), own("b", "y.py", "2"))["bounds"]["task"]
     assert list(tasks) == ["Walk, file=x.py", "Walk, file=y.py"]
-    with pytest.warns(match="file of Walk changed"):
-        tables(first, own("c", "x.py", "3", algo="pqn"))
+    with pytest.raises(InputError, match="file of Walk changed"):
+        tables(first, edited := own("c", "x.py", "3", seed=3))
+    assert tables(first, edited, same_task=True)["comparison"]["seeds"].tolist() == [6]
+
+
+def test_runs_are_not_pooled_if_a_file_that_their_environment_read_differs():
+    def maze(name, seed):
+        record = {"settings": {"env.layout": "m.csv"}, "inputs": {"m.csv": name}, "seed": seed}
+        return swept(name, [{}], [[1, 2, 3]], **record)
+
+    with pytest.raises(InputError, match="file of A changed"):
+        tables(maze("a", 0), maze("b", 3))
+
+
+def edit(path, change):
+    change(pd.read_csv(path)).to_csv(path, index=False)
+
+
+def test_runs_that_diverged_are_counted_in_the_tables_and_named_in_the_figures():
+    folder = swept("a", [{"lam": 0}, {"lam": 1}], [[1, 2, 3], [4, 5, 6]])
+    edit("a/results.csv", lambda x: x.assign(diverged=x["run"] > 2))
+    edit("a/metrics.csv", lambda x: x[x["run"] <= 2])
+    found = tables(folder)
+    assert found["comparison"]["diverged"].tolist() == [0, 3]
+    assert found["scores"]["diverged"].tolist() == [False] * 3 + [True] * 3
+    _, figure = next(figures.every(found, "return", "none"))
+    labels = [x.get_text() for x in figure.axes[0].get_yticklabels()]
+    assert labels == ["ppo, lam=0", "ppo, lam=1 (3 of 3 diverged)"]
+
+
+@pytest.mark.parametrize("kept", ["env_steps < 90", "env_steps > 50", "run != 1", "run < 0"])
+def test_a_log_that_has_lost_rows_is_refused(kept):
+    edit(swept("a", [{}], [[1, 2, 3]]) / "metrics.csv", lambda x: x.query(kept))
+    with pytest.raises(InputError, match=r"metrics\.csv has lost rows"):
+        tables("a")
+
+
+def test_a_run_that_a_stage_stopped_has_lost_no_rows():
+    edit(swept("a", [{}], [[1, 2, 3]]) / "metrics.csv", lambda x: x.query("env_steps < 50"))
+    edit("a/results.csv", lambda x: x.assign(env_steps=49))
+    assert tables("a")["scores"]["eval_return"].tolist() == [1, 2, 3]
+
+
+def test_tables_that_a_spreadsheet_saved_give_the_same_comparison():
+    expected = tables(folder := swept("a", [{}], [[1.5, 2.25, 3]]))
+    for path in folder.glob("*.csv"):
+        header, *rows = path.read_text().upper().replace(",", ";").replace(".", ",").splitlines()
+        lines = [header, *rows[:0:-1], ";" * header.count(";"), rows[0], ""]
+        path.write_text("\r\n".join(lines), "utf-8-sig", newline="")
+    for name, table in tables(folder).items():
+        pd.testing.assert_frame_equal(table, expected[name])
+
+
+@pytest.mark.filterwarnings("ignore:.*under 3 seeds")
+def test_one_seed_has_no_interval():
+    rows = [{"lam": 0}, {"lam": 1}]
+    found = tables(swept("a", rows, [[1], [2]]))
+    results = pd.DataFrame({"eval_return": [1.0, 2.0], "diverged": False})
+    for table in (
+        *map(found.get, ("comparison", "improvement", "curves", "profiles")),
+        report.by_setting(rows, results),
+    ):
+        assert table[["low", "high"]].isna().all(axis=None)
+    assert found["improvement"]["probability"].tolist() == [1]
 
 
 def test_seeds_from_several_folders_are_pooled_and_unlike_lengths_are_told():
