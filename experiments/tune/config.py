@@ -3,6 +3,7 @@
 import math
 from dataclasses import KW_ONLY, dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from tyro.conf import arg
@@ -12,6 +13,8 @@ from jaxrl.experiments.flags import Assignments, Count, assignments, flag
 from jaxrl.experiments.train.config import Train
 
 __all__: list[str] = []
+
+RANDOM_TRIALS = 10  # must have ended before Optuna's model is used
 
 
 class Range(NamedTuple):
@@ -39,7 +42,7 @@ class Tune(Train):
     slots: Count = flag(None, 1, 100_000)
     """How many runs train at a time. By default those of an eighth of the trials."""
     sampler: Literal["tpe", "random"] = "tpe"
-    """How Optuna chooses a trial's settings: from the results so far, or at random."""
+    """How Optuna chooses a trial's settings: from the results once ten have ended, or at random."""
     no_pruning: bool = False
     """Train every trial to its end."""
 
@@ -51,6 +54,13 @@ class Tune(Train):
             raise InputError("give a --range, such as --range learning_rate=1e-5:1e-1:log")
         if both := sorted(ranges.keys() & self.settings().keys()):
             raise InputError(f"{both[0]} may be set or searched, but not both")
+        all_at_once = self.width() > (self.trials - 1) * self.seeds
+        begun = self.resume and Path(self.out or "", "config.json").is_file()  # its slots are fixed
+        if self.sampler == "tpe" and self.trials > RANDOM_TRIALS and all_at_once and not begun:
+            raise InputError(
+                f"--slots {self.slots} begins all {self.trials} trials at once, so none can be "
+                "chosen from another's result; give fewer slots, more --trials, or --sampler random"
+            )
         if not find_spec("optuna"):
             raise InputError('tune needs the extra: pip install "PATH/jaxrl[tune]"')
 

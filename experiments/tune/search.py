@@ -14,7 +14,7 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
-from jaxrl.experiments.tune.config import Tune
+from jaxrl.experiments.tune.config import RANDOM_TRIALS, Tune
 from jaxrl.stages.protocol import Metrics
 
 __all__: list[str] = []
@@ -22,7 +22,6 @@ __all__: list[str] = []
 RUNGS = (1 / 10, 1 / 4)  # the shares of its steps after which a trial is judged
 KEPT = 1 / 4  # the share of the trials that go on from each
 WINDOW = 0.3  # the last share of the steps to a rung, whose episodes count if it has any
-RANDOM_TRIALS = 10  # before Optuna's model is used
 _TOLD = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
@@ -35,6 +34,7 @@ class Trial:
     marks: list[float] = dataclasses.field(default_factory=list)  # of the rungs reached
     state: str = "running"  # then finished, pruned or diverged
     ended_at: int = 0  # the steps of all trials by then
+    chosen_by: str = ""  # random or tpe
 
     @property
     def score(self) -> float:
@@ -68,7 +68,10 @@ class Search:
             self._asked.append(asked := self._study.ask(self._ranges))  # type: ignore[arg-type]
             seeds = range(self._config.seeds)
             sums = [[[0.0, 0.0, 0] for _ in self._rungs] for _ in seeds]
-            self.trials.append(Trial(asked.params, sums, [0] * len(seeds), [None] * len(seeds)))
+            trial = Trial(asked.params, sums, [0] * len(seeds), [None] * len(seeds))
+            ended = sum(x.state != "running" for x in self.trials)
+            trial.chosen_by = self._config.sampler if ended >= RANDOM_TRIALS else "random"
+            self.trials.append(trial)
         return self.trials[number].values
 
     def note(self, number: int, seed: int, updates: int, metrics: Metrics) -> None:

@@ -86,6 +86,24 @@ def test_a_trial_goes_on_only_in_the_best_quarter_so_far():
     assert [trial.state for trial in search.trials] == states.split()
 
 
+def test_trials_are_random_until_ten_have_ended_and_each_says_how_it_was_chosen():
+    def trials(sampler):
+        config = configs.Tune("CartPole-v1", range={"lam": (0, 1)}, seeds=1, sampler=sampler)
+        search = Search(config, 1, [])
+        for number in range(16):
+            search.values(number)
+            if (oldest := number - 3) >= 0:  # four train at a time
+                search.trials[oldest].scores[0] = search.values(oldest)["lam"]
+                search.judge([oldest], set(), 0)
+        return search.trials
+
+    ours, random = trials("tpe"), trials("random")
+    assert [x.chosen_by for x in ours] == ["random"] * 13 + ["tpe"] * 3
+    assert [a.values == b.values for a, b in zip(ours, random, strict=True)] == [True] * 13 + [
+        False
+    ] * 3
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -97,6 +115,7 @@ def test_a_trial_goes_on_only_in_the_best_quarter_so_far():
         ("--range lam=0:2", "from 0 to 1"),
         ("--range lamda=0:1", "nearest is 'lam'"),
         ("--range epochs=1:8", "only floats"),
+        ("--range lam=0:1 --trials 24 --slots 48", "all 24 trials at once"),
         ("--range lam=0:1 --set lam=1", "not both"),
     ],
 )
