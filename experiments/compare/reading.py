@@ -152,7 +152,7 @@ def _log(path: Path, columns: list[str]) -> pd.DataFrame:
     except pd.errors.EmptyDataError:  # a run that diverged at once logs nothing
         return pd.DataFrame(columns=columns, dtype=float)
     except (OSError, ValueError):
-        return read_table(path, columns, MAX_ROWS)[0]
+        return read_table(path, columns, MAX_ROWS)[0][columns]
 
 
 def _described(record: Record) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -33,6 +33,8 @@ def read(path: Path, block: int | None) -> Stored:
     try:
         if max(map(int, re.findall(r"num_samples\s+(\d+)", text)), default=0) > MAX_STEPS:
             raise ValueError(f"a shape has more samples than the limit of {MAX_STEPS:,}")
+        if re.search(r"shape_id[ \d]*$", text.rstrip()):  # pypulseq would wait for the rest
+            raise ValueError("it was cut short, in its last shape")
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"File version 1\.5\.1 ")  # it only adds extensions
             plain = Path(folder, "pulse.seq")
@@ -122,7 +124,7 @@ def _without_extensions(text: str) -> str:
             line = " ".join([*cells[:7], "0"])  # the eighth cell is the block's first extension
         if not section.startswith(("[EXTENSIONS]", "extension")):
             kept.append(line)
-    return "\n".join([*kept, ""])
+    return "\n".join([*kept, "", ""])  # without an empty last line, pypulseq would read for ever
 
 
 def _gradients(

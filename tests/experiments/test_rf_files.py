@@ -208,6 +208,15 @@ def test_a_sequences_extensions_do_not_bear_on_its_pulse(tmp_path, pypulseq, ext
     assert pulse.duration_s == pytest.approx(1e-3)
 
 
+def test_a_sequence_that_an_editor_trimmed_is_read_and_a_cut_one_refused(tmp_path, pypulseq):
+    path = sequence_file(tmp_path / "p.seq", [0, 1000])
+    path.write_text(path.read_text().rstrip())
+    np.testing.assert_allclose(read_pulse(path), [500 / 42.5775])
+    path.write_text(path.read_text().rpartition("num_samples")[0])
+    with pytest.raises(InputError, match="cut short"):
+        read_pulse(path)
+
+
 def test_a_pulse_for_several_transmit_channels_is_refused(tmp_path, pypulseq):
     with pytest.raises(InputError, match="8 transmit channels"):
         read_pulse(sequence_file(tmp_path / "p.seq", [0, 1000] * 8))
