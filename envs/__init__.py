@@ -14,7 +14,7 @@ import gymnasium
 
 from jaxrl.envs import suites
 from jaxrl.errors import InputError, unknown
-from jaxrl.runtime import contracts, settings
+from jaxrl.runtime import contracts, derived, settings
 
 __all__ = ["make", "names"]
 
@@ -24,6 +24,7 @@ _OURS = {
     "Microgrid": "jaxrl.envs.microgrid:Microgrid",
     "Pulse": "jaxrl.envs.pulse:Pulse",
 }
+_HOST = "jaxrl.envs.host:Host"
 
 
 def names(suite: str | None = None) -> list[str]:
@@ -58,8 +59,11 @@ def assemble(name: Any, values: dict[str, Any]) -> tuple[Any, Any, list[str]]:
     }
     if _passes_on(name):
         given = {key: x for key, x in values.items() if is_argument(name, key)} | given
+    # A user's own environment has no constructor of ours that could take the `Host`'s setting.
+    hosting = [] if isinstance(name, str) or "trees" in accepted else ["env.trees"]
+    trees = settings.convert("env.trees", values.get("trees"), bool, None) if hosting else None
     try:
-        env, params = _with_params(partial(factory, **given))
+        env, params = _with_params(partial(factory, **given), trees)
     except InputError:
         raise
     except Exception as error:  # the constructor may be a user's
@@ -70,15 +74,19 @@ def assemble(name: Any, values: dict[str, Any]) -> tuple[Any, Any, list[str]]:
 
     known = [*settings.names(params, "env."), *(f"env.{key}" for key in accepted | given)]
     rest = {f"env.{key}": value for key, value in values.items() if key not in given}
-    return env, settings.write(params, rest, "env."), known
+    return env, derived.write(env, params, rest), [*known, *hosting]
 
 
-def _with_params(factory: Any) -> tuple[Any, Any]:
-    if isinstance(env := factory(), tuple):
-        return env
-    if isinstance(env, gymnasium.Env):
+def _with_params(factory: Any, trees: bool | None) -> tuple[Any, Any]:
+    made = factory()
+    env, *params = made if isinstance(made, tuple) else (made,)
+    if isinstance(made, gymnasium.Env):
         env.close()
-        env = pkgutil.resolve_name("jaxrl.envs.host:Host")(factory)
+        env = pkgutil.resolve_name(_HOST)(factory, trees=trees)
+    elif trees is not None and type(env) is pkgutil.resolve_name(_HOST) and env._remake:
+        env = env._remake(trees=trees)
+    if params:
+        return env, params[0]
     contracts.environment(env)
     if not hasattr(env, "default_params"):
         raise InputError(

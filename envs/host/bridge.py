@@ -44,8 +44,9 @@ class Host:
     `threads` share (by default one for each core). `info` names the numbers to pass on. The state
     is a counter: the environments cannot go back, so each state is good for one step.
 
-    Observations that are no `Box` or `Discrete` are flattened, unless `trees` is set. That also
-    moves an `info["action_mask"]` into them.
+    A `Dict` or `Tuple` of observations stays a tree, and an `info["action_mask"]` joins the
+    observation. Any other that is no `Box` or `Discrete` is flattened, which makes codes one-hot.
+    `trees=False` flattens trees too and leaves that mask out, and `trees=True` flattens nothing.
 
     Evaluation has environments of its own, from `evaluation_factory` if that is given. Each plays
     one episode, and then waits. Use `with`, or `close`.
@@ -54,6 +55,7 @@ class Host:
     on_host = True
     idles = False  # whether an environment spends a step on each reset
     _filming: Any = None
+    _remake: Any = None  # gives its like with other `trees`, unless those were chosen
 
     def __init__(
         self,
@@ -62,18 +64,22 @@ class Host:
         threads: int | None = None,
         evaluation_factory: Factory | None = None,
         *,
-        trees: bool = False,
+        trees: bool | None = None,
     ):
         if threads is not None and not 1 <= threads <= 1024:
             raise InputError(f"threads must be from 1 to 1,024, not {threads}")
         self.threads, env = threads or cores(), factory()
         try:
-            self.mask_of = None if trees else forms.flat_mask(env.observation_space)
             wrap, keys = prepared(env, info, trees)
             Player(trial := wrap(env), keys).check()
+            flattened = wrap is gymnasium.wrappers.FlattenObservation
+            self.mask_of = forms.flat_mask(env.observation_space) if flattened else None
             self.max_episode_steps = env.spec and env.spec.max_episode_steps
         finally:
             env.close()
+
+        if trees is None:
+            self._remake = partial(Host, factory, info, threads, evaluation_factory)
 
         def fleet(factory: Factory, waits: bool) -> Fleet:
             return Fleet(lambda: Player(wrap(factory()), keys), self.threads, waits)

@@ -22,7 +22,10 @@ def shapes(space: Any) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(map(shapes, space))
     if not isinstance(space, ARRAYS):
-        raise InputError(f"observations must have a fixed size, and {space} has none")
+        raise InputError(
+            f"observations must be arrays of a fixed size, and {space} is none; "
+            "a Host with trees=False flattens those that Gymnasium can, such as Text"
+        )
     flags = isinstance(space, spaces.MultiBinary)
     dtype = bool if flags else jax.dtypes.canonicalize_dtype(space.dtype or float)
     return jax.ShapeDtypeStruct(space.shape, dtype)
@@ -71,6 +74,15 @@ def member(space: Any, action: Any, lanes: tuple[int, ...] = ()) -> np.ndarray:
     return action.astype(space.dtype)
 
 
+def any_action(space: Any, obs: Any, info: dict[str, Any], size: int) -> np.ndarray:
+    """Returns an action for each of a batch. Of `Discrete` ones it is legal by any mask."""
+    masks = obs[MASK] if isinstance(obs, dict) and MASK in obs else info.get(MASK)
+    if masks is not None and isinstance(space, spaces.Discrete):
+        return space.start + np.stack(masks).argmax(1)
+    space.seed(0)
+    return np.stack([space.sample()] * size)
+
+
 def with_mask(obs: Any, mask: Any) -> dict[str, Any]:
     """Returns an observation, or its space, with the leaf `action_mask`."""
     return {**(obs if hasattr(obs, "items") else {"observation": obs}), MASK: mask}
@@ -86,6 +98,7 @@ class MaskFromInfo(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, shape: tuple[int, ...]):
         super().__init__(env)
         self.observation_space = space_with_mask(env.observation_space, shape)
+        self._everything = np.ones(shape, bool)  # for an ending, where no action follows
 
     def reset(self, **options: Any) -> Any:
         obs, info = self.env.reset(**options)
@@ -93,7 +106,12 @@ class MaskFromInfo(gymnasium.Wrapper):
 
     def step(self, action: Any) -> Any:
         obs, *rest, info = self.env.step(action)
-        return with_mask(obs, info[MASK]), *rest, info
+        if MASK not in info and not any(rest[1:]):
+            raise InputError(
+                f"a reset's info has {MASK!r}, and a step's lacks it; give it at every step, "
+                "or play without it, by env.trees=false"
+            )
+        return with_mask(obs, info.get(MASK, self._everything)), *rest, info
 
 
 def flat_mask(space: Any) -> Any:

@@ -105,7 +105,7 @@ class Player:
 
 
 def prepared(
-    env: gymnasium.Env, keys: Sequence[str], trees: bool
+    env: gymnasium.Env, keys: Sequence[str], trees: bool | None
 ) -> tuple[Callable[[gymnasium.Env], gymnasium.Env], tuple[str, ...]]:
     """Tries an environment. Returns what wraps its like for the bridge, and the keys to pass on."""
     forms.check_actions(env.action_space)
@@ -114,6 +114,8 @@ def prepared(
         _, first = env.reset(seed=0)
         _, _, _, _, info = env.step(env.action_space.sample())
     keys = tuple(dict.fromkeys([*keys, *(x for x in SUCCESS if x in info)]))
+    if trees is None:
+        trees = isinstance(env.observation_space, spaces.Dict | spaces.Tuple) or MASK in first
     if trees and MASK in first and MASK not in getattr(env.observation_space, "spaces", ()):
         return partial(forms.MaskFromInfo, shape=np.shape(first[MASK])), keys
     if trees or isinstance(env.observation_space, spaces.Box | spaces.Discrete):

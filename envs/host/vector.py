@@ -43,6 +43,8 @@ class VectorHost(Host):
                 forms.shapes(observations),
                 (trial.num_envs,),
             )
+            # Most report a success only once they have stepped.
+            later = trial.step(forms.any_action(actions, obs, first, trial.num_envs))[4]
         finally:
             if given is None:
                 trial.close()
@@ -51,7 +53,8 @@ class VectorHost(Host):
             observations = forms.space_with_mask(observations, np.shape(first[MASK][0]))
         self.idles = self._mode is AutoresetMode.NEXT_STEP
         training = _Batch(self)
-        keys = list(dict.fromkeys([*info, *(x for x in SUCCESS if x in first)]))
+        seen = {*first, *later, *later.get("final_info", ())}
+        keys = list(dict.fromkeys([*info, *(x for x in SUCCESS if x in seen)]))
         self._begin((training, training if given else _Batch(self)), observations, actions, keys)
         if isinstance(observations, spaces.MultiDiscrete):  # ours, so that it is embedded
             self._observations = MultiDiscrete(observations.nvec, observations.start)
@@ -82,6 +85,9 @@ class VectorHost(Host):
     def _restart(self, env: VectorEnv, seed: int) -> Any:
         return env.reset(seed=seed)
 
+    def _stepper(self, env: VectorEnv) -> Callable[[np.ndarray], Any]:
+        return env.step
+
     def _reset_some(self, env: VectorEnv, done: np.ndarray) -> Any:
         """Returns the observations and the info of those that are `done`, once they are reset."""
         obs, info = env.reset(options={"reset_mask": done})
@@ -102,17 +108,18 @@ class _Batch:
     def __init__(self, host: VectorHost):
         self._host, self.clock, self.size = host, 0, 0
         self.env: Any = None
+        self._step: Any = None
 
     def reset(self, seeds: np.ndarray) -> Any:
         self.close()
         seed = int(seeds[0]) >> 2  # room for one more for each environment, in 31 bits
         self.env, self.size = self._host._open(len(seeds), seed), len(seeds)
-        self._idle = np.zeros(self.size, bool)
+        self._idle, self._step = np.zeros(self.size, bool), self._host._stepper(self.env)
         return self._shown(*self._host._restart(self.env, seed))
 
     def step(self, seeds: np.ndarray, actions: np.ndarray) -> Any:
         host, taken = self._host, forms.member(self._host._actions, actions, (self.size,))
-        obs, reward, terminated, truncated, info = self.env.step(taken)
+        obs, reward, terminated, truncated, info = self._step(taken)
         terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
         obs = final = self._shown(obs, info)
         numbers, done = self._numbers(info), terminated | truncated
@@ -139,7 +146,7 @@ class _Batch:
 
     def close(self) -> None:
         """One that was given stays open, as it is its owner's."""
-        env, self.env, self.size = self.env, None, 0
+        env, self.env, self._step, self.size = self.env, None, None, 0
         if env is not None and not self._host.fixed_size:
             env.close()
 

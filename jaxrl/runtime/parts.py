@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxrl
 from jaxrl.errors import InputError, unknown
-from jaxrl.runtime import settings
+from jaxrl.runtime import derived, settings
 from jaxrl.stages.protocol import Stage
 
 __all__: list[str] = []
@@ -29,7 +29,8 @@ def of(agent: "jaxrl.Agent") -> dict[str, Any]:
 
 
 def read(agent: "jaxrl.Agent") -> dict[str, Any]:
-    return {k: x for at, part in of(agent).items() for k, x in settings.read(part, at).items()}
+    found = {k: x for at, part in of(agent).items() for k, x in settings.read(part, at).items()}
+    return found | derived.read(agent.env_params)
 
 
 def names(agent: "jaxrl.Agent") -> list[str]:
@@ -46,7 +47,10 @@ def require(agent: "jaxrl.Agent", wanted: Mapping[str, Any]) -> None:
 
 def write(agent: "jaxrl.Agent", values: dict[str, Any]) -> Any:
     """Returns the agent with those of `values` that it has, converted and checked."""
-    agent, env_params, *stages = (settings.write(x, values, at) for at, x in of(agent).items())
+    agent, env_params, *stages = (
+        derived.write(agent.env, part, values) if at == "env." else settings.write(part, values, at)
+        for at, part in of(agent).items()
+    )
     return agent.replace(env_params=env_params, stages=tuple(stages))
 
 

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal, get_args, get_origin
+from collections.abc import Iterator, Sequence
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import jax.numpy as jnp
 import numpy as np
@@ -104,24 +105,46 @@ def convert(name: str, value: Any, declared: Any, old: Any) -> Any:
         )
     if value is None and "none" in options and None not in options:  # as a flag's text is read
         value = "none"
-    if not _is_plain(value) or (value is None and (old is None or type(None) in options)):
+    if not _is_plain(value) or (value is None and (old is None or NoneType in options)):
         return value  # an array may be a tracer, and cannot be checked
+    if get_origin(declared) in (Union, UnionType):
+        return convert(name, value, _alternative(value, options), old)
     if get_origin(declared) is Literal:
         if value not in options:
             raise unknown(name, str(value), options)
         return value
-    if get_origin(declared) is tuple or isinstance(old, tuple):
+    if get_origin(declared) is tuple or (isinstance(old, tuple) and declared not in tuple(_KINDS)):
         items = value if isinstance(value, tuple | list) else [value]
-        like = old[0] if old else None
-        return tuple(convert(name, x, options[0] if options else None, like) for x in items)
+        kinds, olds = [x for x in options if x is not ...], old if isinstance(old, tuple) else ()
+        return tuple(convert(name, x, _at(kinds, i), _at(olds, i)) for i, x in enumerate(items))
 
-    kind = next((k for k in (declared, *options, type(old)) if k in tuple(_KINDS)), None)
+    kind = next((k for k in (declared, type(old)) if k in tuple(_KINDS)), None)
     if kind is None or (type(value) is kind and kind is not float):
         return value
     is_number = type(value) in (int, float) and abs(value) <= np.finfo(np.float32).max.item()
     if is_number and (kind is float or (kind is not str and value == kind(value))):
         return kind(value)
     raise InputError(f"{name} must be {_KINDS[kind]}, not {value!r}")
+
+
+def _alternative(value: Any, options: tuple) -> Any:
+    """Returns the member of a union that a value belongs to, or else the first that we know."""
+
+    def holds(option: Any) -> bool:
+        kind = get_origin(option) or option
+        if kind is Literal:
+            return value in get_args(option)
+        if isinstance(value, tuple | list):
+            return kind in (tuple, list, Sequence)
+        return type(value) is kind
+
+    known = (x for x in options if (get_origin(x) or x) in (*_KINDS, tuple, Literal))
+    return next(filter(holds, options), None) or next(known, Any)
+
+
+def _at(items: Sequence, place: int) -> Any:
+    """Returns what a tuple's item at `place` is to be like. The last stands for any further."""
+    return items[min(place, len(items) - 1)] if items else None
 
 
 def _convert_field(name: str, value: Any, field: dataclasses.Field, old: Any) -> Any:

@@ -214,17 +214,49 @@ def test_an_ended_evaluation_waits():
 
 
 @pytest.mark.parametrize(
-    ("name", "shape"), [("Blackjack-v1", (45,)), ("FrozenLake-v1", ()), ("Pendulum-v1", (3,))]
+    ("name", "own", "shape"),
+    [
+        ("Blackjack-v1", {}, ((), (), ())),
+        ("Blackjack-v1", {"trees": False}, (45,)),
+        ("FrozenLake-v1", {}, ()),
+        ("Pendulum-v1", {}, (3,)),
+    ],
 )
-def test_other_spaces_fit_the_agent(name, shape):
-    host, params = envs.make(f"gymnasium:{name}")
+def test_other_spaces_fit_the_agent(name, own, shape):
+    host, params = envs.make(f"gymnasium:{name}", **own)
     with host:
         obs, state = host.reset(KEY)
         action = jnp.zeros(host.action_space(params).shape, int)
-        assert obs.shape == host.step(KEY, state, action)[0].shape == shape
+        for found in (obs, host.step(KEY, state, action)[0]):
+            assert jax.tree.map(np.shape, found) == shape
     agent = tiny(host)
     state = jax.eval_shape(agent.init, KEY)
     assert jax.eval_shape(agent.step, state)[0] == state
+
+
+class Camera(Adder):
+    observation_space = spaces.Dict(
+        {"picture": spaces.Box(0, 255, (32, 32, 3), np.uint8), "gear": spaces.Discrete(3)}
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return {"picture": np.full((32, 32, 3), 7, np.uint8), "gear": 2}, {}
+
+    def step(self, action):
+        return self.reset()[0], 1, False, False, {}
+
+
+@pytest.mark.parametrize("own", [Camera, lambda: Host(Camera)], ids=["class", "function"])
+def test_a_picture_in_a_dict_keeps_its_shape_and_type_unless_trees_is_off(own):
+    picture = jax.eval_shape(envs.make(own)[0].reset, KEY)[0]["picture"]
+    assert (picture.shape, picture.dtype) == ((32, 32, 3), np.uint8)
+    flat = jax.eval_shape(envs.make(own, trees=False)[0].reset, KEY)[0]
+    assert flat.shape == (32 * 32 * 3 + 3,)
+
+
+def test_a_lone_array_of_codes_is_one_hot():
+    with Host(partial(Echo, [], spaces.Discrete(2), spaces.MultiDiscrete([2, 3]), [1, 2])) as host:
+        assert host.reset(KEY)[0].tolist() == [0, 1, 0, 0, 1]
 
 
 @pytest.mark.parametrize(

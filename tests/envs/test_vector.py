@@ -41,7 +41,7 @@ def vector(make, mode):
 
 
 HOSTS = {
-    "separate": partial(Host, trees=True),
+    "separate": Host,
     **{mode.name: partial(vector, mode=mode) for mode in AutoresetMode},
 }
 
@@ -87,6 +87,20 @@ def test_a_mask_in_info_is_honoured(kind):
         expected = [rule(x) for x in obs["observation"].ravel()]
         np.testing.assert_array_equal(obs["action_mask"].reshape(-1, 6), expected)
     assert np.take_along_axis(batch.obs["action_mask"], batch.action[..., None], -1).all()
+
+
+@pytest.mark.parametrize("kind", HOSTS)
+def test_a_success_that_only_steps_report_is_passed_on(kind):
+    class Reach(Ladder):
+        def reset(self, **options):
+            return super().reset()[0], {}
+
+        def step(self, action):
+            *rest, info = super().step(action)
+            return *rest, {"is_success": info["success"]}
+
+    batch = collect(HOSTS[kind](Reach), always(np.array([1, 0])), 2, 3)
+    assert batch.info["is_success"].tolist() == [[0, 0], [0, 0], [1, 1]]
 
 
 def test_a_vector_env_that_is_made_already_fixes_the_size():

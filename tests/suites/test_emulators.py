@@ -1,11 +1,13 @@
 """EnvPool and Atari beside their own stepping."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl import envs, rollout
+from jaxrl import InputError, envs, rollout
 from jaxrl.networks import Nature
 from toys import KEY, always
 
@@ -42,7 +44,7 @@ def test_envpool(limit, ends):
 @pytest.mark.parametrize(("frames", "ends"), [(200, False), (108_000, True)])
 def test_atari(frames, ends, optimized):
     ale = pytest.importorskip("ale_py.vector_env")
-    host, params = envs.make("atari:Breakout", max_num_frames_per_episode=frames)
+    host, params = envs.make("atari:Breakout", protocol="suite", max_num_frames_per_episode=frames)
     batch, seed = collect(host, always(1), 1, 200)
     own = ale.AtariVectorEnv("breakout", 1, max_num_frames_per_episode=frames)
     obs, _ = own.reset(seed=seed)
@@ -53,3 +55,52 @@ def test_atari(frames, ends, optimized):
     assert [batch.terminated[time], batch.truncated[time]] == flags == [ends, not ends]
     assert batch.obs.shape[2:] == (4, 84, 84)
     assert jaxrl.make_agent(host, params).network.encoder == Nature()
+
+
+def test_atari_follows_machado_et_al():
+    ale = pytest.importorskip("ale_py.vector_env")
+    host, params = envs.make("atari:Breakout")
+    assert host.action_space(params).n == 18
+    protocol = {"repeat_action_probability": 0.25, "frameskip": 5, "full_action_space": True}
+    own = ale.AtariVectorEnv("breakout", 1, noop_max=0, use_fire_reset=False, **protocol)
+    own.reset(seed=0)
+    batch = host._fleets[0]
+    with host:
+        batch.reset(seeds := np.zeros(1, int))
+        for action in np.random.default_rng(0).integers(18, size=(60, 1)):
+            np.testing.assert_array_equal(batch.step(seeds, action)[0], own.step(action)[0])
+    assert host._factory.keywords["max_num_frames_per_episode"] == 18_000
+
+
+def test_envpools_atari_follows_them_too():
+    pytest.importorskip("envpool")
+    config = envs.make("envpool:Pong-v5")[0]._open(1, 0).config
+    assert (config["repeat_action_probability"], config["frame_skip"]) == (0.25, 5)
+    assert (config["full_action_space"], config["use_fire_reset"]) == (True, False)
+    assert (config["noop_max"], config["max_episode_steps"] * 5) == (1, 18_000)
+    assert envs.make("envpool:Pong-v5", protocol="suite")[0]._open(1, 0).config["frame_skip"] == 4
+    with pytest.raises(InputError, match="its least is 1"):
+        envs.make("envpool:Pong-v5", noop_max=0)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "clip"),
+    [
+        ("ale_py", "atari:SpaceInvaders", "reward_clipping"),
+        ("envpool", "envpool:SpaceInvaders-v5", "reward_clip"),
+    ],
+)
+def test_the_return_is_the_games_score_though_learning_sees_lives(module, name, clip):
+    pytest.importorskip(module)
+    small = {"img_height": 2, "img_width": 2, "stack_num": 1}
+    host, params = envs.make(name, episodic_life=True, info=("lives",), **small, **{clip: True})
+    batch, _ = collect(host, always(1), 1, 700)
+    plain, _ = collect(envs.make(name, **small)[0], always(1), 1, 700)
+    end = plain.done.argmax()
+    assert batch.done.argmax() == end > 0
+    assert batch.episode_return[end] == plain.reward[: end + 1].sum() > (plain.reward > 0).sum()
+
+    for stage in jaxrl.make_agent(host, params).stages[:2]:
+        batch = stage.process(SimpleNamespace(memory=()), batch)[1]
+    assert batch.reward.max() == 1
+    assert batch.info["lives"][:end][batch.terminated[:end]].tolist()[:2] == [2, 1]

@@ -1,0 +1,76 @@
+"""How Atari's games are played and learned, in ale-py's emulators and in EnvPool's.
+
+The emulators always play whole games and pay their points, so that every return is the game's
+score. What only helps learning, the signs of rewards and an ending at each life, is a stage.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from jaxrl.envs.host.vector import VectorHost
+from jaxrl.networks import Nature
+from jaxrl.rollout import Batch
+from jaxrl.stages.actor_critic import PPO
+from jaxrl.stages.protocol import Context, Memory, Metrics, Stage
+
+__all__: list[str] = []
+
+Protocol = Annotated[
+    Literal["machado", "suite"], "Atari by Machado et al. 2018, or by the suite's own defaults"
+]
+
+# The protocol of Machado et al. 2018. It has no random start, as sticky actions bring the chance.
+FRAME_SKIP, MAX_FRAMES = 5, 18_000
+MACHADO = {"repeat_action_probability": 0.25, "full_action_space": True, "use_fire_reset": False}
+
+LIFE_LOST = "life_lost"
+
+
+class RewardSign(Stage):
+    """Learns from each reward's sign, as Mnih et al. 2015 did. Returns stay the game's score."""
+
+    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
+        return ctx.memory, batch.replace(reward=jnp.sign(batch.reward)), {}
+
+
+class EpisodicLife(Stage):
+    """Learns as if each lost life ended the episode. Returns stay those of whole games."""
+
+    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
+        terminated = batch.terminated | (batch.info[LIFE_LOST] > 0)
+        return ctx.memory, batch.replace(terminated=terminated), {}
+
+
+class Atari(VectorHost):
+    """A batch of emulators, which also prepare the frames."""
+
+    def __init__(self, factory: Any, info: tuple[str, ...] = (), episodic_life: bool = False):
+        self._episodic_life = episodic_life
+        super().__init__(factory, (*info, LIFE_LOST) if episodic_life else info)
+        self.episode_metrics = info
+
+    def usual(self, agent: Any) -> Any:
+        """Returns the agent with the usual network and stages, and PPO with the usual sizes."""
+        own: dict[str, Any] = {"num_envs": 16}
+        if isinstance(agent.stages[0], PPO):  # as in Schulman et al. 2017
+            own = {"num_envs": 8, "num_steps": 128, "minibatches": 4}
+            own |= {"learning_rate": 2.5e-4, "ppo.clip": 0.1}
+        network = agent.network.copy(encoder=Nature(norm=agent.network.encoder.norm), shared=True)
+        stages = (RewardSign(), *[EpisodicLife()] * self._episodic_life, *agent.stages)
+        return agent.replace(network=network, stages=stages, normalize_reward=False).set(own)
+
+    def _stepper(self, env: VectorEnv) -> Callable[[np.ndarray], Any]:
+        lives = np.zeros(env.num_envs, int)  # 0 until a game has shown its own
+
+        def step(actions: np.ndarray) -> Any:
+            obs, reward, terminated, truncated, info = env.step(actions)
+            ended = terminated | truncated
+            lost = (info["lives"] < lives) & ~ended
+            lives[:] = np.where(ended, 0, info["lives"])
+            return obs, reward, terminated, truncated, {**info, LIFE_LOST: lost}
+
+        return step
