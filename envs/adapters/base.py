@@ -1,5 +1,6 @@
 """What all adapters share: the time limit, the reset, and the final observation."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxrl.errors import InputError
 from jaxrl.runtime.settings import setting
 from jaxrl.utils import any_lane, is_key, select
 
@@ -67,24 +69,35 @@ class Adapter:
     @partial(jax.jit, static_argnums=0)  # so that each is traced once
     def _reset(self, key: Array, params: Any) -> tuple[Any, Running]:
         obs, inner = self.begin(key, params)
-        return jax.tree.map(lambda x: _like(x, x), (obs, Running(inner, jnp.int32(0))))
+        return jax.tree.map(lambda x: like(x, x), (obs, Running(inner, jnp.int32(0))))
 
     @partial(jax.jit, static_argnums=0)
     def _move(self, key: Array, state: Running, action: Any, params: Any) -> Any:
         step_key, reset_key = jax.random.split(key)
         obs, inner, reward, terminated, info = self.advance(step_key, state, action, params)
         fresh = jax.eval_shape(self._reset, key, params)
-        obs, state = jax.tree.map(_like, (obs, Running(inner, state.time + 1)), fresh)
+        obs, state = jax.tree.map(like, (obs, Running(inner, state.time + 1)), fresh)
         truncated, info = state.time >= self.limit(params), {**info, "final_observation": obs}
-        return reset_key, (obs, state), reward, jnp.asarray(terminated, bool), truncated, info
+        reward, terminated = one("reward", reward), one("ending", terminated).astype(bool)
+        return reset_key, (obs, state), reward, terminated, truncated, info
 
     def _or_default(self, params: Any) -> Any:
         return self.default_params if params is None else params
 
 
-def _like(x: Any, model: Any) -> Array:
-    """Suites' types often differ between a reset and a step, and a loop's must not."""
-    return x if is_key(x) else jnp.asarray(x, jnp.result_type(model))
+def one(name: str, x: Any) -> Array:
+    """Returns a step's one number without its axes, such as those of shape (1,)."""
+    if jnp.size(x) != 1:
+        raise InputError(f"a step must give one number as its {name}, not {jnp.shape(x)}")
+    return jnp.reshape(x, ())
+
+
+def like(x: Any, model: Any) -> Array:
+    """Returns a step's array in the type and axes of a reset's, as a loop needs them alike."""
+    if is_key(x):
+        return x
+    x = jnp.asarray(x, jnp.result_type(model))
+    return x.reshape(jnp.shape(model)) if x.size == 1 == math.prod(jnp.shape(model)) else x
 
 
 def _reset_where(done: Array, reset: Any, keys: Array, going: Any) -> Any:

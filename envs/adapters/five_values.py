@@ -1,9 +1,11 @@
 """Environments in gymnax's older form, whose one `done` stands for both kinds of ending."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrl.envs.adapters.base import NO_LIMIT, Adapter, Running
@@ -31,6 +33,8 @@ class FiveValues(Adapter):
         self.action_space = env.action_space
         if hasattr(env, "observation_space"):
             self.observation_space = env.observation_space
+        if type(self.default_params).__module__.startswith("craftax.craftax_classic"):
+            self.pooled_metrics = {"score": crafter_score}  # its own is that of one episode
 
     def limit(self, params: Any) -> Any:
         return getattr(params, self._limit) if self._limit else NO_LIMIT
@@ -57,6 +61,12 @@ class FiveValues(Adapter):
         elif hasattr(getattr(inner, "timestep", None), "is_termination"):
             done = inner.timestep.is_termination()  # Navix's own wrapper ignores the parameters
         return obs, inner, reward, done, info
+
+
+def crafter_score(means: Mapping[str, float]) -> float:
+    """Returns exp(mean ln(1 + s)) − 1 of the success rates s, in percent (Hafner 2022)."""
+    rates = [x for name, x in means.items() if name.startswith("Achievements/")]
+    return float(np.expm1(np.log1p(rates).mean()))
 
 
 def _defines(env: Any, method: str) -> bool:

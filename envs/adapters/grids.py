@@ -9,7 +9,7 @@ from gymnax.environments import spaces
 from jax import Array
 
 from jaxrl.envs.adapters.base import Adapter, Limit, Running
-from jaxrl.errors import InputError
+from jaxrl.errors import InputError, unknown
 from jaxrl.spaces import MultiDiscrete
 
 __all__: list[str] = []
@@ -140,10 +140,34 @@ def navix_names() -> list[str]:
     return list(navix.registry())
 
 
-def xminigrid(name: str, **own: Any) -> XMiniGrid:
+def xminigrid(
+    name: str,
+    benchmark: Annotated[str | None, "XLand's set of rulesets, or empty for no goal"] = None,
+    task: Annotated[int, "the ruleset's number in that set"] = 0,
+    **own: Any,
+) -> XMiniGrid:
     import xminigrid
 
-    return XMiniGrid(*xminigrid.make(name, **own))
+    env, params = xminigrid.make(name, **own)
+    lacks_task, known = name.startswith("XLand") and "ruleset" not in own, ["empty"]
+    if lacks_task:
+        known = [*xminigrid.registered_benchmarks(), "empty"]
+    if lacks_task and benchmark is None:
+        raise InputError(
+            f"{name} is a world without a task, in which nothing pays. Choose a set of tasks, as "
+            f"env.benchmark={known[0]}, which xminigrid downloads, and one of them by env.task"
+        )
+    if benchmark not in (None, *known):
+        raise unknown("env.benchmark", benchmark, known)
+    if benchmark in (None, "empty"):
+        if task:
+            raise InputError(f"env.task={task} needs an XLand name, and an env.benchmark of tasks")
+        return XMiniGrid(env, params)
+
+    tasks = xminigrid.load_benchmark(benchmark)
+    if not 0 <= task < tasks.num_rulesets():
+        raise InputError(f"env.task must be from 0 to {tasks.num_rulesets() - 1}, not {task}")
+    return XMiniGrid(env, params.replace(ruleset=tasks.get_ruleset(task)))
 
 
 def xminigrid_names() -> list[str]:

@@ -1,6 +1,6 @@
 """Numbers from the `info` of each episode's last step, such as a flag for success."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -20,16 +20,20 @@ _KNOWN = ("discount", "terminated", "truncated", "return")  # the loop has its o
 def of(agent: "jaxrl.Agent", info: dict[str, Any], axes: int = 1) -> dict[str, Any]:
     """Returns those that the agent asks for, or else its environment, or else all.
 
-    Each has the `axes` of a batch and no others.
+    Each has the `axes` of a batch and no others. A pooled metric brings all, as it may need any.
     """
+    formulas = _formulas(agent)
     numbers = {
         name: x
         for name, x in info.items()
         if isinstance(name, str) and getattr(x, "ndim", None) == axes and not is_key(x)
+        if name not in formulas
     }
     names: Any = agent.episode_metrics
+    every = [x for x in numbers if x not in _KNOWN]
     if names is None:
-        names = getattr(agent.env, "episode_metrics", [x for x in numbers if x not in _KNOWN])
+        names = getattr(agent.env, "episode_metrics", every)
+    names = [x for name in names for x in (every if name in formulas else [name])]
     for name in names:
         if name not in numbers or name == "return":
             known = ", ".join(x for x in numbers if x != "return") or "none"
@@ -53,3 +57,18 @@ def sums(agent: "jaxrl.Agent", batch: Batch) -> dict[str, Array]:
 def columns(metrics: Iterable[str]) -> dict[str, str]:
     """Returns the name of the mean, `info.NAME`, for each of those sums among an update's."""
     return {x: f"info.{x.removeprefix(_SUM)}" for x in metrics if x.startswith(_SUM)}
+
+
+def pooled(agent: "jaxrl.Agent", means: Mapping[str, float], prefix: str) -> dict[str, float]:
+    """Returns the metrics that only a set of episodes has, from the `means` of the others.
+
+    An environment's `pooled_metrics` gives each as a function of those means, by name. Here all
+    names have a `prefix`.
+    """
+    own = {name.removeprefix(prefix): x for name, x in means.items() if name.startswith(prefix)}
+    return {prefix + name: formula(own) for name, formula in _formulas(agent).items()}
+
+
+def _formulas(agent: "jaxrl.Agent") -> dict[str, Any]:
+    formulas, asked = getattr(agent.env, "pooled_metrics", {}), agent.episode_metrics
+    return {name: x for name, x in formulas.items() if asked is None or name in asked}

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from jaxrl import InputError, envs, loop
-from jaxrl.envs.adapters import Brax
+from jaxrl.envs.adapters import Brax, physics
+from jaxrl.learning import episode_metrics
 from toys import KEY, assert_trees_close, tiny
 
 pytestmark = pytest.mark.slow
@@ -81,6 +82,25 @@ def test_xminigrid():
     assert episode(env, params, step, lambda *_: 1) == (7, False, True)
 
 
+def test_xland_needs_a_task_and_plays_the_one_chosen(tmp_path, monkeypatch):
+    benchmarks = pytest.importorskip("xminigrid.benchmarks")
+    goals = np.array([[1, 3, 1, 0, 0], [1, 4, 2, 0, 0]], np.uint8)  # hold this tile, or that
+    tasks = {"goals": goals, "init_tiles": goals[:, None, 1:3], "num_rules": np.zeros(2)}
+    tasks["rules"] = np.zeros((2, 1, 7), np.uint8)
+    benchmarks.save_bz2_pickle(tasks, tmp_path / "trivial_21k")
+    monkeypatch.setattr(benchmarks, "DATA_PATH", tmp_path)
+
+    name = "xminigrid:XLand-MiniGrid-R1-9x9"
+    state = envs.make(name, benchmark="trivial-21k", task=1)[0].reset(KEY)[1].inner.state
+    assert state.goal_encoding.tolist() == goals[1].tolist()
+    assert (state.grid == goals[1, 1:3]).all(-1).sum() == 1
+    assert not envs.make(name, benchmark="empty")[0]._params.ruleset.goal.any()
+    with pytest.raises(InputError, match=r"without a task.*env\.benchmark=trivial-21k"):
+        envs.make(name)
+    with pytest.raises(InputError, match="from 0 to 1, not 2"):
+        envs.make(name, benchmark="trivial-21k", task=2)
+
+
 def test_jumanji():
     jumanji = pytest.importorskip("jumanji")
     env, params = envs.make("jumanji:Snake-v1", time_limit=15)
@@ -145,6 +165,35 @@ def test_playground():
     broken = state.replace(inner=(broken, state.inner[1]))
     obs, _, _, terminated, truncated, _ = jax.jit(env.step)(KEY, broken, push(), params)
     assert (terminated, truncated, np.isfinite(obs).all()) == (True, False, True)
+
+
+def test_every_playground_task_gets_only_settings_that_it_has(monkeypatch):
+    registry = pytest.importorskip("mujoco_playground").registry
+    backends = {}
+
+    def load(name, config_overrides):  # all that it does before it downloads a model
+        (config := registry.get_default_config(name).lock()).update_from_flattened_dict(
+            config_overrides
+        )
+        backends[name] = config.get("impl")
+
+    monkeypatch.setattr(registry, "load", load)
+    monkeypatch.setattr(physics, "Playground", lambda env, critic_only: None)
+    for name in registry.ALL_ENVS:
+        physics.playground(name)
+    assert backends.pop("AeroCubeRotateZAxis") is None
+    assert set(backends.values()) == {"jax"}
+
+
+def test_crafters_score_takes_the_success_rates_first():
+    pytest.importorskip("craftax.craftax_env")
+    agent = tiny("craftax:Craftax-Classic-Symbolic-v1", episode_metrics="score")
+    # Of two episodes, each has one of two achievements. Each alone scores √101 − 1.
+    info = {"Achievements/wood": np.array([100, 0]), "Achievements/sleep": np.array([0, 100])}
+    played = episode_metrics.of(agent, info | {"score": np.full(2, 101**0.5 - 1)})
+    assert played.keys() == info.keys()
+    means = {f"eval_{name}": x.mean() for name, x in played.items()}
+    assert episode_metrics.pooled(agent, means, "eval_") == {"eval_score": pytest.approx(50)}
 
 
 def test_craftax():
