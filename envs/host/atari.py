@@ -31,36 +31,31 @@ LIFE_LOST = "life_lost"
 
 
 class RewardSign(Stage):
-    """Learns from each reward's sign, as Mnih et al. 2015 did. Returns stay the game's score."""
+    """Learns from each reward's sign, and from lost lives as endings if the game reports them.
+
+    Mnih et al. 2015 did both. Returns stay the scores of whole games.
+    """
 
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
-        return ctx.memory, batch.replace(reward=jnp.sign(batch.reward)), {}
-
-
-class EpisodicLife(Stage):
-    """Learns as if each lost life ended the episode. Returns stay those of whole games."""
-
-    def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
-        terminated = batch.terminated | (batch.info[LIFE_LOST] > 0)
-        return ctx.memory, batch.replace(terminated=terminated), {}
+        terminated = batch.terminated | (batch.info.get(LIFE_LOST, 0) > 0)
+        return ctx.memory, batch.replace(reward=jnp.sign(batch.reward), terminated=terminated), {}
 
 
 class Atari(VectorHost):
     """A batch of emulators, which also prepare the frames."""
 
     def __init__(self, factory: Any, info: tuple[str, ...] = (), episodic_life: bool = False):
-        self._episodic_life = episodic_life
         super().__init__(factory, (*info, LIFE_LOST) if episodic_life else info)
         self.episode_metrics = info
 
     def usual(self, agent: Any) -> Any:
-        """Returns the agent with the usual network and stages, and PPO with the usual sizes."""
+        """Returns the agent with the usual network and stage, and PPO with the usual sizes."""
         own: dict[str, Any] = {"num_envs": 16}
         if isinstance(agent.stages[0], PPO):  # as in Schulman et al. 2017
             own = {"num_envs": 8, "num_steps": 128, "minibatches": 4}
             own |= {"learning_rate": 2.5e-4, "ppo.clip": 0.1}
         network = agent.network.copy(encoder=Nature(norm=agent.network.encoder.norm), shared=True)
-        stages = (RewardSign(), *[EpisodicLife()] * self._episodic_life, *agent.stages)
+        stages = (RewardSign(), *agent.stages)
         return agent.replace(network=network, stages=stages, normalize_reward=False).set(own)
 
     def _stepper(self, env: VectorEnv) -> Callable[[np.ndarray], Any]:

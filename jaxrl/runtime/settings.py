@@ -113,7 +113,8 @@ def convert(name: str, value: Any, declared: Any, old: Any) -> Any:
         if value not in options:
             raise unknown(name, str(value), options)
         return value
-    if get_origin(declared) is tuple or (isinstance(old, tuple) and declared not in tuple(_KINDS)):
+    is_single = declared in tuple(_KINDS) and not isinstance(value, tuple | list)
+    if get_origin(declared) is tuple or (isinstance(old, tuple) and not is_single):
         items = value if isinstance(value, tuple | list) else [value]
         kinds, olds = [x for x in options if x is not ...], old if isinstance(old, tuple) else ()
         return tuple(convert(name, x, _at(kinds, i), _at(olds, i)) for i, x in enumerate(items))

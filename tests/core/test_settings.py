@@ -90,6 +90,7 @@ class Block(nn.Module):
     kernel: int | Sequence[int] = (3, 3)
     sizes: tuple[int, ...] | None = (4,)
     norm: Literal["layer"] | None = None
+    mislabelled: int = (3, 3)
 
 
 def test_a_modules_fields_may_mix_kinds():

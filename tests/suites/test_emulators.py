@@ -100,7 +100,6 @@ def test_the_return_is_the_games_score_though_learning_sees_lives(module, name, 
     assert batch.done.argmax() == end > 0
     assert batch.episode_return[end] == plain.reward[: end + 1].sum() > (plain.reward > 0).sum()
 
-    for stage in jaxrl.make_agent(host, params).stages[:2]:
-        batch = stage.process(SimpleNamespace(memory=()), batch)[1]
+    batch = jaxrl.make_agent(host, params).stages[0].process(SimpleNamespace(memory=()), batch)[1]
     assert batch.reward.max() == 1
     assert batch.info["lives"][:end][batch.terminated[:end]].tolist()[:2] == [2, 1]
