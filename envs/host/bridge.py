@@ -54,6 +54,7 @@ class Host:
 
     on_host = True
     idles = False  # whether an environment spends a step on each reset
+    resets_singly = True  # whether it can begin a new episode in one environment alone
     _filming: Any = None
     _remake: Any = None  # gives its like with other `trees`, unless those were chosen
 
@@ -125,6 +126,10 @@ class Host:
         if self.idles:
             info["idle"] = values[-1] > 0
         return obs, state, reward, terminated, truncated, info
+
+    def reset_if(self, due: Array, key: Array, state: Array) -> tuple[Any, Array]:
+        """Returns what `reset` does, in training. Unless it is `due`, the episode goes on."""
+        return self._call(self._reset_due, (self._obs, jax.typeof(state)), _seed(key), state, due)
 
     def evaluated(self) -> list[Episode]:
         """Returns the episodes of the last evaluation."""
@@ -237,6 +242,10 @@ class Host:
     def _reset(self, fleet: Any, seeds: np.ndarray) -> Any:
         return fleet.reset(seeds), _tick(fleet, len(seeds))
 
+    def _reset_due(self, seeds: np.ndarray, clocks: Any, due: np.ndarray) -> Any:
+        blank = jax.tree.map(lambda x: np.zeros((len(due), *x.shape), x.dtype), self._obs)
+        return forms.replaced(blank, due, self._fleets[0].reset_some(seeds, due)), clocks
+
     def _step(self, fleet: Any, seeds: np.ndarray, clocks: Any, actions: Any) -> Any:
         if clocks.tolist() != [fleet.clock] * fleet.size:
             raise InputError(
@@ -244,7 +253,8 @@ class Host:
                 "for the whole batch that was reset"
             )
         clocks, found = _tick(fleet, len(seeds)), fleet.step(seeds, actions)
-        for name, part in (("an observation", found[4]), ("a reward", found[1])):
+        seen = forms.rows(found[4], ~found[2]) if found[2].any() else found[4]  # an ending may be NaN
+        for name, part in (("an observation", seen), ("a reward", found[1])):
             for x in jax.tree.leaves(part):
                 if x.dtype.kind == "f" and np.count_nonzero(np.isfinite(x)) < x.size:
                     self.not_finite = name

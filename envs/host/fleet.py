@@ -40,6 +40,10 @@ class Fleet:
         self._resize(len(seeds))
         return _stacked(self._each(lambda i: self.players[i].reset(int(seeds[i])), len(seeds)))
 
+    def reset_some(self, seeds: np.ndarray, chosen: np.ndarray) -> Any:
+        """Returns the first observations of those that are `chosen`."""
+        return _stacked([self.players[i].reset(int(seeds[i])) for i in np.flatnonzero(chosen)])
+
     def step(self, seeds: np.ndarray, actions: np.ndarray) -> Any:
         """Returns `obs, reward, terminated, truncated, final_obs, numbers`, each for all."""
         size = len(seeds)

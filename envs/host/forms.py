@@ -122,3 +122,15 @@ def flat_mask(space: Any) -> Any:
     at = list(space.spaces).index(MASK)
     part = slice(sum(sizes[:at]), sum(sizes[: at + 1]))
     return lambda obs: obs[part].reshape(own.shape or -1)
+
+
+def rows(tree: Any, chosen: np.ndarray) -> Any:
+    return jax.tree.map(lambda x: x[chosen], tree)
+
+
+def replaced(tree: Any, chosen: np.ndarray, new_rows: Any) -> Any:
+    def put(x: np.ndarray, new: np.ndarray) -> np.ndarray:
+        (x := x.copy())[chosen] = new
+        return x
+
+    return jax.tree.map(put, tree, new_rows)

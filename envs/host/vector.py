@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from jaxrl.envs.host import forms
 from jaxrl.envs.host.bridge import Host
@@ -51,6 +51,9 @@ class VectorHost(Host):
         self._masked = MASK in first and MASK not in getattr(observations, "spaces", ())
         if self._masked:
             observations = forms.space_with_mask(observations, np.shape(first[MASK][0]))
+        # Any other may ignore a reset's mask, and reset all of its environments.
+        own = type(trial) in (SyncVectorEnv, AsyncVectorEnv)
+        self.resets_singly = own or self._mode is AutoresetMode.DISABLED
         self.idles = self._mode is AutoresetMode.NEXT_STEP
         training = _Batch(self)
         seen = {*first, *later, *later.get("final_info", ())}
@@ -91,7 +94,7 @@ class VectorHost(Host):
     def _reset_some(self, env: VectorEnv, done: np.ndarray) -> Any:
         """Returns the observations and the info of those that are `done`, once they are reset."""
         obs, info = env.reset(options={"reset_mask": done})
-        return _rows(obs, done), {MASK: _rows(info[MASK], done)} if self._masked else {}
+        return forms.rows(obs, done), {MASK: forms.rows(info[MASK], done)} if self._masked else {}
 
     def _check_size(self, size: int) -> None:
         super()._check_size(size)
@@ -117,6 +120,9 @@ class _Batch:
         self._idle, self._step = np.zeros(self.size, bool), self._host._stepper(self.env)
         return self._shown(*self._host._restart(self.env, seed))
 
+    def reset_some(self, seeds: np.ndarray, chosen: np.ndarray) -> Any:
+        return self._shown(*self._host._reset_some(self.env, chosen.copy()))
+
     def step(self, seeds: np.ndarray, actions: np.ndarray) -> Any:
         host, taken = self._host, forms.member(self._host._actions, actions, (self.size,))
         obs, reward, terminated, truncated, info = self._step(taken)
@@ -126,11 +132,11 @@ class _Batch:
         if done.any() and host._mode is AutoresetMode.SAME_STEP:
             last = info.get("final_info", info)
             ended = jax.tree.map(lambda *x: np.array(x), *info["final_obs"][done])
-            masks = {MASK: _rows(last[MASK], done)} if host._masked else {}
-            final = _replaced(obs, done, self._shown(ended, masks))
+            masks = {MASK: forms.rows(last[MASK], done)} if host._masked else {}
+            final = forms.replaced(obs, done, self._shown(ended, masks))
             numbers[done] = self._numbers(last)[done]
         elif done.any() and host._mode is AutoresetMode.DISABLED:
-            obs = _replaced(final, done, self._shown(*host._reset_some(self.env, done)))
+            obs = forms.replaced(final, done, self._shown(*host._reset_some(self.env, done)))
         if np.isnan(numbers[done]).any():
             missing = host.info[np.isnan(numbers[done]).any(0).argmax()]
             raise InputError(f"an episode's last info lacks {missing!r}; it has {list(info)}")
@@ -161,15 +167,3 @@ class _Batch:
             if key in info:
                 numbers[:, i] = np.where(info.get(f"_{key}", True), info[key], np.nan)
         return numbers
-
-
-def _rows(tree: Any, chosen: np.ndarray) -> Any:
-    return jax.tree.map(lambda x: x[chosen], tree)
-
-
-def _replaced(tree: Any, chosen: np.ndarray, rows: Any) -> Any:
-    def put(x: np.ndarray, new: np.ndarray) -> np.ndarray:
-        (x := x.copy())[chosen] = new
-        return x
-
-    return jax.tree.map(put, tree, rows)

@@ -58,7 +58,8 @@ def stagger(env: Any, env_params: Any, key: Array, envs: Envs, batch: Batch) -> 
 
     def restart() -> Any:
         if rollout.on_host(env):
-            return env.reset_where(due, key, envs.obs, envs.state, env_params)
+            obs, state = jax.vmap(env.reset_if)(due, jax.random.split(key, size), envs.state)
+            return select(due, obs, envs.obs), state
         fresh = rollout.start(env, env_params, key, size)
         return select(due, (fresh.obs, fresh.state), (envs.obs, envs.state))
 

@@ -18,9 +18,10 @@ from jaxrl.rollout import Batch
 
 __all__: list[str] = []
 
-# Where steps cost, a critic that starts from 0 hopes for better in the states that it has not seen,
-# and so explores. The level lies that far above the mean, as far as a network soon learns to undo.
-HOPE = 15.0  # in units
+# A critic does best to start from 0. Where steps cost, it then hopes for better in states that it
+# has not seen, and explores; where they pay, it keeps to what it knows. So the level is only what
+# lies beyond these mean returns, in units, which a network soon learns by itself.
+REACH = -15.0, 5.0
 MOST_GAMMA = 0.999  # with a γ of 1, a mean return need not be finite
 RESOLUTION = 1e-5  # the least unit, as a share of the mean return: float32 holds no finer values
 SLOWEST = 1e-4  # the least share of a rollout in the means, which would stall in float32
@@ -55,7 +56,7 @@ class ValueScale(struct.PyTreeNode):
     def level(self, gamma: float, time: Array | None = None) -> Array:
         """Returns what is added to a critic's output, at that step of an episode if it is known."""
         mean = self.mean(gamma) / self.unit(gamma)
-        return mean * self._left(gamma, time) + jnp.clip(-mean, 0, HOPE)
+        return (mean - jnp.clip(mean, *REACH)) * self._left(gamma, time)
 
     def add(self, batch: Batch, gamma: float) -> Self:
         """Returns the statistics after a rollout."""

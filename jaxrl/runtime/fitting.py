@@ -157,7 +157,7 @@ def row(agent: "jaxrl.Agent", updates: int, metrics: Metrics) -> dict[str, float
         for name, x in metrics.items()
         if x.ndim == 1 and name not in ("episodes", *sums)
     }
-    return {
+    found = {
         "update": updates,
         "env_steps": updates * agent.num_envs * agent.num_steps,
         "episodes": int(episodes),
@@ -167,3 +167,4 @@ def row(agent: "jaxrl.Agent", updates: int, metrics: Metrics) -> dict[str, float
         },
         **means,
     }
+    return found | episode_metrics.pooled(agent, found, "info.")

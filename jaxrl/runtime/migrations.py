@@ -71,8 +71,9 @@ def _value_scale(stored: Arrays, gamma: float) -> Arrays:
     found = dict.fromkeys(("reward", "ending", "at_deadline", "deadline"), 0.0)
     found |= {"count": count, "variance": max(variance, (mean / 10) ** 2)}
     if centred == 1:
-        hope = value_scale.HOPE * np.sqrt(square) * (1 - min(gamma, value_scale.MOST_GAMMA))
-        found |= {"variance": square, "reward": centre - hope * (centre < 0)}
+        reach = value_scale.REACH[int(centre > 0)] * np.sqrt(square)
+        reward = centre + reach * (1 - min(gamma, value_scale.MOST_GAMMA))
+        found |= {"variance": square, "reward": reward}
         if length:  # at which all episodes terminated
             found |= {"deadline": length, "ending": 1 / length, "at_deadline": 1 / length}
     found = {f"value_scale.{name}": np.float32(x) for name, x in found.items()}

@@ -80,6 +80,7 @@ class Buffer(Stage):
         reward, last = ctx.scale_rewards(own["reward"]), jnp.zeros_like(age)
         for later in range(1, min(ctx.n_step or 1, length)):
             goes_on = (last == later - 1) & (later <= age) & ~read(memory["first"], later)
+            goes_on &= ~read(memory["terminated"], later - 1)  # as at a lost life, with no reset
             more = ctx.gamma**later * ctx.scale_rewards(read(memory["reward"], later))
             reward, last = reward + jnp.where(goes_on, more, 0), last + goes_on
         own["info"] |= {
