@@ -185,7 +185,7 @@ class Agent(struct.PyTreeNode):
         state = fitting.gather(self, state)
         if jax.device_get(state.diverged):
             warnings.warn(fitting.why_diverged(self, state), stacklevel=2)
-        fitting.warn_of_outliers(state)
+        fitting.warn_of_outliers(state.value_scale)
         return state
 
     def sweep(

@@ -76,9 +76,9 @@ def why_diverged(agent: "jaxrl.Agent", state: State) -> str:
     return f"{stopped}; try a lower learning_rate"
 
 
-def warn_of_outliers(state: State) -> None:
-    """Tells of a reward that dwarfs the rest, in a state or a stack of them. It may be real."""
-    largest, paid, logs = np.reshape(jax.device_get(state.value_scale.peaks), (-1, 3)).T
+def warn_of_outliers(scale: value_scale.ValueScale) -> None:
+    """Tells of a reward that dwarfs the rest, in a run or a stack of them. It may be real."""
+    largest, paid, logs = np.reshape(jax.device_get(scale.peaks), (-1, 3)).T
     usual = np.exp(logs / np.maximum(paid, 1))
     if (largest / usual).max() > value_scale.OUTLIER:
         worst = (largest / usual).argmax()
