@@ -1,5 +1,6 @@
 """What commands share, and what a study tells the shared code. It needs no JAX."""
 
+import functools
 import json
 import pkgutil
 import re
@@ -23,6 +24,7 @@ from jaxrl.experiments.flags import (
     schedules,
     with_num_envs,
 )
+from jaxrl.experiments.runs import notices
 
 __all__: list[str] = []
 
@@ -44,8 +46,19 @@ class Study:
         """Returns a command's function by its name. It is the package's `__getattr__`."""
         for function in self.commands.values():
             if function.endswith(f":{name}"):
-                return self.resolve(function)
+                return self.command(function)
         raise AttributeError(f"module {self.package!r} has no attribute {name!r}")
+
+    def command(self, function: str) -> Callable:
+        """Returns a command's function, which keeps its warnings for its summary."""
+        return _with_notices(self.resolve(function), self.package)
+
+
+@functools.cache
+def _with_notices(function: Callable, package: str) -> Callable:
+    command = notices.collected()(function)
+    command.__module__ = package  # which is where pickle must find it
+    return command
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +71,7 @@ class Command:
     """Show no progress bar. The command line shows one unless it gets the flag."""
 
     inputs: ClassVar[tuple[str, ...]] = ()  # the flags that name users' files or folders
+    programs: ClassVar[tuple[str, ...]] = ()  # those that name a program to run
     incidental: ClassVar[tuple[str, ...]] = ("out", "quiet", "resume")  # no bearing on the result
     shaping: ClassVar[tuple[str, ...]] = ()  # those that choose other defaults for the settings
     rivals: ClassVar[Mapping[str, str]] = {}  # with --config, typing one outdates the other
@@ -140,6 +154,8 @@ class Training(Command):
     """Also write the metrics to OUT/tensorboard. It needs the extra `tensorboard`."""
     log: Suppress[Callable[[dict[str, float]], Any] | None] = None
     """From Python: gets each row of metrics.csv as a dict, as `wandb.log` takes it."""
+    repeats: Suppress[Any] = None
+    """From --config: the record of the run that this one repeats."""
     coordinator: Annotated[str | None, arg(metavar="HOST:PORT", help_behavior_hint="")] = None
     """Where process 0 listens, to train in several processes."""
     num_processes: Count = flag(None, 1, 2**20)
@@ -150,7 +166,7 @@ class Training(Command):
     """Train in several processes, where JAX finds the cluster itself: Slurm or a TPU pod."""
 
     incidental: ClassVar[tuple[str, ...]] = (
-        *(*Command.incidental, "checkpoint_seconds", "tensorboard", "log"),
+        *(*Command.incidental, "checkpoint_seconds", "tensorboard", "log", "repeats"),
         *("coordinator", "num_processes", "process_id", "distributed"),
     )
     noted: ClassVar[tuple[str, ...]] = ("env",)
@@ -169,6 +185,11 @@ class Training(Command):
                 raise InputError(f"--coordinator takes HOST:PORT, not {self.coordinator!r}")
         if self.num_processes is not None:
             require("--process-id", self.process_id or 0, 0, self.num_processes - 1)
+
+    def horizon_steps(self) -> float:
+        """Returns the steps over which the rate decays: fewer, to repeat an extended run."""
+        is_repeated = self.repeats and self.repeats.get("steps") == self.steps
+        return float((is_repeated and self.repeats.get("horizon_steps")) or self.steps)
 
 
 def check_tensorboard(asked: bool, out: Folder) -> None:

@@ -1,5 +1,5 @@
 """`jaxrl train` as a function."""
 
-from jaxrl.experiments.train.command import train
+from jaxrl.experiments.train import train
 
 __all__ = ["train"]

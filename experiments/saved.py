@@ -1,6 +1,6 @@
 """`jaxrl evaluate` and `export` as functions, and the loading of any command's agent."""
 
-from jaxrl.experiments.train.evaluation import evaluate, load
-from jaxrl.experiments.train.exporting import export
+from jaxrl.experiments.train import evaluate, export
+from jaxrl.experiments.train.evaluation import load
 
 __all__ = ["evaluate", "export", "load"]

@@ -52,6 +52,8 @@ class Bench(Command):
     only: Annotated[tuple[str, ...], arg(metavar="NAME")] = field(default=(), kw_only=True)
     """Some of the tasks of host or solve, or of the programs of launches."""
 
+    programs = ("peer_python",)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.only and self.name not in ("host", "solve", "launches"):

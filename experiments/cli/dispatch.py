@@ -21,6 +21,7 @@ from jaxrl.errors import InputError, unknown
 from jaxrl.experiments.cli import cache, parsing, report, startup
 from jaxrl.experiments.commands import Command, Training
 from jaxrl.experiments.registry import COMMANDS, STUDY_OF
+from jaxrl.experiments.runs import notices
 
 __all__: list[str] = []
 
@@ -35,14 +36,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = _warn
         try:
-            return _dispatch(arguments, whole_process)
+            with notices.collected():  # from here, since reading the flags may warn
+                return _dispatch(arguments, whole_process)
         except KeyboardInterrupt as stop:  # `progress.Interrupted` has a message and a number
             return _fail(str(stop) or "interrupted", 128 + getattr(stop, "number", 2))
         except (InputError, OSError) as error:
             if {"-d", "--debug"} & set(arguments):
-                traceback.print_exc()
+                _say(traceback.format_exc())
             return _fail(f"error: {error}", 2 if isinstance(error, InputError) else 1)
         except Exception as error:
+            if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+                cause = str(error).partition("\n")[0]
+                return _fail(f"error: out of memory ({cause}); make the run smaller", 1)
             if not _in_cluster():
                 raise
             from jaxrl.experiments.runs import cluster
@@ -91,12 +96,13 @@ def _run(config: Command, whole_process: bool) -> int:
     if whole_process:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, stop)
-    result = study.resolve(study.commands[type(config)])(config)
+    result = study.command(study.commands[type(config)])(config)
 
     if result.failure:
         _say(f"error: {result.failure}")
     if jax.process_index() == 0:
-        report.show({**result.summary, "folder": config.out})
+        shown = {name: x for name, x in result.summary.items() if name != "warnings"}
+        report.show(shown | {"folder": config.out})
     return 1 if result.failure else 0
 
 
@@ -161,4 +167,4 @@ def _warn(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def _say(message: str) -> None:
-    print(f"jaxrl: {message}", file=sys.stderr)
+    print(*map(report.harmless, f"jaxrl: {message}".split("\n")), sep="\n", file=sys.stderr)

@@ -39,27 +39,45 @@ def parse(kind: Any, arguments: list[str], file: Path | None = None) -> tuple[Co
     """Returns the config that the arguments ask for, and whether it is to be deterministic.
 
     With the `file` of a run they are changes to that run, and its command need not be given.
+    --resume and --from likewise take from their run the flags that were not typed.
     """
     if file is None:
-        typed = _read(kind, arguments, OWN_FLAGS)
-        return _config(kind, typed), typed["deterministic"]
+        flags = _read(kind, arguments, OWN_FLAGS)
+        config = _config(kind, flags)
+        if not (flags.get("resume") or flags.get("from_")):
+            return config, flags["deterministic"]
     from jaxrl.experiments.cli import repeat
-    from jaxrl.experiments.runs.record import read_record, warn_of_changes
+    from jaxrl.experiments.runs import record as records
 
-    record = read_record(file)
-    if record["command"] not in COMMANDS or kind not in (None, COMMANDS[record["command"]]):
-        raise InputError(f"--config {file} is that of `jaxrl {record['command']}`")
-    kind = COMMANDS[record["command"]]
+    if file is not None:
+        record, values = records.read_record(file), repeat.repeated
+        if record["command"] not in COMMANDS or kind not in (None, COMMANDS[record["command"]]):
+            raise InputError(f"--config {file} is that of `jaxrl {record['command']}`")
+        kind = COMMANDS[record["command"]]
+    elif record := records.resumed(config) or {}:
+        file, values = Path(config.out or "", "config.json"), repeat.resumed
+    elif flags.get("from_"):
+        file, values = records.source(flags["from_"])[0] / "config.json", repeat.started
+        record = records.read_record(file.parent) | {"deterministic": False}
+    else:
+        return config, flags["deterministic"]
+
+    typed = _typed(kind, arguments)
+    try:
+        config = _config(kind, {"quiet": False} | values(kind, record, file, typed))
+    except (AttributeError, TypeError) as error:
+        raise InputError(f"{file} holds a value of the wrong kind ({error})") from error
+    if values is repeat.repeated:
+        records.warn_of_changes(record, config)
+    return config, bool(typed.get("deterministic") or record.get("deterministic"))
+
+
+def _typed(kind: type[Command], arguments: list[str]) -> dict[str, Any]:
+    """Returns only the flags that the arguments give."""
     optional = [_optional(x) for x in dataclasses.fields(kind) if x.name != "quiet"]
     with warnings.catch_warnings(action="ignore"):  # tyro doubts a default that its flag can't give
         flags = _read(kind, arguments, [*optional, *OWN_FLAGS])
-    typed = {name: x for name, x in flags.items() if not (x is None or x is False or x in ([], ()))}
-    try:
-        config = _config(kind, {"quiet": False} | repeat.values(kind, record, file, typed))
-    except (AttributeError, TypeError) as error:
-        raise InputError(f"{file} holds a value of the wrong kind ({error})") from error
-    warn_of_changes(record, config)
-    return config, flags["deterministic"] or bool(record.get("deterministic"))
+    return {name: x for name, x in flags.items() if not (x is None or x is False or x in ([], ()))}
 
 
 def _config(kind: type[Command], flags: dict[str, Any]) -> Command:

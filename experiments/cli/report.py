@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,13 @@ from typing import Any
 __all__: list[str] = []
 
 MAX_ROWS, MAX_ITEMS = 40, 20
+# What moves a terminal's cursor, begins one of its commands, or turns the direction of its text.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def harmless(text: str) -> str:
+    """Returns text, which may come from a stranger's file, with control characters spelt out."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def show(summary: dict[str, Any]) -> None:
@@ -17,12 +25,13 @@ def show(summary: dict[str, Any]) -> None:
     from rich.table import Column, Table
 
     console = Console(file=(text := io.StringIO()), width=10_000, markup=False, emoji=False)
+    summary = {harmless(name): x for name, x in summary.items()}
     for name, value in summary.items():
         if not (isinstance(value, list) and dict in map(type, value)):
             console.out(name.ljust(max(map(len, summary)) + 1), _text(value))
             continue
         headers = _headers(value)
-        table = Table(*(Column(header, justify="right") for header in headers), box=None)
+        table = Table(*(Column(harmless(header), justify="right") for header in headers), box=None)
         for row in value[:MAX_ROWS]:
             table.add_row(*(_text(row.get(header, "")) for header in headers))
         if len(value) > MAX_ROWS:
@@ -52,7 +61,7 @@ def _headers(rows: list[dict[str, Any]]) -> list[str]:
 
 def _text(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {_text(x)}" for key, x in value.items())
+        return ", ".join(f"{harmless(str(key))} {_text(x)}" for key, x in value.items())
     if isinstance(value, list):
         return ", ".join(
             map(_text, value if len(value) <= MAX_ITEMS else [*value[:MAX_ITEMS], "…"])
@@ -63,4 +72,4 @@ def _text(value: Any) -> str:
         return "-"
     if isinstance(value, int | float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.5g}"
-    return str(value)
+    return harmless(str(value))

@@ -37,8 +37,6 @@ ORIGINAL = {
     "network.encoder.standardize": True,
 }
 RAW_BONUS = {"scale": 1.44, "normalize": False, "fade": 0.0, "learning_rate": 1e-4}
-# Earlier versions had other defaults for these, so a resumed run keeps its own.
-RETUNED = {*ON_TILES, *ORIGINAL, "minibatches", "a2c.entropy_weight", "icm.scale", "env.black_sky"}
 
 
 class Screen(Conv):

@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,9 +14,8 @@ from jaxrl import Agent, State, envs, rollout
 from jaxrl.envs.mario import console
 from jaxrl.experiments.mario import film, players
 from jaxrl.experiments.mario.config import ENV_FLAGS, MarioTrain
-from jaxrl.experiments.runs import Result, agents, plots, training
+from jaxrl.experiments.runs import Result, agents, inherit, plots, training
 from jaxrl.experiments.runs.folder import Folder
-from jaxrl.experiments.runs.record import read_record
 from jaxrl.experiments.train import evaluation
 from jaxrl.experiments.train.config import Evaluate
 
@@ -106,21 +104,21 @@ def score(
 
 def _record(config: MarioTrain) -> agents.Record:
     original = config.preset == "original"
-    defaults = {"env.black_sky": True} if original else {}
-    if config.resume and Path(config.out or "", "config.json").is_file():
-        stored = read_record(config.out or "").get("settings", {})
-        defaults = {name: x for name, x in stored.items() if name in players.RETUNED}
     flags = {name: getattr(config, name) for name in ENV_FLAGS} | {
         "level": ",".join(console.parse_levels(config.level)),
         "observation": config.observation or ("pixels" if original else "tiles"),
     }
-    return {
+    record = {
         **config.flags(),
         "observation": flags["observation"],
         "env": "Mario",
         "algo": config.algo or ("a2c" if original else "ppo"),
-        "settings": {f"env.{name}": x for name, x in flags.items()} | defaults | config.settings(),
+        "settings": {f"env.{name}": x for name, x in flags.items()} | config.settings(),
     }
+    record = inherit.attach(config, record)
+    if original and "earlier" not in record:  # an earlier run has the sky that it stored, or none
+        record["settings"].setdefault("env.black_sky", True)
+    return record
 
 
 def _random_episodes(env: Any, key: Array, count: int) -> pd.DataFrame:

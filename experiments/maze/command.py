@@ -19,7 +19,7 @@ from jaxrl.experiments.runs import Result, training
 from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
-from jaxrl.experiments.runs.record import CHECKPOINT
+from jaxrl.experiments.runs.record import CHECKPOINT, resumed
 from jaxrl.runtime.plan import MAX_ROWS
 
 __all__: list[str] = []
@@ -100,6 +100,9 @@ def _agents(
 ) -> tuple[list[Agent], dict[str, Any]]:
     """Returns an agent for each maze and alpha, and the settings that they share."""
     settings, env = config.settings(), Walk(layouts)
+    if stored := (resumed(config) or {}).get("settings"):
+        known = trial.make(env, not config.no_curiosity, {}).settings().keys() - config.reserved
+        settings = {name: x for name, x in stored.items() if name in known} | settings
     base = trial.make(
         env, not config.no_curiosity, settings | {"env.late_goal": config.as_published}
     )

@@ -14,7 +14,7 @@ import pandas as pd
 from jaxrl import Agent, Replay, envs, make_agent, rollout
 from jaxrl.errors import InputError, unknown
 from jaxrl.experiments.flags import CHOSEN
-from jaxrl.experiments.runs import own_code
+from jaxrl.experiments.runs import inherit, own_code
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.own_code import Code
 from jaxrl.experiments.runs.record import CHECKPOINT, Record, of_row
@@ -73,7 +73,9 @@ def build(record: Record, make: Maker = preset, optional: Collection[str] = ()) 
 
     The `optional` settings may be another agent's, which this one lacks.
     """
-    agent, _ = _unchecked(record, make, optional)
+    taken = inherit.settings(record)
+    whole = record | {"settings": taken | record["settings"]}
+    agent, _ = _unchecked(whole, make, {*optional, *taken})
     _try_out(agent, record["settings"])
     return agent
 
@@ -89,20 +91,19 @@ def build_rows(
     mixed, bases = are_mixed(record, rows), {}
     kept: dict[str, tuple[Row, Agent]] = {}
     for number, row in enumerate(rows):
-        remade = {
-            name: x
-            for name, x in row.items()
-            if name in (*CHOSEN, *SHORTHANDS) or is_argument(of_row(record, row), name)
-        }
+        taken = inherit.settings(record, row)
+        remade = _arguments(of_row(record, row), taken | row)
         if repr(remade) not in bases:
-            asked = of_row(record, remade)
-            bases[repr(remade)] = _unchecked(asked, make, asked["settings"] if mixed else ())
-        base, known = bases[repr(remade)]
+            asked = of_row(record, taken | remade)
+            optional = asked["settings"] if mixed else taken
+            bases[repr(remade)] = *_unchecked(asked, make, optional), taken
+        base, known, shared = bases[repr(remade)]
         own = {name: x for name, x in row.items() if name in known or name in remade or not mixed}
-        agent = base.set({name: x for name, x in own.items() if name not in remade})
+        rest = {k: x for k, x in taken.items() if k in known and (k, x) not in shared.items()}
+        agent = base.set({name: x for name, x in (rest | own).items() if name not in remade})
         kept.setdefault(repr(own) if mixed else str(number), (own, agent))
 
-    everyones = [known for _, known in bases.values()]
+    everyones = [known for _, known, _ in bases.values()]
     for name in dict.fromkeys(x for row in (record["settings"], *rows) for x in row):
         having = sum(name in known for known in everyones)
         if not having and name not in CHOSEN:
@@ -112,6 +113,27 @@ def build_rows(
     for row, agent in {jax.tree.structure(x[1]): x for x in kept.values()}.values():
         _try_out(agent, {**record["settings"], **row})
     return [row for row, _ in kept.values()], [agent for _, agent in kept.values()]
+
+
+def _arguments(record: Record, settings: Row) -> Row:
+    """Returns those of the settings with which an agent is made, and that `Agent.set` lacks."""
+    own = (*CHOSEN, *SHORTHANDS)
+    return {name: x for name, x in settings.items() if name in own or is_argument(record, name)}
+
+
+def inherited_arguments(record: Record, row: Row | None = None) -> Row:
+    """Returns the inherited settings that an agent does not tell, so that they can be stored."""
+    return _arguments(of_row(record, row or {}), inherit.settings(record, row))
+
+
+def inherited_changes(record: Record) -> Row:
+    """Returns the inherited settings that a new run would not have by default."""
+    if not (taken := inherit.settings(record)):
+        return {}
+    arguments = inherited_arguments(record)
+    usual, _ = _unchecked(record | {"settings": arguments | record["settings"]}, preset, ())
+    defaults = {k: list(x) if isinstance(x, tuple) else x for k, x in usual.settings().items()}
+    return arguments | {name: x for name, x in taken.items() if defaults.get(name, x) != x}
 
 
 def is_argument(record: Record, name: str) -> bool:
@@ -196,17 +218,22 @@ def closing(agent: Agent) -> AbstractContextManager:
     return agent.env if rollout.on_host(agent.env) else nullcontext()
 
 
-def complete(record: Record, agent: Agent, *others: Agent) -> Record:
+def complete(record: Record, *agents: Agent, rows: Sequence[Row | None] = (None,)) -> Record:
     """Returns the record with each setting that the agents share. Data counts by its numbers."""
-    shared = agent.settings()
-    for other in map(Agent.settings, others):
-        shared = {name: x for name, x in shared.items() if name in other and other[name] == x}
-    settings = plain(record["settings"] | shared, agent, *others)
+    taken = _common([inherited_arguments(record, row) for row in rows])
+    agent, shared = agents[0], _common([x.settings() for x in agents])
+    settings = plain(taken | record["settings"] | shared, *agents)
+    record = {name: x for name, x in record.items() if name != "earlier"}
     settings.pop("env.threads", None)  # they do not bear on the result
+    settings.pop("dropout", None)  # it is there under its full name
     if hasattr(agent.env, "own_data") and (data := settings.pop("env.data", None)) is not None:
         digest = hashlib.sha256(agent.env.own_data()[2].tobytes()).hexdigest()
         record = record | {"data": data, "data_sha256": digest}
     return record | {"settings": settings}
+
+
+def _common(each: list[Row]) -> Row:
+    return {k: x for k, x in each[0].items() if all((k, x) in other.items() for other in each[1:])}
 
 
 def plain(settings: Mapping[str, Any], *agents: Agent) -> Row:

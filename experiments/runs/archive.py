@@ -1,12 +1,15 @@
 """The checkpoint of a set of runs: which are finished, with what result, and any of their states.
 
 A checkpoint is an `index-N.json`, written last; two are kept. States are saved in stacks, `part-N`,
-as their runs finish or a checkpoint falls due, so that memory need not hold them.
+as their runs finish or a checkpoint falls due, so that memory need not hold them. If the disk has
+harmed the last checkpoint, the one before is opened.
 """
 
+import hashlib
 import json
 import shutil
 import time
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,16 +49,27 @@ class Archive:
         self._opened: tuple[int | None, Any] = (-1, None)
         self.entries: dict[int, Entry] = {}
         self.note: dict[str, Any] = {}
-        if self._indexes:
-            try:
-                index = json.loads((newest := self._indexes[max(self._indexes)]).read_bytes())
-                self.entries = {int(run): Entry(*x) for run, x in index["runs"].items()}
-            except (AttributeError, KeyError, TypeError, ValueError) as error:
-                raise InputError(f"{newest} is damaged ({error}){self._advice()}") from error
-            self.note = index["note"]
+        self._damaged: list[Path] = []
+        while self._indexes and (damaged := self._open()):
+            self._damaged.append(self._indexes.popitem()[1])
+            if not self._indexes:
+                raise InputError(f"{damaged} is damaged")
+            warnings.warn(f"{damaged} is damaged, so the checkpoint before is opened", stacklevel=1)
         self.number = max(self._indexes, default=None)  # of the checkpoint that was opened
         self._committed = {entry.part for entry in self.entries.values()}
         self._due = 0.0
+
+    def _open(self) -> Path | None:
+        """Reads the newest index. Returns it if it is damaged, or any such part that it adds."""
+        *earlier, newest = self._indexes.values()
+        if (index := _read_index(newest)) is None:
+            return newest
+        self.entries, self.note = index
+        if not (before := earlier and _read_index(earlier[-1])):
+            return None
+        added = {x.part for x in self.entries.values()} - {x.part for x in before[0].values()}
+        saves = (newest.with_name(f"part-{part}") / "save-0" for part in added - {None})
+        return next((x for x in saves if not (x.is_dir() and checkpoint.is_sound(x))), None)
 
     def results(self) -> dict[int, Any]:
         """Returns each finished run's, in their order."""
@@ -85,9 +99,14 @@ class Archive:
         """Makes a checkpoint of all that was added, and removes what the last two do not need."""
         if self._path is None or not folder.writable:
             return
-        index = {"note": note, "runs": self.entries}
+        index: dict[str, Any] = {"note": note, "runs": self.entries}
+        index["sha256"] = _digest(index)
         folder.write(f"{self._path.name}/index-{self._next}.json", json.dumps(index).encode())
         self._next += 1
+        if self._path.name == CHECKPOINT:
+            folder.mark_saved()
+        while self._damaged:
+            self._damaged.pop().unlink()
         for old in list(numbered(self._path, "index", ".json").values())[:-2]:
             old.unlink()
         parts = {entry.part for entry in self.entries.values()}
@@ -121,3 +140,18 @@ class Archive:
         if len(self._indexes) < 2:
             return ""
         return f"; delete {self._indexes[max(self._indexes)]} to go back to the checkpoint before"
+
+
+def _read_index(path: Path) -> tuple[dict[int, Entry], dict[str, Any]] | None:
+    """Returns the entries and the note, unless it is damaged. Before format 3 it has no hash."""
+    try:
+        index = json.loads(path.read_bytes())
+        stored = index.pop("sha256", None)
+        entries = {int(run): Entry(*x) for run, x in index["runs"].items()}
+        return (entries, index["note"]) if stored in (None, _digest(index)) else None
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+
+
+def _digest(index: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(index).encode()).hexdigest()

@@ -6,6 +6,7 @@ import traceback
 from pathlib import Path
 
 import jax
+from jax._src.clusters import ClusterEnv
 
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Training
@@ -22,13 +23,14 @@ def join(config: Training) -> None:
         return
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     try:
+        address = config.coordinator or os.getenv("JAX_COORDINATOR_ADDRESS") or _found_address()
         jax.distributed.initialize(
-            config.coordinator,
+            address,
             config.num_processes,
             config.process_id,
             local_device_ids=_own_gpus(config),
             # JAX's own choice is every interface, even for a coordinator on the loopback.
-            coordinator_bind_address=os.getenv("JAX_COORDINATOR_BIND_ADDRESS", config.coordinator),
+            coordinator_bind_address=os.getenv("JAX_COORDINATOR_BIND_ADDRESS", address),
             initialization_timeout=JOIN_SECONDS,
             heartbeat_timeout_seconds=SILENCE_SECONDS,
         )
@@ -37,6 +39,14 @@ def join(config: Training) -> None:
             f"--distributed: JAX found no cluster ({error}) "
             "Give --coordinator, --num-processes and --process-id"
         ) from error
+
+
+def _found_address() -> str | None:
+    """Returns where the cluster has its process 0. JAX tells this only privately."""
+    found = ClusterEnv.auto_detect_unset_distributed_params(
+        None, None, None, None, None, JOIN_SECONDS
+    )
+    return found[0]
 
 
 def _own_gpus(config: Training) -> list[int] | None:

@@ -1,6 +1,8 @@
 """`--eval-every`: scores along the way, and each run's best state."""
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,6 +14,7 @@ from jaxrl import State
 from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.record import BEST, EVALUATIONS
+from jaxrl.runtime import parallel
 
 __all__: list[str] = []
 
@@ -33,6 +36,20 @@ class Evaluations:
         self._archive = Archive(folder.path, BEST)
         self._scores = self._archive.results() if note else {}
         self._waiting: dict[int, State] = {}
+        if parallel.agree(bool(self._last.keys() - self._scores.keys())) == [1]:
+            self._scores = self._logged_best() | self._scores
+            warnings.warn(
+                f"{folder.path}: the weights in {BEST}/ are lost, and only better ones are kept",
+                stacklevel=1,
+            )
+
+    def _logged_best(self) -> dict[int, float]:
+        """Returns each run's highest score so far. Every process must find the same."""
+        path = Path(self._folder.path or "", EVALUATIONS)
+        if not path.stat().st_size:
+            return {}
+        logged = pd.DataFrame({"run": 0, **pd.read_csv(path)}).astype({"eval_return": "float32"})
+        return logged.groupby("run")["eval_return"].max().fillna(-np.inf).to_dict()
 
     def is_due(self, run: int, steps: int, finished: bool) -> bool:
         """A run is scored at its start, at its end, and as it passes each multiple of the steps."""

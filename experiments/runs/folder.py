@@ -1,5 +1,6 @@
 """A run's folder: how it is claimed, and what is written there."""
 
+import dataclasses
 import io
 import json
 import math
@@ -22,7 +23,7 @@ from matplotlib.figure import Figure
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command
 from jaxrl.experiments.flags import CHOSEN
-from jaxrl.experiments.runs import own_code
+from jaxrl.experiments.runs import marks, notices, own_code
 from jaxrl.experiments.runs import record as records
 from jaxrl.experiments.runs.record import BEST, CHECKPOINT
 from jaxrl.experiments.runs.result import Result
@@ -32,6 +33,7 @@ __all__: list[str] = []
 
 _DIGITS = "%.9g"  # which keep a float32 exactly
 _OURS = ("config.json", "summary.json", CHECKPOINT, "tensorboard")
+_UNSAVED = ".unsaved"  # is there from a run's start until its first checkpoint, or its end
 _SETTING_FLAGS = ("set", "num_envs", "grid", "schedule")
 
 
@@ -55,11 +57,12 @@ class Folder:
         if not parallel.alike(digest):
             raise InputError("the processes were given different flags")
         self._record["inputs"] = records.fingerprints(config) if self.writable else {}
-        self._steps_before, self._was_finished = 0.0, False
+        self._old: records.Record = {}  # of the run that is resumed
+        self._was_finished, self._made = False, 0
         refusal = None
         try:
             if self.path is not None and self.writable:
-                self._claim(self.path, files, config)
+                self._claim(self.path, list(files), config)
         except InputError as error:
             refusal = error
         except OSError as error:
@@ -67,21 +70,31 @@ class Folder:
         if parallel.agree(refusal is not None) == [1]:
             raise refusal or InputError(f"--out {self.path} was refused; process 0 says why")
 
-    def _claim(self, path: Path, files: Iterable[str], config: Command) -> None:
+    def _claim(self, path: Path, files: list[str], config: Command) -> None:
         resume = getattr(config, "resume", None)
-        if resume and (path / "config.json").exists():
-            old = records.read_record(path)
+        if self._was_fruitless(path, files):
+            with self.locked():  # which refuses if it is only still compiling
+                self.begin()
+            return
+        if old := records.resumed(config):
             if changed := records.difference(old, self._record, config):
                 raise InputError(f"--resume {path}: {changed}")
             records.warn_of_changes(old, config)
-            self._steps_before = old.get("steps") or 0
-            self._was_finished = (path / "summary.json").exists()
+            self._old, self._was_finished = old, (path / "summary.json").exists()
             return
         if path.exists() and not (resume is None and self._was_interrupted(path, config)):
             scored = (BEST, "evaluations.*") if getattr(config, "eval_every", None) else ()
             _check_free(path, [*_OURS, *files, *scored], resume is not None)
         path.mkdir(parents=True, exist_ok=True)
+        (path / _UNSAVED).touch()
         self.begin()
+
+    def _was_fruitless(self, path: Path, files: list[str]) -> bool:
+        """Returns whether this command failed there before it made anything, as for memory."""
+        if not (path / _UNSAVED).exists() or _holds_results(path, files):
+            return False
+        is_begun = (path / "config.json").exists()
+        return is_begun and records.read_record(path)["command"] == self._record["command"]
 
     def _was_interrupted(self, path: Path, config: Command) -> bool:
         """Returns whether a folder holds just this command, unfinished. It is then begun again."""
@@ -97,24 +110,50 @@ class Folder:
         """Refuses to go on from the checkpoint that this process sees, if it is not the run's."""
         if not parallel.alike(-1 if number is None else number):
             raise InputError(f"--out {self.path} must be one folder that all the processes share")
-        if number is None and self._was_finished:
-            raise InputError(f"--resume: {self.path} holds a finished run, but no checkpoint")
+        path = self.path or Path()
+        lost = number is None and bool(self._old) and not (path / _UNSAVED).exists()
+        if parallel.agree(
+            lost and (self._was_finished or _holds_results(path, ["metrics.csv"]))
+        ) == [1]:
+            raise InputError(
+                f"--resume: {path} holds a run, but no checkpoint; restore {path / CHECKPOINT}, "
+                "or begin again in another folder"
+            )
+
+    def mark_saved(self) -> None:
+        """Notes that the run has a checkpoint, so that its loss is not taken for a fresh start."""
+        if self.path is not None and self.writable:
+            (self.path / _UNSAVED).unlink(missing_ok=True)
 
     def check_steps(self, steps: float, first_asked: float, made: int) -> None:
         """Refuses fewer steps than before, unless that only cuts short an extension under way."""
-        if steps < self._steps_before and (steps < first_asked or steps <= made):
+        before = self._old.get("steps") or 0
+        if steps < before and (steps < first_asked or steps <= made):
             raise InputError(
-                f"--resume: --steps was {self._steps_before:,.0f} in {self.path}; it must be at "
+                f"--resume: --steps was {before:,.0f} in {self.path}; it must be at "
                 f"least the {first_asked:,.0f} first asked for, and above the {made:,} made"
             )
+        self._made = made
+        if first_asked != steps:
+            self._record["horizon_steps"] = first_asked
 
     def begin(self) -> None:
         """Marks the run as under way. A resumed one calls it once its checkpoint has opened."""
         if self.path is not None and self.writable:
             (self.path / "summary.json").unlink(missing_ok=True)
-        self.write_json(
-            "config.json", {"format_version": records.FORMAT, **self._record, **_platform()}
-        )
+        record = {name: x for name, x in self._record.items() if name != "inputs"}
+        self.write_json("config.json", {"format_version": records.FORMAT, **record, **self._how()})
+
+    def _how(self) -> records.Record:
+        """Returns the files and the platform at the run's start, and each change of them since."""
+        now = {"inputs": self._record["inputs"], **_platform()}
+        if not self._old:
+            return now
+        first = {name: self._old[name] for name in now if name in self._old}
+        later = self._old.get("resumed", [])
+        if {name: [first, *later][-1].get(name) for name in now} != now:
+            later = [*later, ({"env_steps": self._made} if self._made else {}) | now]
+        return first | ({"resumed": later} if later else {})
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -159,34 +198,35 @@ class Folder:
         draft.replace(target)
 
     def finish(self, result: Result) -> Result:
-        """Writes the summary. It goes last, so a folder that has one is complete."""
+        """Writes the summary, with any `warnings`. A folder that has one is complete."""
+        if given := notices.so_far():
+            result = dataclasses.replace(result, summary=result.summary | {"warnings": given})
+        self.mark_saved()
         self.write_json("summary.json", result.summary)
         return result
 
 
 class Log:
-    """A CSV file that grows as a run goes. Resuming cuts it back to its checkpoint's `size`."""
+    """A CSV file. Resuming cuts it back to the `mark` that `sync` gave for the checkpoint."""
 
-    def __init__(self, folder: Folder, name: str, size: int = 0):
+    def __init__(self, folder: Folder, name: str, mark: marks.Mark = 0):
         self._path = folder.path / name if folder.path and folder.writable else None
         self._memory = io.BytesIO()
-        self.size = size if self._path else 0
+        self._lines = 0
         self._columns: list[str] | None = None
         if self._path is None:
             return
-        if size and (not self._path.exists() or self._path.stat().st_size < size):
-            raise InputError(f"{self._path} has lost rows since the checkpoint; it cannot go on")
-        self._path.parent.mkdir(exist_ok=True)
-        with _writing(self._path, "ab") as file:
-            file.truncate(size)
-        if size:  # a run keeps its columns, though a later version or program may have more
+        kept = marks.kept_lines(self._path, mark) if mark else []
+        folder.write(name, b"".join(line + marks.END for line in kept))
+        self._lines = len(kept)
+        if kept:  # a run keeps its columns, though a later version or program may have more
             self._columns = list(pd.read_csv(self._path, nrows=0))
 
     def add(self, rows: pd.DataFrame) -> None:
         if rows.empty:
             return
         self._columns = self._columns or list(rows)
-        self._append(_csv(rows.reindex(columns=self._columns), header=self.size == 0))
+        self._append(_csv(rows.reindex(columns=self._columns), header=self._lines == 0))
 
     def add_numbers(self, row: Mapping[str, float]) -> None:
         """Adds a row as `add` would. pandas takes nearly as long for one as a GPU for an update."""
@@ -194,7 +234,7 @@ class Log:
             return self.add(pd.DataFrame([row]))
         values = (row.get(name, math.nan) for name in self._columns)
         cells = (str(x) if isinstance(x, int) else "" if x != x else _DIGITS % x for x in values)
-        self._append((",".join(cells) + os.linesep).encode())
+        self._append(",".join(cells).encode() + marks.END)
 
     def _append(self, data: bytes) -> None:
         if self._path is None:
@@ -202,17 +242,17 @@ class Log:
         else:
             with _writing(self._path, "ab") as file:
                 file.write(data)
-        self.size += len(data)
+        self._lines += data.count(b"\n")
 
-    def sync(self) -> int:
-        """Returns the size, once that much is surely on the disk."""
+    def sync(self) -> marks.Mark:
+        """Returns the mark for a checkpoint, once that much is surely on the disk."""
         if self._path is not None:
             with _writing(self._path, "ab") as file:
                 os.fsync(file.fileno())
-        return self.size
+        return {"lines": self._lines}
 
     def read(self, columns: list[str] | None = None) -> pd.DataFrame:
-        if self.size == 0:
+        if self._lines == 0:
             return pd.DataFrame(columns=columns)
         return pd.read_csv(self._path or io.BytesIO(self._memory.getvalue()), usecols=columns)
 
@@ -225,6 +265,13 @@ def _writing(path: Path, mode: str) -> Iterator[Any]:
             yield file
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _holds_results(path: Path, patterns: list[str]) -> bool:
+    """Returns whether a folder has a save, or anything in the files that the patterns name."""
+    saves = (x for name in ("save-*", "index-*") for x in (path / CHECKPOINT).glob(name))
+    files = (x for x in path.iterdir() if any(fnmatch(x.name.lower(), p) for p in patterns))
+    return any(saves) or any(x.stat().st_size for x in files)
 
 
 def _check_free(path: Path, patterns: list[str], resumable: bool) -> None:

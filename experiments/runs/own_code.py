@@ -1,7 +1,7 @@
-"""A user's own agents and environments: as FILE.py:NAME, or from Python as objects.
+"""A user's own agents and environments: FILE.py:NAME, gymnasium:MODULE:NAME, or Python objects.
 
-Only `resolve` runs a file, and it gets only what the user gave. A name that was read from a
-run's folder stays text, which nothing can make an agent of.
+Only `resolve` makes code of a name, and it gets only what the user gave. A name that was read from
+a stored file stays text, which nothing can make an agent or an environment of.
 """
 
 import dataclasses
@@ -23,6 +23,7 @@ __all__: list[str] = []
 
 FROM_PYTHON = "python:"  # begins the stored name of what was given as an object
 _IN_FILE = re.compile(r"(?s)(.+\.py)(?::(\w*))?")
+_IN_MODULE = re.compile(r"(?is)gymnasium:.*:.*")  # Gymnasium imports what is between the colons
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +38,9 @@ class Code:
 
 
 def is_name(value: Any) -> bool:
+    """Returns whether a value is text that names code."""
     return isinstance(value, str) and bool(
-        value.startswith(FROM_PYTHON) or _IN_FILE.fullmatch(value)
+        value.startswith(FROM_PYTHON) or _IN_FILE.fullmatch(value) or _IN_MODULE.fullmatch(value)
     )
 
 
@@ -59,6 +61,8 @@ def resolve(given: Any) -> Any:
     if not isinstance(given, str):
         named = getattr(given, "func", given[0] if isinstance(given, tuple) else given)
         return Code(FROM_PYTHON + getattr(named, "__name__", type(named).__name__), given)
+    if _IN_MODULE.fullmatch(given):
+        return Code(given, sys.intern(given))  # so that equal names are one object
     if not (match := _IN_FILE.fullmatch(given)):
         stem, colon, name = given.partition(":")
         if colon and stem.lower() not in SUITES and os.path.isfile(f"{stem}.py"):
@@ -97,17 +101,8 @@ def not_run(kind: str, name: str, remedy: str) -> InputError:
         return InputError(f"the run's {kind}, {short(name)}, was a Python object; give it again")
     return InputError(
         f"the run's {kind} is {name}, and code that only a run's files name is never run. If you "
-        f"trust that file, add {remedy}"
+        f"trust it, add {remedy}"
     )
-
-
-def imports_from(folder: Path, env: Any) -> bool:
-    """Returns whether `gymnasium:MODULE:NAME` would import a file that lies in the folder."""
-    match = re.fullmatch(r"(?is)gymnasium:(.+):.*", env) if isinstance(env, str) else None
-    parts = match[1].split(".") if match else []
-    places = (Path(root, *parts[: n + 1]) for root in sys.path for n in range(len(parts)))
-    files = (x for place in places for x in (place / "__init__.py", Path(f"{place}.py")))
-    return any(x.is_file() and x.resolve().is_relative_to(folder.resolve()) for x in files)
 
 
 @functools.cache

@@ -13,24 +13,30 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command
 from jaxrl.experiments.flags import CHOSEN
 from jaxrl.experiments.runs import own_code
+from jaxrl.experiments.runs.upgrade import upgraded
+from jaxrl.runtime.checkpoint import CHECKSUMS
 
 __all__: list[str] = []
 
-FORMAT = 2
+FORMAT = 3
 CHECKPOINT, BEST, EVALUATIONS = "checkpoint", "best", "evaluations.csv"
 # Keys that describe a run, and that no flag gives.
-DESCRIPTIVE = ("format_version", "command", "versions", "devices", "deterministic", "inputs")
+DESCRIPTIVE = (
+    *("format_version", "command", "horizon_steps"),
+    *("versions", "devices", "deterministic", "inputs", "resumed"),
+)
 
 Record = dict[str, Any]
 
 
 def read_record(path: str | os.PathLike) -> Record:
-    """Returns a run's `config.json`, given that file or its folder."""
+    """Returns a run's `config.json`, given that file or its folder, in today's format."""
     file = Path(path) if Path(path).is_file() else Path(path) / "config.json"
     if not file.is_file():
         raise InputError(f"{path} is not a run's folder: it has no config.json")
     record = read_json(file)
     optional: Record = {"settings": {}, "rows": [], "row_settings": [], "inputs": {}}
+    optional |= {"resumed": [], "horizon_steps": 0.0}
     kinds = {"format_version": int, "command": str} | {k: type(x) for k, x in optional.items()}
     known = optional | record if isinstance(record, dict) else {}
     if not all(isinstance(known.get(name), kind) for name, kind in kinds.items()):
@@ -39,7 +45,27 @@ def read_record(path: str | os.PathLike) -> Record:
         raise InputError(
             f"{file} has format {version}, and this jaxrl reads up to {FORMAT}; upgrade it"
         )
+    rows, rest = known["rows"], known["row_settings"]
+    if not all(isinstance(x, dict) for x in (*rows, *rest)) or len(rest) not in (0, len(rows)):
+        raise InputError(f"{file} was not written by jaxrl")
+    return upgraded(record, file.parent / CHECKPOINT) | {"format_version": FORMAT}
+
+
+def resumed(config: Command) -> Record | None:
+    """Returns the record of any run that the config is to go on with."""
+    if not (getattr(config, "resume", False) and Path(config.out or "", "config.json").is_file()):
+        return None
+    record = read_record(path := Path(config.out or ""))
+    if record["command"] != config.command():
+        raise InputError(f"--resume {path}: it holds a run of `jaxrl {record['command']}`")
     return record
+
+
+def source(given: str | os.PathLike) -> tuple[Path, bool]:
+    """Returns the folder of the run that --from names, and whether its best weights are meant."""
+    path = Path(given)
+    best = path.name == BEST and not (path / "config.json").exists()
+    return path.parent if best else path, best
 
 
 def refuse_search(path: Path, record: Record) -> None:
@@ -73,26 +99,33 @@ def data_copy(run_dir: Path, record: Record) -> Path | None:
 
 
 def fingerprints(config: Command) -> dict[str, str]:
-    """Returns a hash of each file or folder of tables that the flags and the settings name."""
+    """Returns a hash of each file or folder of tables that the config names, and of any --from."""
     named = [x for name, x in config.settings().items() if name.startswith("env.")]
     for value in (getattr(config, name) for name in config.inputs):
         named += value if isinstance(value, list | tuple) else [value]
     named += map(own_code.file_of, config.code())
     paths = (x for x in named if isinstance(x, str | os.PathLike) and os.path.exists(x))
-    return {str(path): _fingerprint(Path(path)) for path in paths}
+    found = {str(path): _fingerprint(Path(path)) for path in paths}
+    if (start := getattr(config, "from_", None)) and os.path.exists(start):
+        folder, best = source(start)
+        found[str(start)] = _weights_fingerprint(folder / (BEST if best else CHECKPOINT))
+    return found
 
 
 def warn_of_changes(record: Record, config: Command) -> None:
     """Warns of each file that `config` reads, and that has changed since `record` was written."""
-    for path in fingerprints(config):
-        warn_if_changed(record, path, path)
+    for path, digest in fingerprints(config).items():
+        _warn_unless(record.get("inputs", {}).get(path), digest, path)
 
 
 def warn_if_changed(record: Record, then: str, now: str) -> None:
     """Warns if the file `now` is not the one that the run read as `then`."""
-    digest = record.get("inputs", {}).get(then)
-    if digest and digest != _fingerprint(Path(now).expanduser()):
-        warnings.warn(f"{now} has changed since the run was begun", stacklevel=1)
+    _warn_unless(record.get("inputs", {}).get(then), _fingerprint(Path(now).expanduser()), now)
+
+
+def _warn_unless(stored: str | None, digest: str, path: str) -> None:
+    if stored and stored != digest:
+        warnings.warn(f"{path} has changed since the run was begun", stacklevel=1)
 
 
 def difference(old: Record, new: Record, config: Command) -> str | None:
@@ -103,44 +136,58 @@ def difference(old: Record, new: Record, config: Command) -> str | None:
     """
     if old["command"] != new["command"]:
         return f"it holds a run of `jaxrl {old['command']}`"
-    was, now = ({**record, **record.get("settings", {})} for record in (old, new))
-    was = _at_defaults(config, new) | was
-    ignored = {*DESCRIPTIVE, *config.inputs, *config.extending, "settings", "data"}
-    ignored |= {"row_settings"} - old.keys()
-    for name in {**now, **was}:
-        if name not in ignored and was.get(name) != now.get(name):
+    ignored = {*DESCRIPTIVE, *config.inputs, *config.extending, "settings", "row_settings", "data"}
+    flags = _flags_at_defaults(config, new) | old, new
+    runs = zip(_each_rows_settings(old), _each_rows_settings(new), strict=False)
+    for was, now in (flags, *((_at_defaults(config, now) | was, now) for was, now in runs)):
+        # A sweep's shared settings may include some that one of its agents lacks.
+        for name in now if "rows" in old and now is not new else now | was:
+            if name in ignored or was.get(name) == now.get(name):
+                continue
             if name == "data_sha256" and name in was:
                 given = now.get("data", "the built-in")
                 return f"its data has other numbers than {given}; {_use_copy(config, old)}"
             before = repr(was[name]) if name in was else "not set"
-            return f"{name} was {before}, and is {now.get(name)!r} here; repeat the run's flags"
+            return (
+                f"{name} was {before}, and is {now.get(name)!r} here; give it as it was, or begin "
+                "a new run"
+            )
     return None
+
+
+def _each_rows_settings(record: Record) -> list[Record]:
+    rest = record.get("row_settings") or [{}] * len(record.get("rows") or [{}])
+    return [record.get("settings", {}) | own for own in rest]
 
 
 def refuse_lost_data(config: Command) -> None:
     """Says where its copy is, if the data of a run that is to be resumed has gone."""
     given = getattr(config, "data", None) or config.settings().get("env.data")
-    resumes = getattr(config, "resume", False) and Path(config.out or "", "config.json").is_file()
-    if resumes and isinstance(given, str | os.PathLike) and not os.path.exists(given):
-        old = read_record(config.out or "")
-        if "data_sha256" in old:
-            raise InputError(f"{given} is no longer there; {_use_copy(config, old)}")
+    is_lost = isinstance(given, str | os.PathLike) and not os.path.exists(given)
+    if is_lost and "data_sha256" in (old := resumed(config) or {}):
+        raise InputError(f"{given} is no longer there; {_use_copy(config, old)}")
 
 
 def _use_copy(config: Command, record: Record) -> str:
     return f"to go on, give the run's own copy, {data_copy(Path(config.out or ''), record)}"
 
 
-def _at_defaults(config: Command, record: Record) -> Record:
-    """Returns those of a record's flags and settings that the command leaves at their defaults."""
+def _flags_at_defaults(config: Command, record: Record) -> Record:
     fields = [x for x in dataclasses.fields(config) if x.name in record]
-    flags = {x.name: record[x.name] for x in fields if getattr(config, x.name) == x.default}
-    asked, listed = config.settings(), config.listed()
-    return flags | {
-        name: value
-        for name, value in record.get("settings", {}).items()
-        if name not in asked or listed.get(name, [])[:1] == [value]
-    }
+    return {x.name: record[x.name] for x in fields if getattr(config, x.name) == x.default}
+
+
+def _at_defaults(config: Command, settings: Record) -> Record:
+    """Returns those of the settings that the command leaves at their defaults."""
+    asked = config.settings()
+    listed = config.listed() if asked else {}
+    return {k: x for k, x in settings.items() if k not in asked or listed.get(k, [])[:1] == [x]}
+
+
+def _weights_fingerprint(folder: Path) -> str:
+    """Hashes what tells a checkpoint's saves apart, which is far less than their arrays."""
+    files = sorted([*folder.rglob(CHECKSUMS), *folder.rglob("_CHECKPOINT_METADATA")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _fingerprint(path: Path) -> str:

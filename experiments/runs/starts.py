@@ -1,8 +1,7 @@
 """`--from`: the trained weights with which a command's runs begin."""
 
 import warnings
-from collections.abc import Callable, Collection
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,41 +10,49 @@ import numpy as np
 from jaxrl import Agent
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Training
-from jaxrl.experiments.runs import agents
+from jaxrl.experiments.runs import agents, inherit
 from jaxrl.experiments.runs import record as records
-from jaxrl.experiments.runs.record import BEST, Record
+from jaxrl.experiments.runs.record import Record
 from jaxrl.experiments.runs.stored import Stored
 from jaxrl.learning import warm_start
 from jaxrl.learning.action_range import ActionRange
-from jaxrl.runtime import arrays, storage
+from jaxrl.runtime import arrays, parts, storage
 
 __all__: list[str] = []
 
-SHOWN = 6  # settings in a warning
+# The settings that only give a weight its first value: that weight, and how it follows.
+_FIRST_VALUES = {"sac.temperature": ("params.sac.log_temperature", np.log)}
 
 
-def for_agent(
-    config: Training, agent: Agent, asked: Collection[str] | None, run: int | None = None
-) -> Any:
-    """Returns what `agent.init` takes as its `start`. A sweep's `run` is --from-run by default.
+def for_agents(
+    config: Training, agent: Agent, run: int | None = None, check: bool = True
+) -> Callable[[Agent], Any]:
+    """Returns what gives `Agent.init` its `start`, for any that differs from `agent` in floats.
 
-    Given the names of the settings that were `asked` for, it checks that the start suits the agent.
+    A sweep's `run` is --from-run by default. With `check`, a start that does not suit is refused.
     """
-    path, best = _place(config)
+    path, best = records.source(config.from_ or "")
     stored = Stored(path, config.from_run if run is None else run, best, flag="--from-run")
     shapes = jax.eval_shape(lambda key: arrays.of(agent.init(key)), key := jax.random.key(0))
-    found = stored.arrays(shapes)
+    found, then = stored.arrays(shapes), stored.record.get("settings", {})
     try:
         found = warm_start.offered(agent, found)
-        if asked is not None:
+        if check:
             jax.eval_shape(lambda key: agent.init(key, start=found), key)  # type: ignore[arg-type]
-            _compare(stored, asked, agent)
+            _check_plays(then, agent)
             _compare_bounds(stored, found, agent)
     except InputError as error:
-        raise InputError(
-            f"--from {path}: {error}. Give that run's flags again, or add --config {path}"
-        ) from error
-    return found
+        raise InputError(f"--from {path}: {error}. Give the same flags as that run had") from error
+
+    def start(agent: Agent) -> Any:
+        """A first value that has been changed replaces what was learned from the source's."""
+        now, anew = parts.read(agent), {}
+        for name, (weight, of) in _FIRST_VALUES.items():
+            if weight in found and name in now and now[name] != then.get(name):
+                anew[weight] = of(now[name])
+        return found | anew
+
+    return start
 
 
 def for_rows(
@@ -57,11 +64,10 @@ def for_rows(
     """
     if config.from_ is None:
         return None
-    source = records.read_record(path := _place(config)[0])
-    asked = {name for row in (record["settings"], *rows) for name in row}
+    source = records.read_record(path := records.source(config.from_)[0])
     if "rows" not in source or config.from_run is not None:
-        starts = {x: for_agent(config, a, asked) for x, a in {_kind(a): a for a in made}.items()}
-        return lambda run: starts[_kind(made[run // len(seeds)])]
+        starts = {x: for_agents(config, a) for x, a in {_kind(a): a for a in made}.items()}
+        return lambda run: starts[_kind(agent := made[run // len(seeds)])](agent)
 
     count, first = source["seeds"], source["seed"]
     if seeds[0] < first or seeds[-1] >= first + count:
@@ -69,14 +75,15 @@ def for_rows(
             f"--from {path} has seeds {first} to {first + count - 1}; "
             "give those, or choose one run for all with --from-run"
         )
-    theirs = [_match(source, records.of_row(record, row), path) for row in rows]
+    theirs = [inherit.match(source, records.of_row(record, row), path) for row in rows]
 
-    def start(run: int, asked: Collection[str] | None = None) -> Any:
+    def start(run: int, check: bool = False) -> Any:
         row, seed = divmod(run, len(seeds))
-        return for_agent(config, made[row], asked, theirs[row] * count + seeds[seed] - first)
+        number = theirs[row] * count + seeds[seed] - first
+        return for_agents(config, made[row], number, check)(made[row])
 
     for row in {(theirs[row], _kind(agent)): row for row, agent in enumerate(made)}.values():
-        start(row * len(seeds), asked)
+        start(row * len(seeds), check=True)
     return start
 
 
@@ -84,45 +91,11 @@ def _kind(agent: Agent) -> Any:
     return jax.tree.structure(agent)
 
 
-def _place(config: Training) -> tuple[Path, bool]:
-    """Returns the run's folder, and whether its best weights are meant."""
-    path = Path(config.from_ or "")
-    best = path.name == BEST and not (path / "config.json").exists()
-    return path.parent if best else path, best
-
-
-def _match(source: Record, wanted: Record, path: Path) -> int:
-    def values(record: Record) -> dict[str, Any]:
-        method = record.get("agent") or record["algo"]
-        named = {"env": record["env"], "agent": method, "algo": method}
-        return agents.plain(named | record["settings"])
-
-    own, names = values(wanted), {name for row in source["rows"] for name in row}
-    each = [values(records.of_row(source, row)) for row in source["rows"]]
-    varied = [name for name in names if name in own and len({repr(x.get(name)) for x in each}) > 1]
-    found = [row for row, x in enumerate(each) if all(x.get(k, own[k]) == own[k] for k in varied)]
-    if len(found) != 1:
-        raise InputError(
-            f"--from {path}: {len(found)} of its settings fit a run here; give the same "
-            f"{', '.join(sorted(names))}, or choose one run for all with --from-run"
-        )
-    return found[0]
-
-
-def _compare(stored: Stored, asked: Collection[str], agent: Agent) -> None:
-    """Refuses settings with which the weights would play wrongly, and tells of others."""
-    then, now = stored.record.get("settings", {}), agents.plain(agent.settings(), agent)
-    now = {name: list(x) if isinstance(x, tuple) else x for name, x in now.items()}
-    changed = [name for name in now if then.get(name, now[name]) != now[name]]
-    if wrong := [name for name in changed if name in storage.playing(agent)]:
-        raise InputError(f"it had {wrong[0]}={then[wrong[0]]}, and would play wrongly without")
-    if unasked := [f"{name}={then[name]}" for name in changed if name not in asked]:
-        listed = ", ".join(unasked[:SHOWN]) + ", …" * (len(unasked) > SHOWN)
-        warnings.warn(
-            f"--from takes no settings, so this run lacks the {listed} of {stored.path}; "
-            f"--config {stored.path} takes them",
-            stacklevel=1,
-        )
+def _check_plays(then: dict[str, Any], agent: Agent) -> None:
+    """Refuses settings with which the weights would play wrongly."""
+    for name, now in storage.playing(agent).items():
+        if then.get(name, now) != now:
+            raise InputError(f"it had {name}={then[name]}, and would play wrongly without")
 
 
 def _compare_bounds(stored: Stored, found: dict[str, Any], agent: Agent) -> None:

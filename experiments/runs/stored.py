@@ -108,7 +108,8 @@ class Stored:
 
     def _archive(self, name: str) -> Archive:
         if (self._run or 0) not in (archive := Archive(self.path, name)).entries:
-            raise InputError(f"{self.path} holds no checkpoint of run {self._run or 0} yet")
+            kind = "best weights" if name == BEST else "checkpoint"
+            raise InputError(f"{self.path / name} holds no {kind} of run {self._run or 0}")
         return archive
 
     def _from_archive(self, name: str, agent: Agent) -> State:
@@ -132,8 +133,6 @@ class Stored:
                 warnings.warn(f"the run's {kind} was {stored}, not {found[kind]}", stacklevel=1)
             elif (file := own_code.file_of(given)) and (old := own_code.file_of(stored)):
                 records.warn_if_changed(self.record, old, file)
-        if "env" not in found and own_code.imports_from(self.path, env := self.record["env"]):
-            raise own_code.not_run("environment", env, f"--env {env}")
         return found
 
     def _without_objects(self, settings: dict[str, Any]) -> dict[str, Any]:

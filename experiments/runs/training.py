@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxrl import Agent, State
 from jaxrl.experiments.commands import Training
-from jaxrl.experiments.runs import Result, evaluations, plots, starts
+from jaxrl.experiments.runs import Result, evaluations, notices, plots, starts
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.loggers import publisher
 from jaxrl.experiments.runs.progress import Watch
@@ -54,11 +54,7 @@ def prepare(agent: Agent, config: Training) -> Setup:
     """Returns what the training needs, or refuses the config. It precedes the folder."""
     agent.updates_for(config.steps)
     begun = config.resume and checkpoint.numbered(Path(config.out or "", CHECKPOINT), "save")
-    start = (
-        None
-        if config.from_ is None or begun
-        else starts.for_agent(config, agent, config.settings())
-    )
+    start = None if config.from_ is None or begun else starts.for_agents(config, agent)(agent)
     return Setup(list(fitting.mesh_for(agent).devices), start)
 
 
@@ -106,12 +102,13 @@ def _fit(
     saved = None if folder.path is None else folder.path / CHECKPOINT
     folder.check_checkpoint(number := max(checkpoint.numbered(saved, "save"), default=None))
     resumed = None if number is None else saved
-    fresh = {"horizon_steps": float(config.steps), "logs": {}, "seconds": [0.0, 0.0]}
+    fresh = {"horizon_steps": config.horizon_steps(), "logs": {}, "seconds": [0.0, 0.0]}
     note: Any = checkpoint.about(resumed)["note"] if resumed else fresh
     watch, size = Watch(config, note["seconds"]), agent.num_envs * agent.num_steps
-    key = training_key(config.seed)
-    state = agent.load(resumed) if resumed else agent.init(key, config.steps, start=setup.start)
-    folder.check_steps(config.steps, note["horizon_steps"], int(state.updates) * size)
+    key, horizon = training_key(config.seed), note["horizon_steps"]
+    notices.recall(note.get("warnings", ()))
+    state = agent.load(resumed) if resumed else agent.init(key, horizon, start=setup.start)
+    folder.check_steps(config.steps, horizon, int(state.updates) * size)
     logs = {n: Log(folder, f"{n}.csv", note["logs"].get(n, 0)) for n in ("metrics", *tables)}
     every = config.eval_every
     scored = evaluations.Evaluations(folder, every, note.get("evaluations")) if every else None
@@ -128,13 +125,15 @@ def _fit(
 
     def save(state: State) -> None:
         if saved:
-            sizes = {name: log.sync() for name, log in logs.items()}
+            marks = {name: log.sync() for name, log in logs.items()}
             own = {
-                "logs": sizes,
+                "logs": marks,
+                "warnings": notices.so_far(),
                 "seconds": watch.seconds(),
                 "evaluations": scored and scored.save(),
             }
             agent.save(saved, state, note | own)
+            folder.mark_saved()
 
     with watch, publisher(config, int(state.updates) * size) as publish:
         chunks = fitting.chunks(agent, state, config.steps, setup.devices, consume=True)

@@ -47,9 +47,8 @@ def run(
     for agent in made:
         agent.updates_for(config.steps)
     for group in plan.programs():  # slots that cannot fit are refused before the folder is made
-        Slots(plan, group, config.slots, parallel.mesh())
-    rows = [agents.plain(row, agent) for row, agent in zip(rows, made, strict=True)]
-    record = own_rows.recorded(agents.complete(asked, *made), rows, made)
+        Slots(plan, group, config.slots, parallel.mesh(), saved=config.out is not None)
+    record = own_rows.recorded(asked, rows, made)
     folder = Folder(config, (*_FILES, *files), record)
     agents.keep_data(folder, record, made[0])
     with folder.locked():

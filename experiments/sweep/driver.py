@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from jax.tree_util import Partial
 
 from jaxrl import Agent, State, rollout
 from jaxrl.errors import InputError
-from jaxrl.experiments.runs import evaluations, training
+from jaxrl.experiments.runs import evaluations, notices, training
 from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.loggers import publisher
@@ -35,7 +36,9 @@ def train(
         raise InputError("the processes were given different --slots")
     archive = Archive(folder.path)
     folder.check_checkpoint(archive.number)
-    note = archive.note or {"horizon_steps": float(config.steps), "log": 0, "seconds": [0.0, 0.0]}
+    fresh = {"horizon_steps": config.horizon_steps(), "log": 0, "seconds": [0.0, 0.0]}
+    note: dict[str, Any] = archive.note or fresh
+    notices.recall(note.get("warnings", ()))
     made = {run: plan.steps(run, entry.updates) for run, entry in archive.entries.items()}
     folder.check_steps(config.steps, note["horizon_steps"], max(made.values(), default=0))
     over = {run for run, x in archive.entries.items() if x.stopped or made[run] >= config.steps}
@@ -56,6 +59,7 @@ def train(
             archive.add(going, slots.take(going))
         own = {
             "log": log.sync(),
+            "warnings": notices.so_far(),
             "seconds": watch.seconds(),
             "evaluations": scored and scored.save(),
         }
@@ -88,9 +92,9 @@ def train(
             if not (todo := [run for run in group if run not in over]):
                 continue
             # With one team, the rows of metrics.csv have the same order in a resumed sweep.
-            chunks = Slots(plan, group, config.slots, parallel.mesh(), teams=1).train(
-                config.steps, note["horizon_steps"], todo, stored, entered
-            )
+            saved = folder.path is not None
+            team = Slots(plan, group, config.slots, parallel.mesh(), teams=1, saved=saved)
+            chunks = team.train(config.steps, note["horizon_steps"], todo, stored, entered)
             next(chunks)  # compiled
             folder.begin()
             watch.begin(steps, total)

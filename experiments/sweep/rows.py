@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from pathlib import Path
 from typing import Any
 
 from jaxrl import Agent
@@ -51,13 +50,14 @@ def of(config: Sweep, asked: Record) -> list[Row]:
     return rows
 
 
-def recorded(record: Record, rows: list[Row], made: list[Agent]) -> Record:
-    """Adds the rows, and the settings of each that follow from it, such as an algorithm's."""
-    rest = [
-        {k: x for k, x in agent.settings().items() if k not in row and k not in record["settings"]}
-        for row, agent in zip(rows, made, strict=True)
-    ]
-    rest = [agents.plain(own, agent) for own, agent in zip(rest, made, strict=True)]
+def recorded(asked: Record, rows: list[Row], made: list[Agent]) -> Record:
+    """Returns the record with its rows, and what follows from each, as an algorithm's defaults."""
+    record, rest = agents.complete(asked, *made, rows=rows), []
+    for row, agent in zip(rows, made, strict=True):
+        own = agents.inherited_arguments(asked, row) | agent.settings()
+        stated = {*row, *record["settings"], "env.data"}
+        rest.append(agents.plain({k: x for k, x in own.items() if k not in stated}, agent))
+    rows = [agents.plain(row, agent) for row, agent in zip(rows, made, strict=True)]
     return record | {"rows": rows, "row_settings": rest if any(rest) else []}
 
 
@@ -82,7 +82,6 @@ def _listed(config: Sweep) -> Any:
         raise InputError(f'{config.rows}: it must hold a list, such as [{{"lam": 0.9}}]')
     named = ((k, row[k]) for row in found if isinstance(row, dict) for k in CHOSEN if k in row)
     for name, x in named:
-        is_code = own_code.is_name(x) or own_code.imports_from(Path(config.rows).parent, x)
-        if is_code and x not in config.code():
+        if own_code.is_name(x) and x not in config.code():
             raise own_code.not_run(name, x, x if name == "env" else f"--agent {x}")
     return found

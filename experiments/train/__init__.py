@@ -14,3 +14,4 @@ STUDY = Study(
     },
     settings="command:settings",
 )
+__getattr__ = STUDY.export

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxrl import Replay, envs, make_agent
 from jaxrl.experiments.flags import CHOSEN
-from jaxrl.experiments.runs import Result, agents, cluster, own_code, training
+from jaxrl.experiments.runs import Result, agents, cluster, inherit, own_code, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.train.config import Train
 from jaxrl.networks import Conv
@@ -38,7 +38,7 @@ def record_of(config: Train) -> agents.Record:
     record |= {name: own_code.resolve(record[name]) for name in CHOSEN}
     if isinstance(record["algo"], own_code.Code):  # as a grid has it
         record |= {"agent": record["algo"], "algo": Train.algo}
-    return record
+    return inherit.attach(config, record)
 
 
 def settings() -> dict[type, dict[str, tuple[Any, str]]]:

@@ -42,14 +42,15 @@ def tune(config: Tune) -> Result:
             "and the environment's constructor can be searched; try others by `jaxrl sweep --grid`"
         )
     low, high = (agent.set({name: x[end] for name, x in ranges.items()}) for end in (0, 1))
-    start = config.from_ and starts.for_agent(config, agent, {*asked["settings"], *ranges})
+    start = config.from_ and starts.for_agents(config, agent)
     seeds = range(config.seed, config.seed + config.seeds)
     # The last row never runs. It shows the slots which leaves will differ.
     key, stand_ins = jax.random.key(training.TRAINING), [low] * config.trials + [high]
-    plan = Plan(stand_ins, key, seeds, start and (lambda run: start))
+    plan: Plan = Plan(stand_ins, key, seeds, start and (lambda run: start(plan.agent(run))))
     most = jax.device_count() * max(1, ENVS_PER_DEVICE // agent.num_envs)
     width = config.slots or min(config.width(), most)
-    Slots(plan, list(range(len(plan))), width, parallel.mesh())  # which refuses what cannot fit
+    # Slots that cannot fit are refused before the folder is made.
+    Slots(plan, list(range(len(plan))), width, parallel.mesh(), saved=config.out is not None)
     record = agents.complete(asked, low, high) | {"range": {k: str(x) for k, x in ranges.items()}}
     folder = Folder(config, _FILES, record)
 
@@ -69,7 +70,7 @@ def tune(config: Tune) -> Result:
         winner = int(trials["eval_return"].idxmax())
         best = _rounded(search.trials[winner].values, ranges)
         folder.write_json("best.json", [best])
-        fresh = _on_fresh_seeds(config, best, winner)
+        fresh = _on_fresh_seeds(config, agents.complete(asked, agent), best, winner)
 
     scores = fresh.tables["results"]["eval_return"].to_numpy().reshape(2, -1)
     summary = {
@@ -82,7 +83,7 @@ def tune(config: Tune) -> Result:
         ],
         "best_trial": winner,
         **summary,
-        "command": _command(config, best),
+        "command": _command(config, agents.inherited_changes(asked) | config.settings() | best),
     }
     tables = {"trials": trials, "results": fresh.tables["results"]}
     return folder.finish(Result(summary, tables, agent.set(best)))
@@ -112,7 +113,9 @@ def _rounded(values: dict[str, float], ranges: dict[str, Any]) -> dict[str, floa
     return {name: short(x, *ranges[name]) for name, x in values.items()}
 
 
-def _on_fresh_seeds(config: Tune, best: dict[str, float], winner: int) -> Result:
+def _on_fresh_seeds(
+    config: Tune, record: agents.Record, best: dict[str, float], winner: int
+) -> Result:
     """Sweeps the winner and the defaults, in a folder of their own."""
     shared = {x.name: getattr(config, x.name) for x in dataclasses.fields(Train)}
     own: dict[str, Any] = {
@@ -120,6 +123,7 @@ def _on_fresh_seeds(config: Tune, best: dict[str, float], winner: int) -> Result
         "resume": config.out is not None,
         "seed": config.seed + config.seeds,
         "log": None,
+        "repeats": record,  # which holds any settings that the search inherited
     }
     try:
         return sweep(Sweep(**shared | own, seeds=config.fresh_seeds, rows=[best, {}]))
@@ -127,7 +131,7 @@ def _on_fresh_seeds(config: Tune, best: dict[str, float], winner: int) -> Result
         raise Interrupted(stop.number, config.out) from None
 
 
-def _command(config: Tune, best: dict[str, float]) -> str:
+def _command(config: Tune, settings: dict[str, Any]) -> str:
     """Returns the command that trains the winner."""
 
     def text(value: Any) -> str:
@@ -145,6 +149,6 @@ def _command(config: Tune, best: dict[str, float]) -> str:
         if (value := getattr(config, name)) != getattr(Train, name, None):
             flag = f"--{name.strip('_').replace('_', '-')}"
             words += [flag] if value is True else [flag, text(value)]
-    for name, value in (config.settings() | best).items():
+    for name, value in settings.items():
         words += ["--set", f"{name}={text(value)}"]
     return shlex.join(words)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrl.errors import InputError
+from jaxrl.experiments.runs import notices
 from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.loggers import publisher
@@ -32,6 +33,7 @@ def search(plan: Plan, config: Tune, folder: Folder, width: int) -> tuple[Search
     note = archive.note or {"trials": [], "log": 0, "seconds": [0.0, 0.0]}
     if (begun := len(note["trials"])) > config.trials:
         raise InputError(f"--resume: {folder.path} has begun {begun} trials; give at least those")
+    notices.recall(note.get("warnings", ()))
     found = Search(config, plan.agent(0).updates_for(config.steps), note["trials"])
     watch, log = Watch(config, note["seconds"]), Log(folder, "metrics.csv", note["log"])
     steps = plan.steps(0, sum(sum(trial.updates) for trial in found.trials))
@@ -53,12 +55,14 @@ def search(plan: Plan, config: Tune, folder: Folder, width: int) -> tuple[Search
         if slots and going and folder.path:
             archive.add(going, slots.take(going))
         trials = [dataclasses.asdict(trial) for trial in found.trials]
-        archive.commit(folder, {"trials": trials, "log": log.sync(), "seconds": watch.seconds()})
+        own = {"log": log.sync(), "seconds": watch.seconds(), "warnings": notices.so_far()}
+        archive.commit(folder, {"trials": trials, **own})
 
     if sum(trial.state != "running" for trial in found.trials) >= config.trials:
         return found, watch
     with watch, publisher(config) as publish:
-        chunks = Slots(plan, list(range(len(plan))), width, parallel.mesh(), teams=1).train(
+        runs, saved = list(range(len(plan))), folder.path is not None
+        chunks = Slots(plan, runs, width, parallel.mesh(), teams=1, saved=saved).train(
             config.steps, config.steps, todo(), lambda run: archive.state(run, plan.agent(run))
         )
         next(chunks)  # compiled

@@ -33,6 +33,7 @@ from jaxrl.utils import cores, select, wrap_keys
 __all__: list[str] = []
 
 ENVS_PER_DEVICE = 16_384  # bounds the slots, unless they are given
+SAVING_COPIES = 3  # of the states, on the host: as fetched, as chosen, and as Orbax writes them
 
 
 class Slots:
@@ -40,7 +41,8 @@ class Slots:
 
     Both have defaults. A short chunk suits runs that stop themselves. XLA cannot keep two cores
     busy with one program of small arrays, so on a lone CPU the slots are shared among `teams`, by
-    default one for each core, which each compute in a thread.
+    default one for each core, which each compute in a thread. States that are to be `saved` need
+    room on the host too.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Slots:
         mesh: Mesh,
         chunk: int = 0,
         teams: int | None = None,
+        saved: bool = False,
     ):
         self._plan, self._group, self._mesh, self._chunk = plan, group, mesh, chunk
         self._first = plan.agent(group[0])
@@ -63,8 +66,10 @@ class Slots:
         self.teams = min(teams or teams_for(mesh), width, len(group))
         width = math.ceil(len(group) / self.teams) if width >= len(group) else width // self.teams
         self.width = math.ceil(width / mesh.size) * mesh.size
-        state = jax.eval_shape(loop.init, self._first, plan.key, 0)
-        self._require(capacity.of_tree(state) * self.width / mesh.size)
+        state = capacity.of_tree(jax.eval_shape(loop.init, self._first, plan.key, 0))
+        self._on_host = SAVING_COPIES * state if saved else 0  # for each slot
+        while not self._fits(state * self.width / mesh.size):
+            continue
 
         # Only the leaves that differ get a copy for each slot: a data series stays one array.
         self._shared, self._structure = jax.tree.flatten(self._first)
@@ -154,13 +159,7 @@ class Slots:
         chunk = jax.jit(_advance, static_argnums=(0, 1), out_shardings=split, **own)
         arguments = self._mesh, self._structure, (advance, self._shared), self._own, states
         program = parallel.compile_for(self._mesh, chunk.lower(*arguments))
-        size, each = capacity.of_program(program), self.width // self._mesh.size
-        (fewer,) = parallel.agree(each - capacity.fitting(each, size * self.teams))
-        if fewer and self._may_narrow:
-            self.width -= fewer * self._mesh.size
-            return self._compile(init, advance)
-        self._require(size)
-        return program
+        return program if self._fits(capacity.of_program(program)) else self._compile(init, advance)
 
     def _receive(self, states: State, metrics: Metrics, total: int) -> dict[int, Metrics]:
         """Takes the states after a chunk, and returns the metrics of the updates that were made."""
@@ -176,8 +175,16 @@ class Slots:
             if after[slot] > self._before[slot]
         }
 
-    def _require(self, size: float) -> None:
-        capacity.require(size * self.teams, f"{self.width * self.teams:,} slots")
+    def _fits(self, size: float) -> bool:
+        """Returns whether `size` bytes on each device fit. If not, it narrows or refuses."""
+        size, slots = size * self.teams, self.width * self.teams
+        each, on_host = self.width // self._mesh.size, self._on_host * slots
+        (fewer,) = parallel.agree(each - capacity.fitting(each, size, on_host))
+        if fewer and self._may_narrow:
+            self.width -= fewer * self._mesh.size
+            return False
+        capacity.require(size, f"{slots:,} slots", on_host)
+        return True
 
     def _place_own(self) -> None:
         rows, seeds = (list(map(f, self._runs)) for f in (self._plan.row, self._plan.seed))

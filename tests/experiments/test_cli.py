@@ -1,9 +1,9 @@
 import json
 import os
+import pickle
 import signal
 import warnings
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,8 @@ import pytest
 
 from folders import SWEEP, TRAIN, read, untimed
 from jaxrl import InputError
-from jaxrl.experiments import configs, generic
-from jaxrl.experiments.cli import cache, parsing
+from jaxrl.experiments import configs, generic, rf
+from jaxrl.experiments.cli import cache, parsing, report
 from jaxrl.experiments.runs import agents
 from jaxrl.experiments.runs.folder import Folder, Log
 from toys import finish, python
@@ -128,6 +128,55 @@ def test_typed_flags_win_over_a_config(tmp_path):
         parsing.parse(None, typed, file)
 
 
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [
+        ({"out": "finished"}, "out is no flag that `jaxrl train` stores"),
+        ({"resume": True}, "resume is no flag"),
+        ({"coordinator": "127.0.0.1:7777"}, "coordinator is no flag"),
+        ({"steps": None}, "steps is null"),
+        ({"seed": None}, "seed is null"),
+        ({"env": "Gymnasium:theirs:Lamp-v0"}, "never run"),
+        ({"command": "bench", "name": "train", "peer_python": "theirs"}, "add --peer-python"),
+    ],
+)
+def test_a_config_gives_only_what_we_store_and_no_program(tmp_path, stored, message):
+    record = {"format_version": 2, "command": "train", "env": "CartPole-v1"} | stored
+    (file := tmp_path / "config.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match=message):
+        parsing.parse(None, [], file)
+
+
+def test_a_program_that_is_typed_again_is_taken(tmp_path):
+    record = {"format_version": 2, "command": "bench", "name": "train", "peer_python": "theirs"}
+    (file := tmp_path / "config.json").write_text(json.dumps(record))
+    assert parsing.parse(None, ["--peer-python", "mine"], file)[0].peer_python == Path("mine")
+
+
+def test_control_characters_are_spelt_out(cli, capsys):
+    Path("config.json").write_text(json.dumps({"format_version": 2, "command": "\x1b[2J\x9b\r"}))
+    assert "`jaxrl \\x1b[2J\\x9b\\r`" in cli("--config .", code=2).err
+    report.show({"\x1b": "\x1b é", "table": [{"\x1b": {"\x1b": ["\x1b\n"]}}]})
+    printed = capsys.readouterr().out
+    assert printed.count("\\x1b") == 5 and "\x1b" not in printed and "é" in printed
+
+
+@pytest.mark.parametrize("action", ["ignore", "default"])
+def test_a_summary_holds_the_warnings_however_python_is_told_to_show_them(cli, action):
+    Path("p.csv").write_text(PULSE.replace("2,1", ",\n2,1"))
+    printed = cli("rf export p.csv --duration-ms 1 --format mat --out typed")
+    given = read("typed/summary.json")["warnings"]
+    assert printed.err.splitlines() == [f"jaxrl: warning: {x}" for x in given] != []
+    for out in ("first", "second"):
+        with warnings.catch_warnings(record=True, action=action) as shown:
+            result = rf.export(
+                configs.RfExport(Path("p.csv"), duration_ms=1, format="mat", out=out)
+            )
+        assert result.summary["warnings"] == read(f"{out}/summary.json")["warnings"] == given
+        assert [str(x.message) for x in shown] == ([] if action == "ignore" else given)
+    assert pickle.loads(pickle.dumps(generic.train)) is generic.train
+
+
 @pytest.mark.slow
 def test_tensorboard_and_a_function_get_the_rows_of_metrics_csv(tmp_path):
     from tensorboardX.proto.event_pb2 import Event
@@ -185,7 +234,7 @@ def test_a_cut_entry_of_the_cache_warns_once(tmp_path, monkeypatch):
 
 
 def test_a_row_of_numbers_is_logged_as_pandas_would(tmp_path):
-    generator, folder = np.random.default_rng(0), SimpleNamespace(path=tmp_path, writable=True)
+    generator, folder = np.random.default_rng(0), Folder(configs.MazeGenerate(out=tmp_path), [])
     floats = generator.normal(size=40) * 10.0 ** generator.integers(-30, 30, 40)
     rows = [{"steps": 10**12 + 1, "x": x} for x in (*floats.tolist(), np.nan, -np.inf, 0.0, 2.0)]
     quick, plain = Log(folder, "quick.csv"), Log(folder, "plain.csv")
@@ -193,4 +242,4 @@ def test_a_row_of_numbers_is_logged_as_pandas_would(tmp_path):
         quick.add_numbers(row)
         plain.add(pd.DataFrame([row]))
     assert (tmp_path / "quick.csv").read_bytes() == (tmp_path / "plain.csv").read_bytes()
-    assert quick.size == plain.size > 1000
+    assert quick.sync() == plain.sync() == {"lines": 46}

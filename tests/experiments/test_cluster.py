@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import pandas as pd
 import pytest
+from jax._src.clusters import SlurmCluster
 
 from folders import SWEEP, TRAIN, read, untimed, wait_for_rows
 from jaxrl.experiments import configs, saved
@@ -174,10 +175,21 @@ def test_processes_share_out_a_hosts_gpus(flags, variables, gpus, shared, monkey
     monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": "0,1,2,3"} | variables)
     monkeypatch.setattr(cluster, "_gpus_present", lambda: 4)
     monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: given.update(named))
+    monkeypatch.setattr(cluster.ClusterEnv, "_cluster_types", [])
     cluster.join(configs.Train("CartPole-v1", **flags))
     assert given["local_device_ids"] == gpus
     assert given["coordinator_bind_address"] == flags.get("coordinator")
     assert ("XLA_PYTHON_CLIENT_PREALLOCATE" in os.environ) == shared
+
+
+def test_a_cluster_that_jax_finds_listens_on_its_own_address_alone(monkeypatch):
+    given, job = {}, {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "2", "SLURM_PROCID": "0"}
+    job |= {"SLURM_STEP_NODELIST": "127.0.0.1", "JAX_COORDINATOR_PORT": "7777"}
+    monkeypatch.setattr(os, "environ", SLURM | job)
+    monkeypatch.setattr(cluster.ClusterEnv, "_cluster_types", [SlurmCluster])
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: given.update(named))
+    cluster.join(configs.Train("CartPole-v1", distributed=True))
+    assert given["coordinator_bind_address"] == "127.0.0.1:7777"
 
 
 def test_when_a_process_dies_the_other_says_so_and_one_can_resume(cli):

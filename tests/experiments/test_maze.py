@@ -165,7 +165,7 @@ def test_the_incurious_stop_at_once_and_the_curious_at_the_budget(run):
 def test_resuming_keeps_finished_trials_and_repeats_the_others_exactly(run, cli):
     shutil.copytree(run, "again")
     _, newest = sorted(Path("again/checkpoint").iterdir(), key=lambda x: int(x.stem[6:]))
-    index = read(newest)
+    index = {name: x for name, x in read(newest).items() if name != "sha256"}
     newest.write_text(json.dumps(index | {"runs": dict(list(index["runs"].items())[:5])}))
     flags = run.parent / "small", run.parent / "large", SMALL, "--out again --resume"
     assert "as_published" in cli("maze study", *flags, "--as-published", code=2).err

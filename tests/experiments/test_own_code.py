@@ -1,8 +1,10 @@
 """The commands on a user's own agent and environment, and on what they trained."""
 
+import hashlib
 import json
 import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import jax
@@ -14,10 +16,12 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from PIL import Image
 
 import jaxrl
-from folders import SIZES, contents, read
+from folders import SIZES, read
 from jaxrl import InputError
 from jaxrl.experiments import configs, generic, saved, sweep
 from jaxrl.experiments.cli import main
+from jaxrl.experiments.runs import agents
+from jaxrl.experiments.train.command import record_of
 from toys import Target, assert_trees_close
 
 MINE = """
@@ -99,6 +103,8 @@ def test_their_settings_are_set_scheduled_and_stored(here, cli):
         "sweep CartPole-v1 --rows rows.json",
         "evaluate imports",
         "--config imports",
+        "--config imports --agent mine.py:make",
+        "train CartPole-v1 --resume --out run",
     ],
 )
 def test_code_that_only_a_folder_names_is_never_run(here, cli, words, monkeypatch):
@@ -106,11 +112,11 @@ def test_code_that_only_a_folder_names_is_never_run(here, cli, words, monkeypatc
     record = {"format_version": 2, "command": "sweep", "env": "CartPole-v1"}
     Path("grid.json").write_text(json.dumps(record | {"grid": {"agent": ["mine.py:make"]}}))
     Path("imports").mkdir()
-    Path("imports/inside.py").write_text("open('ran', 'w')")
-    other = {"env": "gymnasium:imports.inside:Lamp-v0", "agent": None}
+    Path("elsewhere.py").write_text("open('ran', 'w')")
+    other = {"env": "gymnasium:elsewhere:Lamp-v0", "agent": None}
     Path("imports/config.json").write_text(json.dumps(read("run/config.json") | other))
     monkeypatch.syspath_prepend(Path.cwd())
-    message = cli(words, "--out out", code=2).err
+    message = cli(words, "" if "--out" in words else "--out out", code=2).err
     assert "never run" in message or "grid is no flag" in message
     assert not Path("ran").exists() and not Path("out").exists()
 
@@ -131,13 +137,29 @@ def sizes(more=""):
 
 
 @pytest.mark.slow
-def test_a_changed_file_is_told_and_a_changed_default_is_refused(here, cli):
-    Path("mine.py").write_text(f"{MINE}\n# a comment")
-    assert "mine.py has changed" in cli("evaluate run", OWN).err
+def test_a_changed_file_is_told_and_stored_and_its_defaults_change_nothing(here, cli):
     Path("mine.py").write_text(MINE.replace('{"env.pay": 7.0}', '{"lam": 0.5}'))
-    before = contents("run")
-    assert "lam was 0.95" in cli(TRAIN, SET, "--resume --out run", code=2).err
-    assert contents("run") == before
+    assert "mine.py has changed" in cli("evaluate run", OWN).err
+    before = read("run/config.json")
+    cli(TRAIN, "--steps 320 --resume --out run")  # and without the constructor's env.width
+    after, digest = read("run/config.json"), hashlib.sha256(Path("mine.py").read_bytes())
+    assert (after["settings"], after["inputs"]) == (before["settings"], before["inputs"])
+    (change,) = after["resumed"]
+    assert (change["env_steps"], change["inputs"]) == (256, {"mine.py": digest.hexdigest()})
+    assert read("run/summary.json")["warnings"] == ["mine.py has changed since the run was begun"]
+
+
+def test_a_module_that_is_typed_is_imported(tmp_path, monkeypatch):
+    source = "import gymnasium\ngymnasium.register('Own-v0', 'gymnasium.envs.toy_text:TaxiEnv')"
+    (tmp_path / "registers.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    config = configs.Train("gymnasium:registers:Own-v0")
+    assert agents.is_argument(record_of(config), "env.is_rainy")
+    with pytest.raises(InputError, match="never run"):
+        agents.build(record_of(config) | {"env": config.env})
+    assert "registers" not in sys.modules
+    with agents.build(record_of(config)).env as env:
+        assert env.action_space(env.default_params).n == 6
 
 
 @pytest.mark.slow

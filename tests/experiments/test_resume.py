@@ -6,14 +6,19 @@ import shutil
 import signal
 import time
 from pathlib import Path
+from unittest.mock import ANY
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 from folders import SWEEP, TRAIN, contents, read, untimed, wait_for_rows
+from jaxrl import InputError
 from jaxrl.experiments import saved
 from jaxrl.experiments.cli import main
+from jaxrl.experiments.runs import marks
+from jaxrl.runtime import fitting
 from toys import assert_trees_close, finish, python
 
 KILLS = int(os.environ.get("JAXRL_TEST_KILLS", "1"))
@@ -43,6 +48,49 @@ def test_more_steps_extend_a_run_at_the_rates_floor(short, cli):
     assert read("run/summary.json")["env_steps"] == read("run/config.json")["steps"] == 384
     agent, state = saved.load(short)
     assert_trees_close(saved.load("run")[1], agent.fit(state, 384))
+    cli("--config run --out repeated")
+    assert untimed("repeated").equals(metrics)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("saved_as", "updates"),
+    [
+        (lambda text: "\ufeff" + text.replace("\n", "\r\n").rstrip(), [1, 2, 3, 4, 5]),
+        (lambda text: text[: text.rindex("\n", 0, -1) + 9], [1, 2, 3, 5]),
+        (None, [5]),
+    ],
+    ids=["spreadsheet", "cut", "deleted"],
+)
+def test_no_state_of_the_log_blocks_a_sound_checkpoint(short, cli, saved_as, updates):
+    shutil.copytree(short, "run", ignore=shutil.ignore_patterns("metrics.csv"))
+    if saved_as:
+        Path("run/metrics.csv").write_bytes(saved_as((short / "metrics.csv").read_text()).encode())
+    cli(TRAIN, "--steps 320 --out run --resume")
+    assert untimed("run")["update"].tolist() == updates
+    assert ("warnings" in read("run/summary.json")) == (len(updates) < 5)
+
+
+def test_an_older_checkpoint_finds_its_rows_whatever_their_endings(tmp_path):
+    lines = [b"update,loss", b"1,0.5", b"2,0.25", b"3,0.125"]
+    size = len(os.linesep.encode().join([*lines[:3], b""]))
+    (path := tmp_path / "metrics.csv").write_bytes(b"\r\n".join(lines))
+    assert marks.kept_lines(path, size) == lines[:3]
+    path.write_text("update;loss\n1;0,5")
+    with pytest.raises(InputError, match="save it with commas"):
+        marks.kept_lines(path, size)
+
+
+@pytest.mark.slow
+def test_a_try_that_made_nothing_leaves_its_folder_to_a_smaller_one(cli, monkeypatch):
+    def exhausted(*_, **__):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    with monkeypatch.context() as small:
+        small.setattr(fitting, "compile_chunk", exhausted)
+        assert "out of memory" in cli(TRAIN, "--steps 1e6 --out run", code=1).err
+    cli(TRAIN, "--steps 256 --out run")
+    assert len(untimed("run")) == 4
 
 
 @pytest.mark.slow
@@ -79,25 +127,21 @@ def test_an_extension_can_be_cut_short_and_a_lost_checkpoint_wipes_nothing(short
     cli(TRAIN, "--steps 320 --out run --resume")
     shutil.rmtree("run/checkpoint")
     assert "no checkpoint" in cli(TRAIN, "--steps 384 --out run --resume", code=2).err
+    Path("run/summary.json").unlink()  # as if it had been interrupted
+    assert "no checkpoint" in cli(TRAIN, "--steps 384 --out run --resume", code=2).err
     assert len(untimed("run")) == 5
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax's own tasks
-def test_a_checkpoint_cut_short_is_named_and_the_one_before_opens(short, cli):
+def test_a_checkpoint_cut_short_is_named_and_the_one_before_goes_on(short, cli):
     shutil.copytree(short, "run")
     cli(TRAIN, "--steps 384 --out run --resume")
     whole = saved.load("run")[1]
     for path in Path("run/checkpoint/save-1").glob("*/d/*"):
         path.write_bytes(path.read_bytes()[:100])
-    before = contents("run")
-    error = cli(TRAIN, "--steps 512 --out run --resume", code=2).err
+    error = cli(TRAIN, "--steps 384 --out run --resume").err
     assert "run/checkpoint/save-1 is damaged" in error
-    assert "delete it to go back" in error
-    assert contents("run") == before
-
-    shutil.rmtree("run/checkpoint/save-1")
-    cli(TRAIN, "--steps 384 --out run --resume")
+    assert len(untimed("run")) == 6
     assert_trees_close(saved.load("run")[1], whole)
 
 
@@ -167,9 +211,15 @@ def test_a_run_from_before_a_setting_or_a_flag_resumes_at_its_default_alone(shor
     shutil.copytree(short, "run")
     record = read("run/config.json")
     del record["recurrent"], record["settings"]["lam"], record["settings"]["network.dtype"]
+    record |= {"versions": {"jaxrl": "0.0"}, "devices": ["H100 0"]}
     Path("run/config.json").write_text(json.dumps(record))
     resume = f"{TRAIN} --steps 320 --out run --resume"
     for flags in ("--recurrent", "--set lam=0.5", "--set network.dtype=bfloat16"):
         assert "was not set" in cli(resume, flags, code=2).err
     cli(resume, "--set network.dtype=float32")
-    assert read("run/config.json") == read(short / "config.json") | {"steps": 320}
+    first, how = read(short / "config.json"), ("inputs", "versions", "devices", "deterministic")
+    assert read("run/config.json") == first | {name: record[name] for name in how} | {
+        "steps": 320,
+        "horizon_steps": 256,
+        "resumed": [{"env_steps": 256, **{name: first[name] for name in how}, "versions": ANY}],
+    }

@@ -52,10 +52,19 @@ def test_more_steps_extend_every_run(run, cli):
     assert_trees_close(saved.load("run", 4)[1], agent.fit(state, 448), 1e-5)
 
     newest = max(Path("run/checkpoint").glob("index-*"), key=lambda p: int(p.stem[6:]))
-    newest.write_text(newest.read_text()[:50])
-    assert f"delete {newest} to go back" in cli("evaluate run --run 4", code=2).err
-    newest.unlink()
-    assert_trees_close(saved.load("run", 4)[1], state)
+    whole = newest.read_text()
+    for text in (whole[:50], whole.replace(", 7, false", ", 6, false", 1)):
+        newest.write_text(text)
+        with pytest.warns(UserWarning, match=f"{newest.name} is damaged"):
+            assert_trees_close(saved.load("run", 4)[1], state)
+    newest.write_text(whole)
+    part = Path(f"run/checkpoint/part-{read(newest)['runs']['4'][0]}")
+    (part / "save-0" / "_METADATA").write_text("")
+    Path("run/metrics.csv").unlink()
+    errors = cli("sweep CartPole-v1 --slots 4 --out run --resume").err
+    assert f"{part.name}/save-0 is damaged" in errors and "metrics.csv has lost rows" in errors
+    assert untimed("run").groupby("run")["update"].agg(list).tolist() == [[6, 7]] * 6
+    assert_trees_close(saved.load("run", 4)[1], agent.fit(state, 448), 1e-5)
 
 
 def test_rows_may_differ_in_the_environment_and_the_curiosity_and_a_nan_is_marked(cli):

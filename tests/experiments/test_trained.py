@@ -1,5 +1,6 @@
 """--eval-every, --from, export and --record."""
 
+import shutil
 import signal
 from pathlib import Path
 
@@ -87,7 +88,16 @@ def test_a_run_starts_from_the_last_weights_or_the_best(run, cli):
         states = saved.load(str(best))[1], saved.load(run, best=best)[1]
         assert_trees_close(*(x.params for x in states))
         assert states[0].obs_moments.count == states[1].obs_moments.count + 640
-    assert "lacks the learning_rate=0.1" in cli(TRAIN, "--steps 640 --from", run).err
+    first, second = (read(f"{best}/config.json")["inputs"] for best in (False, True))
+    assert len({*first.values(), *second.values()}) == 2
+
+
+def test_without_best_only_better_weights_take_its_place(run, cli):
+    shutil.copytree(run, "run", ignore=shutil.ignore_patterns("best"))
+    assert "best/ are lost" in cli("train CartPole-v1 --steps 704 --out run --resume").err
+    scores = pd.read_csv("run/evaluations.csv")["eval_return"]
+    assert scores.iloc[-1] < scores.max()
+    assert "holds no best weights" in cli("evaluate run --best", code=2).err
 
 
 @pytest.mark.parametrize(
