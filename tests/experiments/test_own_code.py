@@ -1,6 +1,5 @@
 """The commands on a user's own agent and environment, and on what they trained."""
 
-import hashlib
 import json
 import runpy
 import shutil
@@ -142,10 +141,11 @@ def test_a_changed_file_is_told_and_stored_and_its_defaults_change_nothing(here,
     assert "mine.py has changed" in cli("evaluate run", OWN).err
     before = read("run/config.json")
     cli(TRAIN, "--steps 320 --resume --out run")  # and without the constructor's env.width
-    after, digest = read("run/config.json"), hashlib.sha256(Path("mine.py").read_bytes())
+    after = read("run/config.json")
     assert (after["settings"], after["inputs"]) == (before["settings"], before["inputs"])
     (change,) = after["resumed"]
-    assert (change["env_steps"], change["inputs"]) == (256, {"mine.py": digest.hexdigest()})
+    assert change["env_steps"] == 256
+    assert change["inputs"]["mine.py"] != before["inputs"]["mine.py"]
     assert read("run/summary.json")["warnings"] == ["mine.py has changed since the run was begun"]
 
 

@@ -122,7 +122,8 @@ def test_a_sweep_goes_on_from_the_runs_of_the_same_seeds_and_settings(swept, cli
             saved.load("next", new)[1].params, saved.load(swept, old)[1].params, 1e-9
         )
     assert "2 of its settings fit" in cli(again, "--from", swept, code=2).err
-    assert "has seeds 0 to 2" in cli(again, "--seeds 3 --from", swept, code=2).err
+    more = "--grid learning_rate=0 --seeds 3 --from"
+    assert "has seeds 0 to 2" in cli(again, more, swept, code=2).err
     assert "--from-run, from 0 to 5" in cli(TRAIN, "--from", swept, code=2).err
 
 
