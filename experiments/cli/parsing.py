@@ -56,9 +56,9 @@ def parse(kind: Any, arguments: list[str], file: Path | None = None) -> tuple[Co
         kind = COMMANDS[record["command"]]
     elif record := records.resumed(config) or {}:
         file, values = Path(config.out or "", "config.json"), repeat.resumed
-    elif flags.get("from_"):
-        file, values = records.source(flags["from_"])[0] / "config.json", repeat.started
-        record = records.read_record(file.parent) | {"deterministic": False}
+    elif flags.get("from_") and (folder := records.source(flags["from_"])[0]).is_dir():
+        file, values = folder / "config.json", repeat.started
+        record = records.read_record(folder) | {"deterministic": False}
     else:
         return config, flags["deterministic"]
 
