@@ -1,5 +1,6 @@
 """--eval-every, --from, export and --record."""
 
+import shutil
 import signal
 from pathlib import Path
 
@@ -87,7 +88,16 @@ def test_a_run_starts_from_the_last_weights_or_the_best(run, cli):
         states = saved.load(str(best))[1], saved.load(run, best=best)[1]
         assert_trees_close(*(x.params for x in states))
         assert states[0].obs_moments.count == states[1].obs_moments.count + 640
-    assert "lacks the learning_rate=0.1" in cli(TRAIN, "--steps 640 --from", run).err
+    first, second = (read(f"{best}/config.json")["inputs"] for best in (False, True))
+    assert len({*first.values(), *second.values()}) == 2
+
+
+def test_without_best_only_better_weights_take_its_place(run, cli):
+    shutil.copytree(run, "run", ignore=shutil.ignore_patterns("best"))
+    assert "best/ are lost" in cli("train CartPole-v1 --steps 704 --out run --resume").err
+    scores = pd.read_csv("run/evaluations.csv")["eval_return"]
+    assert scores.iloc[-1] < scores.max()
+    assert "holds no best weights" in cli("evaluate run --best", code=2).err
 
 
 @pytest.mark.parametrize(
@@ -112,7 +122,8 @@ def test_a_sweep_goes_on_from_the_runs_of_the_same_seeds_and_settings(swept, cli
             saved.load("next", new)[1].params, saved.load(swept, old)[1].params, 1e-9
         )
     assert "2 of its settings fit" in cli(again, "--from", swept, code=2).err
-    assert "has seeds 0 to 2" in cli(again, "--seeds 3 --from", swept, code=2).err
+    more = "--grid learning_rate=0 --seeds 3 --from"
+    assert "has seeds 0 to 2" in cli(again, more, swept, code=2).err
     assert "--from-run, from 0 to 5" in cli(TRAIN, "--from", swept, code=2).err
 
 
