@@ -105,7 +105,7 @@ def arguments(name: Any) -> dict[str, inspect.Parameter]:
 
 def is_argument(name: Any, key: str) -> bool:
     """Returns whether a setting goes to an environment's constructor, and not its parameters."""
-    if key in arguments(name):
+    if key in arguments(name) or (key == "trees" and not isinstance(name, str)):
         return True
     if not _passes_on(name):
         return False

@@ -19,6 +19,7 @@ from jaxrl.experiments.flags import (
     Assignments,
     Count,
     Folder,
+    Steps,
     flag,
     require,
     schedules,
@@ -130,8 +131,9 @@ class Command:
 
 @dataclass(frozen=True, kw_only=True)
 class Training(Command):
-    steps: float = flag(1e6, 1, 1e15)
-    """Environment steps, rounded up to whole updates."""
+    steps: Steps = flag(None, 1, 1e15)
+    """Environment steps, rounded up to whole updates. By default 1e6, and at least 2,500 for each
+    environment."""
     num_envs: Count = None
     """Environments that step together; short for --set num_envs=N."""
     set: Assignments = ()
@@ -173,6 +175,11 @@ class Training(Command):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.steps is None:
+            steps, each = self.usual_steps()
+            width = self.settings().get("num_envs")
+            wide = each * width if isinstance(width, int | float) else 0
+            object.__setattr__(self, "steps", float(max(steps, wide)))
         if self.from_run is not None and self.from_ is None:
             raise InputError("--from-run needs --from, the folder of a sweep")
         check_tensorboard(self.tensorboard, self.out)
@@ -185,6 +192,13 @@ class Training(Command):
                 raise InputError(f"--coordinator takes HOST:PORT, not {self.coordinator!r}")
         if self.num_processes is not None:
             require("--process-id", self.process_id or 0, 0, self.num_processes - 1)
+
+    def usual_steps(self) -> tuple[float, float]:
+        """Returns the default steps, and their least for each environment.
+
+        An update makes as many gradient steps however wide it is, so a wide run needs more steps.
+        """
+        return 1e6, 2500
 
     def horizon_steps(self) -> float:
         """Returns the steps over which the rate decays: fewer, to repeat an extended run."""

@@ -23,6 +23,7 @@ Folder = Annotated[Path | None, arg(metavar="DIR", help_behavior_hint="")]
 File = Annotated[Path | None, arg(metavar="FILE", help_behavior_hint="")]
 Count = Annotated[int | None, arg(metavar="INT", help_behavior_hint="")]
 Number = Annotated[float | None, arg(metavar="FLOAT", help_behavior_hint="")]
+Steps = Annotated[Any, arg(metavar="FLOAT", constructor=float | None, help_behavior_hint="")]
 # From Python the object itself, and from the command line its place in a file.
 OwnAgent = Annotated[
     Any, arg(metavar="FILE.py:FUNCTION", constructor=str | None, help_behavior_hint="")

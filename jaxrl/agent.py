@@ -304,7 +304,7 @@ class Agent(struct.PyTreeNode):
         for stage in self.stages:
             contracts.hooks(stage, Stage)
         if steps:
-            unheeded.refuse(self, steps)
+            unheeded.refuse([self], steps)
 
 
 @jax.jit

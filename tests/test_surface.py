@@ -39,7 +39,7 @@ def methods(kind):
         return {}
     own = vars(kind)
     hooks = vars(jaxrl.Stage) if issubclass(kind, jaxrl.Stage) and kind is not jaxrl.Stage else {}
-    internal = {"replace", "optimizer", "usual", "has_lost", "filming"}
+    internal = {"replace", "optimizer", "usual", "has_lost", "filming", "reset_if"}
     names = sorted(x for x in own.keys() - hooks - internal if x[0] != "_")
     return {x: getattr(kind, x) for x in names if inspect.isfunction(inspect.unwrap(own[x]))}
 
@@ -53,7 +53,7 @@ def surface():
             for member, function in methods(value).items() if is_class else ():
                 yield f"{full}.{member}{signature(function)}"
     for command, kind in COMMANDS.items():
-        names = {field.name for field in dataclasses.fields(kind)} - {"log"} | {
+        names = {field.name for field in dataclasses.fields(kind)} - {"log", "repeats"} | {
             x[0] for x in parsing.OWN_FLAGS
         }
         yield f"jaxrl {command}: {' '.join(sorted(x.strip('_').replace('_', '-') for x in names))}"

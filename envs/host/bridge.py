@@ -253,7 +253,9 @@ class Host:
                 "for the whole batch that was reset"
             )
         clocks, found = _tick(fleet, len(seeds)), fleet.step(seeds, actions)
-        seen = forms.rows(found[4], ~found[2]) if found[2].any() else found[4]  # an ending may be NaN
+        seen = (
+            forms.rows(found[4], ~found[2]) if found[2].any() else found[4]
+        )  # an ending may be NaN
         for name, part in (("an observation", seen), ("a reward", found[1])):
             for x in jax.tree.leaves(part):
                 if x.dtype.kind == "f" and np.count_nonzero(np.isfinite(x)) < x.size:

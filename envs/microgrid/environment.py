@@ -36,7 +36,7 @@ class Microgrid(environment.Environment):
     def __init__(
         self,
         data: Any = None,
-        preset: str = "paper",
+        preset: str = "realistic",
         days: Any = None,
         houses: Annotated[int, "heated houses"] = 100,
         loads: Annotated[int, "loads that respond to the price"] = 150,

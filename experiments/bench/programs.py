@@ -69,8 +69,8 @@ def _algorithm(algo: str) -> dict[str, Any]:
     return _update(make_agent(*envs.make(env), algo).set(settings))
 
 
-def _operator(algo: str, num_envs: int) -> dict[str, Any]:
-    agent = operators.make(*envs.make("Microgrid"), {"algo": algo})
+def _operator(algo: str, preset: str, num_envs: int) -> dict[str, Any]:
+    agent = operators.make(*envs.make("Microgrid", preset=preset), {"algo": algo})
     return _update(agent.set({"num_envs": num_envs}))
 
 
@@ -116,8 +116,8 @@ PROGRAMS: dict[str, Callable[[], dict[str, Any]]] = {
     **{algo: partial(_algorithm, algo) for algo in TRAIN if algo != "ppo"},
     "two-devices": _two_devices,
     "sweep": lambda: _sweep(make_agent(*envs.make("CartPole-v1")).set(SMALL), 1024),
-    "microgrid-ppo": lambda: _operator("ppo", 4096),
-    "microgrid-a3c++": lambda: _operator("a3c++", 16),
+    "microgrid-ppo": lambda: _operator("ppo", "realistic", 4096),
+    "microgrid-a3c++": lambda: _operator("a3c++", "paper", 16),
     "maze": lambda: _sweep(trial.make(Maze(), True, {}), runner.ACCELERATOR_SLOTS),
     "rf-generate": _designer,
     "rf-refine": _refinement,

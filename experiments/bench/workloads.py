@@ -135,7 +135,7 @@ def microgrid(plain: bool, num_envs: int) -> Round:
     """Ten days of random actions; `plain` by gymnax's own `step`. The result is a day's return."""
     from gymnax.environments.environment import Environment
 
-    env, params = envs.make("Microgrid")
+    env, params = envs.make("Microgrid", preset="paper")
     step = jax.vmap(partial(Environment.step, env) if plain else env.step, (0, 0, 0, None))
 
     @jax.jit

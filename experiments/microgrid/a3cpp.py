@@ -86,5 +86,5 @@ def make(env: Any, env_params: Any) -> Agent:
         Vote(days=np.array(env.days, np.int32)),
     )
     agent = Agent(env, env_params, Pooling(env.houses), **A3C_PLUS)
-    agent = agent.replace(stages=stages, num_steps=HOURS, n_step=HOURS, gamma=1.0)
+    agent = agent.replace(stages=stages, num_steps=HOURS, n_step=HOURS, gamma=1.0, stagger=False)
     return agent.set(LATEST if env.preset == "latest" else {})

@@ -9,12 +9,12 @@ from tyro.conf import Positional, Suppress, arg
 
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command, Training
-from jaxrl.experiments.flags import Assignments, Count, File, flag
+from jaxrl.experiments.flags import Assignments, Count, File, Steps, flag
 from jaxrl.experiments.sweep.config import Sweeping
 
 __all__: list[str] = []
 
-STEPS = {"ppo": 5_000_000, "a3c++": 430_000, "ppo, realistic": 3_000_000}
+STEPS = {"ppo, realistic": (3e6, 5000), "ppo": (5e6, 5000), "a3c++": (430_000, 5000)}
 _RESERVED = {"env.data": "use --data", "env.preset": "use --preset"}
 Preset = Literal["paper", "latest", "realistic"]
 Days = Annotated[str | None, arg(metavar="DAYS", help_behavior_hint="")]
@@ -28,17 +28,17 @@ class MicrogridTrain(Training):
     """A CSV of hourly wind, temperature and prices. Without it the series is synthetic."""
     algo: Literal["ppo", "a3c++"] = "ppo"
     """The algorithm."""
-    preset: Preset = "paper"
-    """The published figures' model, the authors' last revision, or one with exact accounts."""
+    preset: Annotated[Any, arg(constructor=Preset | None, help_behavior_hint="")] = None
+    """By default realistic, with exact accounts; for a3c++ paper, the published figures' model."""
     train_days: Days = None
     """Days from 0, such as 0-49,60-302. By default all but the test days."""
-    test_days: Annotated[str, arg(metavar="DAYS")] = "50-59"
-    """The days to score. w4-42/5 is every fifth week."""
+    test_days: Days = None
+    """The days to score. By default every fifth week, as w4-42/5; in the authors' model 50-59."""
     plot_days: Days = None
     """The days whose flows are drawn. By default the first test day."""
-    steps: Annotated[Any, arg(metavar="FLOAT", constructor=float | None, help_behavior_hint="")] = (
-        flag(None, 1, 1e15, help=f"Environment steps, of an hour each. By default {STEPS}.")
-    )
+    steps: Steps = flag(None, 1, 1e15)
+    """Steps of an hour. By default 3e6, or 5e6 in the authors' model, or 430,000 for a3c++; and at
+    least 5,000 for each environment."""
 
     inputs = ("data",)
     shaping: ClassVar[tuple[str, ...]] = ("algo", "preset")
@@ -46,10 +46,12 @@ class MicrogridTrain(Training):
     reserved: ClassVar = _RESERVED | {"env.days": "use --train-days"}
 
     def __post_init__(self) -> None:
+        if self.preset is None:
+            object.__setattr__(self, "preset", "paper" if self.algo == "a3c++" else "realistic")
         super().__post_init__()
-        if self.steps is None:
-            steps = STEPS.get(f"{self.algo}, {self.preset}", STEPS[self.algo])
-            object.__setattr__(self, "steps", float(steps))
+
+    def usual_steps(self) -> tuple[float, float]:
+        return STEPS.get(f"{self.algo}, {self.preset}") or STEPS[self.algo]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,10 +79,10 @@ class MicrogridPlan(Command):
 
     data: File = None
     """A CSV of hourly wind, temperature and prices. Without it the series is synthetic."""
-    preset: Preset = "paper"
-    """The published figures' model, the authors' last revision, or one with exact accounts."""
-    test_days: Annotated[str, arg(metavar="DAYS")] = "50-59"
-    """The days to plan and score."""
+    preset: Preset = "realistic"
+    """One with exact accounts, the published figures' model, or the authors' last revision."""
+    test_days: Days = None
+    """The days to plan and score. By default every fifth week; in the authors' model, 50-59."""
     plot_days: Days = None
     """The days whose flows are drawn. By default the first test day."""
     set: Assignments = ()

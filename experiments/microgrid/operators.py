@@ -50,6 +50,7 @@ def _ppo(env: Any, env_params: Any) -> Agent:
         (Days(env.series.days), PPO(entropy_weight=0.03)),
         num_envs=256,
         num_steps=HOURS,
+        stagger=False,
         gamma=1.0,
         lam=1.0,
         epochs=3,
@@ -68,6 +69,7 @@ def _priced(env: Any, env_params: Any) -> Agent:
         (Shaped(grid), Days(env.series.days, memory=0.98), PPO(entropy_weight=0.05)),
         num_envs=64,
         num_steps=7 * HOURS,
+        stagger=False,
         normalize_obs=False,
         gamma=0.995,
         lam=0.95,
@@ -79,7 +81,8 @@ def _priced(env: Any, env_params: Any) -> Agent:
 
 def settings() -> dict[type, dict[str, tuple[Any, str]]]:
     """Returns what `--help` lists: the settings of both operators, and of the grid."""
-    ppo, voting = (make(*envs.make("Microgrid"), {"algo": x}) for x in ("ppo", "a3c++"))
+    ppo = make(*envs.make("Microgrid"), {"algo": "ppo"})
+    voting = make(*envs.make("Microgrid", preset="paper"), {"algo": "a3c++"})
     listed = agents.described(ppo, voting, ppo.replace(stages=(Replay(),)), env="Microgrid")
     grid = {name: x for name, x in listed.items() if name.startswith("env.")}
     return {MicrogridTrain: listed | agents.SHORTHANDS, MicrogridPlan: grid}

@@ -43,7 +43,8 @@ DEVICES_AT_ONCE = 2**20  # bounds the days that are searched together, and so th
 def plan(config: MicrogridPlan) -> Result:
     """Returns the `plan`, and its `days` and `comfort` beside the baselines'."""
     series, given = load_series(config.data), config.settings()
-    test_days, plot_days = report.days_to_score(series, config.test_days, config.plot_days)
+    test = report.held_out(series, config.test_days, config.preset)
+    test_days, plot_days = report.days_to_score(series, test, config.plot_days)
     own = {name.removeprefix("env."): value for name, value in given.items()}
     env, params = envs.make("Microgrid", data=series, preset=config.preset, **own)
     params.check()

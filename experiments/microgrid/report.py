@@ -3,6 +3,7 @@
 from jaxrl.envs.files.series import Series, parse_days
 from jaxrl.envs.microgrid import Params
 from jaxrl.envs.microgrid.model import PARTS
+from jaxrl.errors import InputError
 from jaxrl.experiments.microgrid import figures, scores
 from jaxrl.experiments.runs import Result, training
 from jaxrl.experiments.runs.folder import Folder
@@ -10,6 +11,15 @@ from jaxrl.experiments.runs.folder import Folder
 __all__: list[str] = []
 
 FILES = ("days.csv", "comfort.csv", "profit.csv", "days.png", "profit.png", "flows_day_*.png")
+
+
+def held_out(series: Series, given: str | None, preset: str) -> str:
+    """Returns --test-days: by default every fifth week, or the paper's days in its own model."""
+    if given is not None or preset != "realistic":
+        return "50-59" if given is None else given
+    if (last := series.days // 7 - 1) < 1:
+        raise InputError("the series has no whole week to spare for a test; give --test-days")
+    return f"w{min(4, last)}-{last}/5"
 
 
 def days_to_score(series: Series, test: str, plot: str | None) -> tuple[list[int], list[int]]:

@@ -13,7 +13,7 @@ from jaxrl.envs.files.series import HOURS, Series, format_days, load_series, par
 from jaxrl.errors import InputError
 from jaxrl.experiments.microgrid import figures, operators, report, scores
 from jaxrl.experiments.microgrid.config import MicrogridEvaluate, MicrogridTrain
-from jaxrl.experiments.runs import Result, agents, cluster, training
+from jaxrl.experiments.runs import Result, agents, cluster, inherit, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.record import CHECKPOINT, read_record
 from jaxrl.experiments.runs.stored import Stored
@@ -38,7 +38,7 @@ def train(config: MicrogridTrain) -> Result:
     cluster.join(config)
     series, record = asked_by(config)
     settings = record["settings"]
-    test_days, plot_days = report.days_to_score(series, config.test_days, config.plot_days)
+    test_days, plot_days = report.days_to_score(series, record["test_days"], config.plot_days)
     agent = agents.build(record | {"settings": settings | {"env.data": series}}, operators.make)
     setup = training.prepare(agent, config)
     record = agents.complete(record | {"settings": settings | {"env.data": config.data}}, agent)
@@ -61,20 +61,22 @@ def train(config: MicrogridTrain) -> Result:
 def asked_by(config: MicrogridTrain) -> tuple[Series, agents.Record]:
     """Returns the series, and the record of the agent that trains on it."""
     series, settings = load_series(config.data), config.settings()
-    test_days = parse_days(config.test_days, series.days, "--test-days")
+    test = report.held_out(series, config.test_days, config.preset)
+    test_days = parse_days(test, series.days, "--test-days")
     if config.train_days is None:
         train_days = sorted(set(range(series.days)) - set(test_days))
     else:
         train_days = parse_days(config.train_days, series.days, "--train-days")
     if not train_days:
         raise InputError("--test-days leaves no day to train on; give fewer, or --train-days")
-    return series, {
+    record = {
         "env": "Microgrid",
         "algo": config.algo,
         "train_days": format_days(train_days),
         "test_days": format_days(test_days),
         "settings": settings | {"env.preset": config.preset, "env.days": format_days(train_days)},
     }
+    return series, inherit.attach(config, record)
 
 
 def evaluate(config: MicrogridEvaluate) -> Result:

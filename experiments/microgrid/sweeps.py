@@ -30,7 +30,7 @@ def sweep(config: MicrogridSweep) -> Result:
         if name in (*config.settings(), *config.reserved, *CHOSEN):
             advice = config.reserved.get(name, "it is given otherwise")
             raise InputError(f"{name} cannot be swept here: {advice}")
-    test_days = parse_days(config.test_days, series.days, "--test-days")
+    test_days = parse_days(asked["test_days"], series.days, "--test-days")
     settings = asked["settings"]
     rows, made = agents.build_rows(
         asked | {"settings": settings | {"env.data": series}},

@@ -13,7 +13,6 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxrl import Agent, State
@@ -119,22 +118,24 @@ class Archive:
         """Returns any latest state of a run, in NumPy. Unless `whole`, it has no buffer."""
         if self._path is None or (entry := self.entries.get(run)) is None:
             return None
+        likes = (x if whole else stores.split(agent, x)[0] for x in storage.shapes(agent))
+        return storage.restore(agent, self._path / f"part-{entry.part}", *self.arrays(run), likes)[
+            0
+        ]
+
+    def arrays(self, run: int) -> tuple[int, dict[str, np.ndarray]]:
+        """Returns the format of a run's latest state, and its arrays by name."""
+        entry = self.entries[run]
         if self._opened[0] != entry.part:
-            ones = (x if whole else stores.split(agent, x)[0] for x in storage.shapes(agent))
-            likes = (
-                jax.tree.map(lambda x: x.update(shape=(entry.size, *x.shape)), one) for one in ones
-            )
             try:
-                stack = checkpoint.load(self._path / f"part-{entry.part}", likes)
+                self._opened = (
+                    entry.part,
+                    checkpoint.read(Path(self._path or "", f"part-{entry.part}")),
+                )
             except InputError as error:
                 raise InputError(f"{error}{self._advice()}") from error
-            self._opened = entry.part, parallel.to_host(stack)
-        return jax.tree.map(lambda x: np.asarray(x[entry.place]), self._opened[1])
-
-    def arrays(self, run: int, shapes: dict[str, Any]) -> dict[str, np.ndarray]:
-        """Returns a run's latest state as `checkpoint.read` does."""
-        entry = self.entries[run]
-        return checkpoint.read(Path(self._path or "", f"part-{entry.part}"), shapes, entry.place)
+        about, stack = self._opened[1]
+        return about["format"], {name: x[entry.place] for name, x in stack.items()}
 
     def _advice(self) -> str:
         if len(self._indexes) < 2:

@@ -15,7 +15,7 @@ from jaxrl.experiments.runs import record as records
 from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.record import BEST, CHECKPOINT, Record
 from jaxrl.learning import stores
-from jaxrl.runtime import checkpoint, storage
+from jaxrl.runtime import checkpoint, migrations, storage
 from jaxrl.runtime.arrays import Arrays
 from jaxrl.utils import wrap_keys
 
@@ -85,7 +85,7 @@ class Stored:
             raise InputError(f"with {dict(changes)}, the network of {self.path} no longer fits")
         if _shapes(fresh.envs) != _shapes(state.envs):
             fresh = agent.init(jax.random.key(0))
-            state = state.replace(envs=fresh.envs, reward_scale=fresh.reward_scale)
+            state = state.replace(envs=fresh.envs)
         return agent, state
 
     def state(self, agent: Agent) -> State:
@@ -100,11 +100,21 @@ class Stored:
         return stores.join(best, stores.split(agent, last)[1])
 
     def arrays(self, shapes: dict[str, Any]) -> Arrays:
-        """Returns the state's arrays by name, with no need of its agent. See `checkpoint.read`."""
+        """Returns the state's arrays by name, with no need of its agent.
+
+        `shapes` are those of any leaves that an older format may lack.
+        """
         if self._run is None and not self._best:
-            return checkpoint.read(self.path / CHECKPOINT, shapes)
-        archive = self._archive(BEST if self._best else CHECKPOINT)
-        return archive.arrays(self._run or 0, shapes)
+            about, found = checkpoint.read(self.path / CHECKPOINT)
+            version = about["format"]
+        else:
+            version, found = self._archive(BEST if self._best else CHECKPOINT).arrays(
+                self._run or 0
+            )
+        gamma = self.record.get("settings", {}).get("gamma")  # which may be a schedule's text
+        return migrations.upgrade(
+            version, found, shapes, gamma if type(gamma) is float else Agent.gamma
+        )
 
     def _archive(self, name: str) -> Archive:
         if (self._run or 0) not in (archive := Archive(self.path, name)).entries:

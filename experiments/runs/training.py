@@ -17,7 +17,7 @@ from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.loggers import publisher
 from jaxrl.experiments.runs.progress import Watch
 from jaxrl.experiments.runs.record import CHECKPOINT
-from jaxrl.learning import stores
+from jaxrl.learning import episode_metrics, stores
 from jaxrl.runtime import checkpoint, fitting, parallel
 from jaxrl.stages.protocol import Metrics
 
@@ -40,9 +40,10 @@ def evaluation_key(seed: int | Array) -> Array:
     return jax.random.fold_in(jax.random.key(EVALUATION), seed)
 
 
-def means(played: Mapping[str, Any]) -> dict[str, float]:
+def means(agent: Agent, played: Mapping[str, Any]) -> dict[str, float]:
     """Returns a summary's entries for the episodes of `Agent.play`."""
-    return {f"eval_{name}": float(played[name].mean()) for name in ("return", *played)}
+    found = {f"eval_{name}": float(played[name].mean()) for name in ("return", *played)}
+    return found | episode_metrics.pooled(agent, found, "eval_")
 
 
 class Setup(NamedTuple):
@@ -54,6 +55,7 @@ def prepare(agent: Agent, config: Training) -> Setup:
     """Returns what the training needs, or refuses the config. It precedes the folder."""
     agent.updates_for(config.steps)
     begun = config.resume and checkpoint.numbered(Path(config.out or "", CHECKPOINT), "save")
+    agent.check(0 if begun else config.steps)
     start = None if config.from_ is None or begun else starts.for_agents(config, agent)(agent)
     return Setup(list(fitting.mesh_for(agent).devices), start)
 
@@ -74,6 +76,7 @@ def train(
     with folder.locked():
         state, logs, watch = _fit(agent, config, folder, setup, tables or {}, play or agent.play)
 
+    fitting.warn_of_outliers(state.value_scale)
     found = {name: log.read() for name, log in logs.items()}
     if len(found["metrics"]):
         folder.write_figure("training.png", plots.training(found["metrics"]))
@@ -119,7 +122,10 @@ def _fit(
         if scored and scored.is_due(0, steps, finished):
             with watch.apart():
                 light = parallel.gather(stores.split(agent, state)[0])
-                row = {"env_steps": steps, **means(play(light, evaluations.key(config.seed)))}
+                row = {
+                    "env_steps": steps,
+                    **means(agent, play(light, evaluations.key(config.seed))),
+                }
                 stack = jax.tree.map(lambda x: x[None], parallel.to_host(light))
                 scored.add([0], pd.DataFrame([publish(row)]), lambda _: stack)
 

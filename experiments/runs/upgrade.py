@@ -1,11 +1,13 @@
 """Brings the `config.json` of an older format to today's, so that it describes the same run."""
 
 import json
-from collections.abc import Callable
+import operator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from jaxrl.envs import former
+from jaxrl.experiments.runs import own_code
 from jaxrl.runtime.checkpoint import numbered
 
 __all__: list[str] = []
@@ -13,48 +15,36 @@ __all__: list[str] = []
 Record = dict[str, Any]
 
 
-class Former(NamedTuple):
-    """What a setting was in the runs that do not store it, before its default changed."""
-
-    last_format: int
-    name: str
-    value: Any
-    applies: Callable[[Record], bool]  # given the record, with any row of a sweep over it
-
-
-FORMER: list[Former] = []
-
-
 def upgraded(record: Record, checkpoint: Path) -> Record:
     """Returns the record as today's version would have written it for the same run."""
-    if "settings" not in record:
+    if record["format_version"] > 2 or "settings" not in record:
         return record
-    for former in FORMER:
-        if record["format_version"] <= former.last_format:
-            record = _with_former(record, former)
-    if record["format_version"] <= 2:
-        # It was short for a setting that is stored too, and would override a change to that one.
-        settings = {name: x for name, x in record["settings"].items() if name != "dropout"}
-        record = record | {"settings": settings}
-        if (horizon := _horizon_steps(checkpoint)) not in (None, record.get("steps")):
-            record["horizon_steps"] = horizon
+    # It was short for a setting that is stored too, and would override a change to that one.
+    shared = {name: x for name, x in record["settings"].items() if name != "dropout"}
+    rows = record.get("rows") or [{}]
+    envs = [str((record | row).get("env")) for row in rows]
+    rest = record.get("row_settings") or [{}] * len(rows)
+    lacking = [
+        {name: x for name, x in _defaults(env).items() if name not in shared | own | row}
+        for env, own, row in zip(envs, rest, rows, strict=True)
+    ]
+    if all(own == lacking[0] for own in lacking):
+        shared |= lacking[0]
+    else:
+        record = record | {"row_settings": list(map(operator.or_, rest, lacking))}
+
+    record = record | {"settings": former.freed(envs[0], shared)}
+    for name in ("rows", "row_settings"):
+        if record.get(name):
+            record[name] = list(map(former.freed, envs, record[name]))
+    if (horizon := _horizon_steps(checkpoint)) not in (None, record.get("steps")):
+        record["horizon_steps"] = horizon
     return record
 
 
-def _with_former(record: Record, former: Former) -> Record:
-    """Gives the setting to each run that lacks it."""
-    rows, added = record.get("rows") or [{}], {former.name: former.value}
-    rest = record.get("row_settings") or [{}] * len(rows)
-    lacking = [
-        former.applies(record | row) and former.name not in record["settings"] | own | row
-        for row, own in zip(rows, rest, strict=True)
-    ]
-    if all(lacking):
-        return record | {"settings": record["settings"] | added}
-    if not any(lacking):
-        return record
-    rest = [own | added if lacks else own for own, lacks in zip(rest, lacking, strict=True)]
-    return record | {"row_settings": rest}
+def _defaults(env: str) -> Record:
+    """A user's own environment may be a Gymnasium one."""
+    return former.defaults("gymnasium" if own_code.is_name(env) else env)
 
 
 def _horizon_steps(checkpoint: Path) -> float | None:

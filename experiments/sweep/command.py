@@ -7,6 +7,7 @@ import jax
 from jaxrl import Agent
 from jaxrl.experiments.runs import Result, agents, cluster, starts, training
 from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.record import resumed
 from jaxrl.experiments.sweep import driver, report
 from jaxrl.experiments.sweep import rows as own_rows
 from jaxrl.experiments.sweep.config import Sweep, Sweeping
@@ -46,6 +47,7 @@ def run(
     plan = Plan(made, jax.random.key(training.TRAINING), seeds, start)
     for agent in made:
         agent.updates_for(config.steps)
+    plan.check(0 if resumed(config) else config.steps)
     for group in plan.programs():  # slots that cannot fit are refused before the folder is made
         Slots(plan, group, config.slots, parallel.mesh(), saved=config.out is not None)
     record = own_rows.recorded(asked, rows, made)

@@ -112,7 +112,8 @@ def train(
                 )
                 if slots.finished:
                     final = scorer(plan, slots) if scorer else final_scores(slots)
-                    archive.add(slots.finished, slots.take(slots.finished), final)
+                    archive.add(slots.finished, states := slots.take(slots.finished), final)
+                    fitting.warn_of_outliers(states.value_scale)
                 watch.save_if_due(partial(save, slots))
         save()
     return archive, {"metrics": log} | ({"evaluations": scored.log} if scored else {}), watch

@@ -28,7 +28,7 @@ def train(config: Train) -> Result:
     with agents.closing(agent):
         result = training.train(agent, config, folder, setup)
         played = agent.play(result.state, training.evaluation_key(config.seed))
-    summary = training.means(played) | result.summary
+    summary = training.means(agent, played) | result.summary
     return folder.finish(dataclasses.replace(result, summary=summary))
 
 

@@ -70,7 +70,7 @@ def play(config: Evaluate, changes: Mapping[str, Any]) -> Result:
     folder.write_table("episodes.csv", episodes)
     folder.write_figure("returns.png", plots.returns(returns))
     summary = {
-        **training.means(played),
+        **training.means(agent, played),
         "eval_std": float(returns.std()),
         "episodes": len(returns),
     }

@@ -11,7 +11,7 @@ from jaxrl.experiments.runs import Result, agents
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.train import evaluation
 from jaxrl.experiments.train.config import Export
-from jaxrl.learning import observations, schedules, stores
+from jaxrl.learning import critic_only, observations, schedules, stores
 from jaxrl.utils import named_leaves, select
 
 __all__: list[str] = []
@@ -52,15 +52,13 @@ def exported(agent: Agent, state: State, sample: bool) -> tuple[Any, dict[str, A
     state = stores.split(agent, state)[0]
     like, initial = state.envs.obs, agent.initial_carry(1)
     space = agent.env.action_space(schedules.at(agent, state).env_params)
-    policy, plain = agent.policy(state, not sample), _is_plain(like)
+    policy, hidden = agent.policy(state, not sample), critic_only.leaves(agent.env, like)
+    # The policy finds an observation's leaves by their names, whatever tree holds them.
+    if hidden or not _is_plain(like):
+        like = {name: x for name, x in named_leaves(like).items() if name not in hidden}
 
     def one(key: Array, obs: Any, memory: Any, first: Array) -> Any:
         """A batch of one, so that no network need cope with a size that is not known."""
-        obs = (
-            obs
-            if plain
-            else jax.tree.unflatten(jax.tree.structure(like), map(obs.get, named_leaves(like)))
-        )
         obs, memory, first = jax.tree.map(lambda x: x[None], (obs, memory, first))
         carry = select(first, initial, jax.tree.unflatten(jax.tree.structure(initial), memory))
         carry, action, *_ = policy(key, carry, obs, first)
@@ -80,7 +78,7 @@ def exported(agent: Agent, state: State, sample: bool) -> tuple[Any, dict[str, A
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype), tree)
 
     (batch,) = jax.export.symbolic_shape("B")
-    arguments = {"obs": batched(like if plain else named_leaves(like))}
+    arguments = {"obs": batched(like)}
     if memory := tuple(jax.tree.leaves(initial)):
         arguments |= {"memory": batched(memory), "first": batched(state.envs.first)}
     if sample:

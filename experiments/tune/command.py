@@ -13,6 +13,7 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.runs import Result, agents, cluster, own_code, starts, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import Interrupted
+from jaxrl.experiments.runs.record import resumed
 from jaxrl.experiments.sweep.command import sweep
 from jaxrl.experiments.sweep.config import Sweep
 from jaxrl.experiments.train.command import record_of
@@ -34,7 +35,6 @@ def tune(config: Tune) -> Result:
     cluster.join(config)
     asked, ranges = record_of(config), config.ranges()
     agent = agents.build(asked)
-    agent.updates_for(config.steps)
     parts.require(agent, {k: x for k, x in ranges.items() if not agents.is_argument(asked, k)})
     if fixed := [name for name in ranges if not parts.is_free(agent, name)]:
         raise InputError(
@@ -47,6 +47,7 @@ def tune(config: Tune) -> Result:
     # The last row never runs. It shows the slots which leaves will differ.
     key, stand_ins = jax.random.key(training.TRAINING), [low] * config.trials + [high]
     plan: Plan = Plan(stand_ins, key, seeds, start and (lambda run: start(plan.agent(run))))
+    plan.check(0 if resumed(config) else config.steps)
     most = jax.device_count() * max(1, ENVS_PER_DEVICE // agent.num_envs)
     width = config.slots or min(config.width(), most)
     # Slots that cannot fit are refused before the folder is made.
@@ -94,6 +95,7 @@ def _table(search: Search, steps_an_update: int) -> pd.DataFrame:
         {
             "trial": number,
             **trial.values,
+            "chosen_by": trial.chosen_by,
             "state": trial.state,
             "eval_return": trial.score,
             "env_steps": sum(trial.updates) * steps_an_update,

@@ -39,6 +39,7 @@ class Moments(struct.PyTreeNode):
         mean, variance = jnp.median(x, axis=0), (x - x[0]).var(0)
         overall = (x - x.ravel()[0]).var()
         variance = jnp.where(variance > 0, variance, jnp.where(overall > 0, overall, 1))
+        variance = jnp.nan_to_num(variance, nan=1, posinf=1)  # a wild reading's square may overflow
         return cls.empty(x.shape[1:]).replace(mean=mean, variance=variance)
 
     def add(self, x: Array, valid: Array) -> Self:

@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array
 
 import jaxrl
-from jaxrl import rollout
+from jaxrl import loop, rollout
 from jaxrl.errors import InputError
+from jaxrl.learning import warm_start
+from jaxrl.runtime import unheeded
 from jaxrl.state import State
 
 __all__: list[str] = []
@@ -74,11 +76,14 @@ class Plan:
             raise InputError("start must hold states; those of a sweep are [x for _, x in runs]")
 
     def check(self, steps: float) -> None:
-        """Refuses an agent that cannot be swept for that many steps."""
-        for agent in {id(x): x for x in self.agents}.values():
-            agent.check(steps)
+        """Refuses agents that cannot be swept, or not in a new training of any `steps`."""
+        agents = list({id(x): x for x in self.agents}.values())
+        for agent in agents:
+            agent.check()
             if rollout.on_host(agent.env):
                 raise InputError("a host environment cannot be swept; train each run by itself")
+        if steps:
+            unheeded.refuse(agents, steps)
 
     def __len__(self) -> int:
         return len(self.agents) * len(self.seeds)
@@ -100,9 +105,8 @@ class Plan:
         if (given := self._start) is None:
             return None
         start = given(run) if callable(given) else given[run % len(given)]
-        return self.agent(run).init(
-            jax.random.fold_in(self.key, self.seed(run)), steps, start=start
-        )
+        agent, key = self.agent(run), jax.random.fold_in(self.key, self.seed(run))
+        return loop.init(agent, key, agent.updates_for(steps), warm_start.offered(agent, start))
 
     def varied(self, group: list[int]) -> list[int]:
         """Returns the places of those leaves in which a program's agents differ."""

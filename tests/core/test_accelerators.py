@@ -102,7 +102,7 @@ def test_the_bloch_products_keep_full_precision_and_take_no_blocks():
 
 
 def test_an_accelerator_heats_the_same_houses():
-    generator, params = np.random.default_rng(0), microgrid.Microgrid().default_params
+    generator, params = np.random.default_rng(0), microgrid.Microgrid(preset="paper").default_params
     indoor, power = generator.uniform([17, 1], [27, 2], (200, 30, 2)).astype(np.float32).T
     budgets = np.float32(generator.uniform(-5, 60, 200).clip(0))
 

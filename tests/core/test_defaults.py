@@ -52,7 +52,7 @@ def test_episodes_of_one_length_are_spread_evenly_and_cut_ones_pay_no_return(env
 
 def test_rollouts_of_whole_episodes_are_left_alone():
     batch = collected(tiny(**{"env.max_steps_in_episode": 4}), 5)
-    assert (batch.obs[..., 0].T == list(range(4)) * 5).all()
+    assert (list(range(4)) * 5 == batch.obs[..., 0].T).all()
 
 
 class Dial(Counter):

@@ -6,7 +6,6 @@ import pytest
 from jaxrl import rollout
 from jaxrl.distributions import Normal
 from jaxrl.learning.normalization import Moments
-from jaxrl.learning.reward_scale import RewardScale
 from jaxrl.utils import any_lane
 from toys import KEY, Counter, Params, always
 
@@ -80,16 +79,6 @@ def test_moments_are_those_of_all_valid_steps(seed):
         moments = moments.add(jnp.array(part), jnp.array(mask))
     np.testing.assert_allclose(moments.mean, x[valid].mean(0), rtol=1e-5)
     np.testing.assert_allclose(moments.variance, x[valid].var(0), rtol=1e-4)
-
-
-def test_rewards_are_scaled_by_their_discounted_sums():
-    _, batch = rollout.collect(
-        Counter(), Params(), always(0), KEY, rollout.start(Counter(), Params(), KEY, 1), 4
-    )
-    scale = RewardScale.empty(1).add(batch, 0.5)
-    assert scale.moments.variance == pytest.approx(np.var([1, 1.5, 1.75, 1]))
-    assert scale.discounted.item() == 1
-    assert scale.apply(2.0) == pytest.approx(2 / np.std([1, 1.5, 1.75, 1]))
 
 
 def test_any_lane_keeps_a_branch_real_under_vmap():

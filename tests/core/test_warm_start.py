@@ -26,7 +26,7 @@ def test_a_start_keeps_what_was_learned_and_begins_the_rest_anew(trained):
     warm, cold = agent.init(OTHER, 240, start=trained), agent.init(OTHER, 240)
     for part in (
         lambda x: (x.params["policy"], x.params["icm"], x.memory["icm"]),
-        lambda x: (x.obs_moments, x.reward_scale.moments, x.reward_scale.centring),
+        lambda x: (x.obs_moments, x.value_scale),
     ):
         assert_trees_close(part(warm), part(trained))
     assert_trees_close(warm.memory["anchor"], trained.params["policy"])

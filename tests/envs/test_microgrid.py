@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,8 @@ from jaxrl import InputError, envs, make_agent, rollout
 from jaxrl.envs.files.series import Series
 from jaxrl.envs.microgrid import model
 from toys import KEY, always
+
+paper = partial(envs.make, "Microgrid", preset="paper")
 
 
 def plain_hours(p, day, devices, actions, draws):
@@ -88,7 +92,7 @@ def test_an_episode_equals_the_plain_loop(preset, days, seed):
     rng = np.random.default_rng(seed)
     hours = rng.uniform([0, -20, -2, -2], [[300, 40][seed % 2], 20, 15, 8], (24 * days, 4))
     settings = {"preset": preset, "episode_days": days, "patience": 25.0 if seed > 1 else 10.0}
-    env, params = envs.make("Microgrid", data=Series.of(hours), houses=12, loads=20, **settings)
+    env, params = paper(data=Series.of(hours), houses=12, loads=20, **settings)
     _, state = env.reset_env(jax.random.key(seed), params)
     state = state.replace(slots=jnp.array(rng.random((24, 20)), "float32"))  # yesterday's
     actions, draws = rng.integers(80, size=24 * days), rng.random((24 * days, 20), np.float32)
@@ -100,7 +104,7 @@ def test_an_episode_equals_the_plain_loop(preset, days, seed):
 
 @pytest.fixture(scope="module")
 def two_days():
-    env, params = envs.make("Microgrid", days="3,5")
+    env, params = paper(days="3,5")
     start = rollout.start(env, params, KEY, 64)
     return rollout.collect(env, params, always(79), KEY, start, 48)
 
@@ -129,7 +133,7 @@ def test_devices_follow_their_laws(two_days):
 
 
 def test_environments_at_different_hours_step_as_they_do_alone():
-    env, params = envs.make("Microgrid", houses=12, loads=20)
+    env, params = paper(houses=12, loads=20)
     states = [env.reset(KEY, params)[1]]
     for key in jax.random.split(KEY, 23):
         states.append(env.step(key, states[-1], 79, params)[1])
@@ -142,14 +146,14 @@ def test_environments_at_different_hours_step_as_they_do_alone():
 
 
 def test_reset_and_step_give_the_same_types():
-    env, params = envs.make("Microgrid")
+    env, params = paper()
     obs, state = jax.eval_shape(env.reset, KEY, params)
     assert jax.eval_shape(env.step, KEY, state, 0, params)[:2] == (obs, state)
     assert obs.shape == env.observation_space(params).shape == (107,)
 
 
 def test_the_retailer_earns_its_published_return(recorded):
-    env, params = envs.make("Microgrid", data=recorded / "series.csv")
+    env, params = paper(data=recorded / "series.csv")
     play = jax.jit(lambda p: rollout.evaluate(env, p, always(8), KEY, 32).mean())
     days = [play(params.replace(days=jnp.array([day]))) for day in range(50, 60)]
     assert np.mean(days) == pytest.approx(0.200, abs=0.006)
@@ -171,7 +175,7 @@ def test_the_retailer_earns_its_published_return(recorded):
 )
 def test_a_grid_that_cannot_work_is_refused(values, message):
     with pytest.raises(InputError, match=message):
-        make_agent(*envs.make("Microgrid", **values)).check()
+        make_agent(*paper(**values)).check()
 
 
 def test_a_causal_observation_knows_no_later_hour_and_may_show_the_temperature():
@@ -181,7 +185,7 @@ def test_a_causal_observation_knows_no_later_hour_and_may_show_the_temperature()
     other[0, 1:] *= np.arange(2.0, 25)[:, None]
 
     def first(values, **settings):
-        env, params = envs.make("Microgrid", data=Series.of(values), houses=2, **settings)
+        env, params = paper(data=Series.of(values), houses=2, **settings)
         obs = env.reset_env(KEY, params)[0]
         assert obs.shape == env.observation_space(params).shape
         return obs.tolist()
@@ -267,7 +271,7 @@ def test_a_week_keeps_to_its_days_and_sees_no_later_hour(weeks):
 
 
 def test_the_next_episode_may_inherit_houses_and_battery():
-    env, params = envs.make("Microgrid", houses=3, loads=4, carry_over=True)
+    env, params = paper(houses=3, loads=4, carry_over=True)
     start = rollout.start(env, params, KEY, 8)
     end, batch = rollout.collect(env, params, always(19), KEY, start, 25)
     np.testing.assert_array_equal(end.state.devices.c_a, start.state.devices.c_a)

@@ -26,7 +26,9 @@ def test_the_vote_is_each_parts_mean_rounded_half_to_even():
 
 def test_the_authors_networks_earn_their_published_figure_through_our_vote(recorded, optimized):
     theirs = np.load(recorded / "voters.npz")
-    agent = a3cpp.make(*envs.make("Microgrid", data=recorded / "series.csv", days="50-69"))
+    agent = a3cpp.make(
+        *envs.make("Microgrid", data=recorded / "series.csv", days="50-69", preset="paper")
+    )
     shapes = jax.eval_shape(agent.init, key := jax.random.key(0))
     state = jax.tree.map(
         lambda x: key if x.dtype == key.dtype else np.zeros(x.shape, x.dtype), shapes

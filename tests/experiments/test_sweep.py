@@ -100,7 +100,7 @@ def test_bad_input_exits_2_and_leaves_nothing(cli, flags, message):
 
 def test_the_interquartile_mean_drops_a_quarter_at_each_end_and_one_seed_has_no_spread():
     assert statistics.iqm(np.array([[9e9], [2], [-9e9], [4], [6]])).tolist() == [4]
-    assert statistics.interval(np.array([[3.0, 5.0]]), statistics.iqm).tolist() == [[3, 5]] * 2
+    assert np.isnan(statistics.interval(np.array([[3.0, 5.0]]), statistics.iqm)).all()
 
 
 def test_a_means_interval_is_about_two_standard_errors():
