@@ -124,8 +124,7 @@ def _collect(agent: "jaxrl.Agent", state: State, key: Array) -> tuple[Envs, Batc
     if agent.normalize_reward and not stores.samplers(agent):
         envs, batch = clocks.count(envs, batch)
     if agent.stagger and not agent.pause and getattr(agent.env, "resets_singly", True):
-        reset_key = jax.random.fold_in(key, 2**32 - 1)
-        envs = clocks.stagger(agent.env, agent.env_params, reset_key, envs, batch)
+        envs = clocks.stagger(agent.env, agent.env_params, key, envs, batch)
     if np.any(first_action := spaces.first_value(agent.env.action_space(agent.env_params))):
         batch = batch.replace(action=batch.action - first_action)  # as the distribution counts
     return envs, batch

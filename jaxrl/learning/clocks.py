@@ -16,7 +16,6 @@ from flax import struct
 from jax import Array
 
 from jaxrl import rollout
-from jaxrl.fast.recurrence import accumulate
 from jaxrl.rollout import Batch, Envs
 from jaxrl.utils import any_lane, select
 
@@ -39,16 +38,16 @@ class Clocks(struct.PyTreeNode):
 
 def count(envs: Envs, batch: Batch) -> tuple[Envs, Batch]:
     """Gives a rollout its `time`. `envs` are those after it."""
-    steps = batch.valid.astype(jnp.float32)
-    made = accumulate((~batch.first).astype(jnp.float32), steps, envs.clocks.time)
-    return envs.replace(clocks=envs.clocks.replace(time=made[-1])), batch.replace(time=made - steps)
+    now = jnp.arange(len(batch.first), dtype=jnp.float32)[:, None]
+    time = now - jax.lax.cummax(jnp.where(batch.first, now, -envs.clocks.time))
+    return envs.replace(clocks=envs.clocks.replace(time=time[-1] + 1)), batch.replace(time=time)
 
 
 def stagger(env: Any, env_params: Any, key: Array, envs: Envs, batch: Batch) -> Envs:
     """Returns the environments after the rollout `batch`, with new episodes where a cut is due.
 
-    An episode that ends before its cut shows how long they really are, and the cut then falls at
-    its share of the next.
+    `key` is the rollout's. An episode that ends before its cut shows how long they really are,
+    and the cut then falls at its share of the next.
     """
     length, size = batch.done.shape
     age = envs.clocks.age + length
@@ -57,10 +56,11 @@ def stagger(env: Any, env_params: Any, key: Array, envs: Envs, batch: Batch) -> 
     due = (cut_at > 0) & (cut_at <= age) & ~envs.first
 
     def restart() -> Any:
+        own_key = jax.random.fold_in(key, 2**32 - 1)
         if rollout.on_host(env):
-            obs, state = jax.vmap(env.reset_if)(due, jax.random.split(key, size), envs.state)
+            obs, state = jax.vmap(env.reset_if)(due, jax.random.split(own_key, size), envs.state)
             return select(due, obs, envs.obs), state
-        fresh = rollout.start(env, env_params, key, size)
+        fresh = rollout.start(env, env_params, own_key, size)
         return select(due, (fresh.obs, fresh.state), (envs.obs, envs.state))
 
     obs, state = jax.lax.cond(any_lane(due.any()), restart, lambda: (envs.obs, envs.state))

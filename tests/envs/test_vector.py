@@ -132,3 +132,30 @@ def test_overlapped_training_equals_the_same_steps_in_turn():
     assert_trees_close(together.pending, state.pending, 1e-5)
     with pytest.raises(InputError, match="overlap is for a host"):
         tiny(overlap=True).init(KEY)
+
+
+class Clock(gymnasium.Env):
+    observation_space, action_space = spaces.Box(0, 99, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.full(1, self.time, np.float32), 1.0, False, self.time == 16, {}
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_host_environments_are_staggered_too(mode):
+    def vector(size):
+        return SyncVectorEnv([Clock] * size, autoreset_mode=mode)
+
+    with VectorHost(vector) if mode else Host(Clock, threads=1) as env:
+        agent = tiny(env)
+        step, state = jax.jit(loop.collect), agent.init(KEY)
+        for _ in range(12):
+            envs, batch = jax.block_until_ready(step(agent, state))
+            state = state.replace(envs=envs)
+            assert set(batch.episode_return[batch.done].tolist()) <= {16}
+        assert np.diff(np.sort(state.envs.obs[:, 0])).min() >= 3

@@ -95,7 +95,7 @@ def test_a_config_repeats_its_command(command, cli, until_claimed):
     ("command", "name", "text"),
     [
         ("maze study mazes", "mazes/m.csv", MAZE),
-        ("microgrid plan --test-days 0 --data s.csv", "s.csv", SERIES),
+        ("microgrid plan --preset paper --test-days 0 --data s.csv", "s.csv", SERIES),
         ("rf design p.toml", "p.toml", PROBLEM),
         ("train Pulse --set env.problem=p.toml", "p.toml", PROBLEM),
     ],

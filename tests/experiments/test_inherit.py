@@ -12,7 +12,7 @@ from folders import read
 from jaxrl import presets
 from jaxrl.experiments import configs
 from jaxrl.experiments.cli import parsing
-from jaxrl.experiments.runs import agents, record, starts, upgrade
+from jaxrl.experiments.runs import agents, record, starts
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.train.command import record_of
 
@@ -144,19 +144,8 @@ def test_another_temperature_replaces_the_learned_one():
     assert np.exp(state["sac"]["log_temperature"]) == pytest.approx(3)
 
 
-def test_an_older_record_gets_former_defaults_and_its_first_horizon(tmp_path, monkeypatch):
-    former = [
-        upgrade.Former(2, "env.trees", False, lambda run: run["env"] == "A"),
-        upgrade.Former(2, "gamma", 0.0, lambda run: True),
-        upgrade.Former(2, "new", 1, lambda run: True),
-        upgrade.Former(1, "older", 1, lambda run: True),
-    ]
-    monkeypatch.setattr(upgrade, "FORMER", former)
+def test_an_older_record_gets_its_first_horizon(tmp_path):
     shutil.copytree(STORED / "sweep", run := tmp_path / "run")
-    stored = read(run / "config.json") | {"steps": 512.0}
-    (run / "config.json").write_text(json.dumps(stored | {"rows": [{"env": "A"}, {"env": "B"}]}))
-    found = record.read_record(run)
-    assert found["settings"] == stored["settings"] | {"new": 1}
-    assert found["row_settings"] == [{"env.trees": False}, {}]
+    (run / "config.json").write_text(json.dumps(read(run / "config.json") | {"steps": 512.0}))
     for typed, horizon in (([], 256), (["--steps", "999"], 999)):
         assert parsing.parse(None, typed, run / "config.json")[0].horizon_steps() == horizon

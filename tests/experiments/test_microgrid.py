@@ -10,7 +10,8 @@ from jaxrl.envs.files.series import COLUMNS, synthetic_series
 from jaxrl.experiments import configs, microgrid, saved
 from jaxrl.experiments.cli import main
 
-SMALL = "microgrid train --steps 2304 --num-envs 32 --set env.houses=10 --set env.loads=15"
+SMALL = "microgrid train --preset paper --steps 2304 --num-envs 32"
+SMALL += " --set env.houses=10 --set env.loads=15"
 SCENARIO = {
     "name": "=$x^$",
     "preset": "latest",
@@ -114,12 +115,14 @@ def test_bad_input_exits_2_and_leaves_nothing(cli, flags, message):
 @pytest.mark.slow
 def test_a_plan_stores_free_wind_for_the_dear_evening(cli):
     write_series("day.csv", [[10, 20, 1, 0]] * 12 + [[0, 20, 500, 0]] * 12)
+    text = Path("day.csv").read_text()
+    Path("day.csv").write_text(text.replace("buy_cents_kwh", "buy_cents_kwh_checked"))
     cold = "--set env.power=0 --set env.power_std=0 --set env.q_std=0 --set env.c_a=0"
     cold += " --set env.c_a_std=0 --set env.start_min_c=17 --set env.start_max_c=17"
     sizes = (
         "--set env.houses=1 --set env.loads=10 --set env.sensitivity=0 --set env.sensitivity_std=0"
     )
-    cli("microgrid plan --data day.csv --test-days 0", cold, sizes, "--out p")
+    cli("microgrid plan --preset paper --data day.csv --test-days 0", cold, sizes, "--out p")
     plan, found = pd.read_csv("p/plan.csv"), summary("p")
     assert list(plan) == ["day", "hour", "action"] and plan["hour"].tolist() == list(range(24))
     assert (plan["action"][:12] % 2 == 1).all()  # it charges, as all the surplus is needed
@@ -177,6 +180,6 @@ def test_a_bad_scenario_is_named(cli, change, message):
 @pytest.mark.slow
 @pytest.mark.learns
 def test_the_operator_beats_the_best_constant_on_unseen_days():
-    found = microgrid.train(configs.MicrogridTrain(steps=2.5e5, test_days="100-109")).summary
+    found = microgrid.train(configs.MicrogridTrain(2.5e5, preset="paper", test_days="100-109")).summary
     assert found["synthetic"]
     assert found["test_return"] > found["baselines"]["best_constant"] + 0.03

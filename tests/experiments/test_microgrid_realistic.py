@@ -9,11 +9,12 @@ import pytest
 
 from folders import read
 from jaxrl import envs, rollout
-from jaxrl.envs.files.series import COLUMNS, Series
+from jaxrl.envs.files.series import COLUMNS, Series, synthetic_series
 from jaxrl.envs.microgrid.model import PARTS
 from jaxrl.envs.microgrid.observation import in_units
 from jaxrl.experiments import saved
-from jaxrl.experiments.microgrid import controllers, scores
+from jaxrl.experiments.microgrid import controllers, report, scores
+from jaxrl.experiments.microgrid.config import MicrogridTrain
 from jaxrl.experiments.microgrid.lumped import Lumped
 from jaxrl.experiments.microgrid.priced import Shaped
 from jaxrl.experiments.microgrid.stores import Stores
@@ -119,3 +120,17 @@ def test_a_sweep_sizes_the_battery_on_a_sites_own_test_days(cli):
 @pytest.mark.parametrize("name", ["env.days", "algo", "gamma"])
 def test_a_sweep_refuses_what_other_flags_decide(cli, name):
     assert "cannot be swept" in cli(f"microgrid sweep --set gamma=1 --grid {name}=1,2", code=2).err
+
+
+def test_the_defaults_are_the_realistic_grid_and_enough_steps_for_any_width():
+    usual, wide = MicrogridTrain(), MicrogridTrain(num_envs=4096)
+    assert (usual.preset, usual.steps, wide.steps) == ("realistic", 3e6, 4096 * 5000)
+    assert MicrogridTrain(algo="a3c++").preset == "paper"
+    assert MicrogridTrain(num_envs=4096, steps=10).steps == 10
+
+
+@pytest.mark.parametrize(("days", "weeks"), [(303, range(4, 40, 5)), (35, [4]), (20, [1])])
+def test_the_default_test_days_are_whole_weeks_all_over_the_series(days, weeks):
+    series = Series.of(synthetic_series().values[:days])
+    found, _ = report.days_to_score(series, report.held_out(series, None, "realistic"), None)
+    assert found == [7 * week + day for week in weeks for day in range(7)]
