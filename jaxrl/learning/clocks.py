@@ -16,6 +16,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl import rollout
+from jaxrl.fast import resets
 from jaxrl.rollout import Batch, Envs
 from jaxrl.utils import any_lane, select
 
@@ -63,7 +64,10 @@ def stagger(env: Any, env_params: Any, key: Array, envs: Envs, batch: Batch) -> 
         fresh = rollout.start(env, env_params, own_key, size)
         return select(due, (fresh.obs, fresh.state), (envs.obs, envs.state))
 
-    obs, state = jax.lax.cond(any_lane(due.any()), restart, lambda: (envs.obs, envs.state))
+    if resets.suit(env, env_params, envs.state, envs.obs):  # so cheap that a branch would cost more
+        obs, state = restart()
+    else:
+        obs, state = jax.lax.cond(any_lane(due.any()), restart, lambda: (envs.obs, envs.state))
     return envs.replace(
         state=state,
         obs=obs,

@@ -32,22 +32,22 @@ class ValueScale(struct.PyTreeNode):
     """Running statistics of all steps so far."""
 
     count: Array
-    reward: Array  # the mean
-    ending: Array  # the share of steps that terminate
-    at_deadline: Array  # the share that do so at the deadline
-    deadline: Array  # the steps of the longest episode
     variance: Array  # of a return, if its steps' rewards were independent
+    deadline: Array  # the steps of the longest episode
+    # The mean reward; the share of steps that terminate; the share that do so at the deadline.
+    means: Array
     # The size of the largest reward; how many rollouts paid any; the sum of the logs of theirs.
     peaks: Array
 
     @classmethod
     def empty(cls) -> Self:
-        zero = jnp.float32(0)
-        return cls(zero, zero, zero, zero, zero, zero + 1, jnp.zeros(3, jnp.float32))
+        zeros = jnp.zeros(3, jnp.float32)
+        return cls(zeros[0], zeros[0] + 1, zeros[0], zeros, zeros)
 
     def mean(self, gamma: float) -> Array:
         """Returns the mean return, far from any deadline: V = reward + γ · (1 − ending) · V."""
-        return self.reward / (1 - _capped(gamma) * (1 - self.ending + self.at_deadline))
+        reward, ending, at_deadline = self.means
+        return reward / (1 - _capped(gamma) * (1 - ending + at_deadline))
 
     def unit(self, gamma: float) -> Array:
         """Returns the standard deviation of a return."""
@@ -71,21 +71,15 @@ class ValueScale(struct.PyTreeNode):
         made = jnp.zeros_like(rewards) if time is None else time + 1
         peak, longest = jnp.where(batch.valid, jnp.stack([abs(rewards), made]), 0).max((1, 2))
         deadline = jnp.maximum(self.deadline, longest)
-        at_deadline = jnp.where(deadline > self.deadline, 0, self.at_deadline)
+        old = jnp.where(deadline > self.deadline, self.means * jnp.float32([1, 1, 0]), self.means)
         on_time = ended & (made == deadline) & (time is not None)
-        moves = share * average(rewards - self.reward, ended - self.ending, on_time - at_deadline)
-        new = self.replace(
-            count=self.count + steps,
-            reward=self.reward + moves[0],
-            ending=self.ending + moves[1],
-            at_deadline=at_deadline + moves[2],
-            deadline=deadline,
-        )
+        means = old + share * average(rewards - old[0], ended - old[1], on_time - old[2])
+        new = self.replace(count=self.count + steps, deadline=deadline, means=means)
 
         # A return differs from the mean by the discounted sum of these errors.
         later = jnp.where(ended, 0, _capped(gamma) * new._left(gamma, made))
         errors = rewards - new.mean(gamma) * (new._left(gamma, made - 1) - later)
-        variance = average(errors**2)[0] / (1 - (_capped(gamma) * (1 - new.ending)) ** 2)
+        variance = average(errors**2)[0] / (1 - (_capped(gamma) * (1 - new.means[1])) ** 2)
 
         (largest, paid, logs), log = self.peaks, jnp.log(jnp.where(peak > 0, peak, 1))
         return new.replace(
@@ -101,7 +95,8 @@ class ValueScale(struct.PyTreeNode):
         """
         if time is None:
             return 1.0
-        strict = self.at_deadline / jnp.maximum(self.ending, 1e-30)
+        _, ending, at_deadline = self.means
+        strict = at_deadline / jnp.maximum(ending, 1e-30)
         return 1 - strict * _capped(gamma) ** jnp.maximum(self.deadline - time, 0)
 
 

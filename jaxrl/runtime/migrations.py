@@ -68,15 +68,14 @@ def _value_scale(stored: Arrays, gamma: float) -> Arrays:
         stored[f"reward_scale.moments.{name}"] for name in ("count", "mean", "variance")
     )
     centre, square, length, centred = stored.get("reward_scale.centring", (0, 0, 0, 0))
-    found = dict.fromkeys(("reward", "ending", "at_deadline", "deadline"), 0.0)
-    found |= {"count": count, "variance": max(variance, (mean / 10) ** 2)}
-    if centred == 1:
+    found = {"count": count, "variance": max(variance, (mean / 10) ** 2)}
+    found |= {"deadline": 0, "means": np.zeros(3)}
+    if centred == 1:  # Any episodes that terminated then had one `length`.
         reach = value_scale.REACH[int(centre > 0)] * np.sqrt(square)
         reward = centre + reach * (1 - min(gamma, value_scale.MOST_GAMMA))
-        found |= {"variance": square, "reward": reward}
-        if length:  # at which all episodes terminated
-            found |= {"deadline": length, "ending": 1 / length, "at_deadline": 1 / length}
-    found = {f"value_scale.{name}": np.float32(x) for name, x in found.items()}
+        ending = 1 / length if length else 0
+        found |= {"variance": square, "deadline": length, "means": [reward, ending, ending]}
+    found = {f"value_scale.{name}": np.asarray(x, np.float32) for name, x in found.items()}
     if "reward_scale.steps" in stored:
         found["envs.clocks.time"] = stored["reward_scale.steps"][:, 1]
     return found
