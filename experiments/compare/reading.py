@@ -170,12 +170,18 @@ def _described(record: Record) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _env_files(record: Record) -> tuple[str, ...]:
     named = [x for name, x in record.get("settings", {}).items() if name.startswith("env.")]
-    paths, hashes = [own_code.file_of(record["env"]), *map(str, named)], record.get("inputs", {})
-    return tuple(sorted(hashes[path] for path in paths if path in hashes))
+    paths = [own_code.file_of(record["env"]), *map(str, named)]
+    return tuple(sorted(x for path in paths for x in _hashes(record, path)))
 
 
 def _version(record: Record, code: str | None) -> str:
-    return record.get("inputs", {}).get(own_code.file_of(code), "")[:8]
+    return "+".join(x[:8] for x in _hashes(record, own_code.file_of(code)))
+
+
+def _hashes(record: Record, path: str | None) -> list[str]:
+    """Returns a file's hash at the run's start, and each other that it had at a --resume."""
+    inputs = (part.get("inputs", {}) for part in (record, *record.get("resumed", ())))
+    return list(dict.fromkeys(x[path] for x in inputs if path in x))
 
 
 def _name(
