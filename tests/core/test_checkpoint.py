@@ -69,7 +69,7 @@ def test_a_flipped_bit_in_any_file_opens_the_save_before(tmp_path):
     for path in [x for x in (tmp_path / "save-1").rglob("[!.]*") if x.is_file()]:
         flip_a_bit(path)
         with pytest.warns(UserWarning, match="save-1 is damaged"):
-            assert checkpoint.read(tmp_path, {})["weights"].tolist() == list(range(999))
+            assert checkpoint.read(tmp_path)[1]["weights"].tolist() == list(range(999))
         flip_a_bit(path)
 
 
@@ -84,7 +84,7 @@ def test_a_damaged_save_displaces_no_sound_one_and_alone_is_refused(tmp_path):
     shutil.rmtree(tmp_path / "save-0")
     flip_a_bit(tmp_path / "save-2" / "_METADATA")
     with pytest.raises(InputError, match="save-2 is damaged"):
-        checkpoint.read(tmp_path, {})
+        checkpoint.read(tmp_path)
 
 
 def test_a_save_without_checksums_opens_and_any_damage_is_named(agent, saved, tmp_path):

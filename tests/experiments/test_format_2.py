@@ -46,7 +46,7 @@ def test_it_plays_as_it_did_and_its_critic_means_the_same(name):
         ("centred", "train Pendulum-v1 --steps 768"),
         ("flattened", "train gauges.py:Gauges --steps 320"),
         ("sweep", "sweep Pendulum-v1 --steps 320"),
-        ("search", "tune CartPole-v1 --trials 4"),
+        ("search", "tune CartPole-v1 --range learning_rate=1e-4:1e-1:log --trials 4"),
     ],
 )
 def test_it_goes_on_training(name, command, cli):
