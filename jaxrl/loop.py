@@ -124,7 +124,7 @@ def _collect(agent: "jaxrl.Agent", state: State, key: Array) -> tuple[Envs, Batc
     if agent.normalize_reward and not stores.samplers(agent):
         envs, batch = clocks.count(envs, batch)
     if agent.stagger and not agent.pause and getattr(agent.env, "resets_singly", True):
-        envs = clocks.stagger(agent.env, agent.env_params, key, envs, batch)
+        envs, batch = clocks.stagger(agent.env, agent.env_params, key, envs, batch)
     if np.any(first_action := spaces.first_value(agent.env.action_space(agent.env_params))):
         batch = batch.replace(action=batch.action - first_action)  # as the distribution counts
     return envs, batch
@@ -152,7 +152,7 @@ def _sample(
     """Returns the store, and the batch that is learned from, with its rewards scaled."""
     for stage, ctx in forward.contexts(agent, stores.join(state, store), key):
         if stage.name in store:
-            memory, batch = contracts.sample_batch(stage, ctx, batch)
+            memory, batch = contracts.sample_batch(stage, ctx, batch.replace(cut=None))
             store = {stage.name: memory}
     if agent.normalize_reward:
         batch = batch.replace(reward=forward.scale_rewards(agent, state, batch.reward))
@@ -189,8 +189,7 @@ def init(agent: "jaxrl.Agent", key: Array, horizon: Array, start: Arrays | None 
     state = warm_start.of_agent(start, state) if start else state
 
     # Each stage sees the batch's shape as the earlier ones leave it. Nothing is stepped.
-    bare = agent.replace(stages=(), stagger=False)
-    shapes = jax.eval_shape(lambda: _collect(bare, state, key)[1])
+    shapes = jax.eval_shape(lambda: _collect(agent.replace(stages=()), state, key)[1])
     shapes = shapes.replace(time=None) if stores.samplers(agent) else shapes
     episode_metrics.of(agent, shapes.info, axes=2)  # which refuses a wrong name
     for stage, ctx in forward.contexts(agent, state, stages_key):

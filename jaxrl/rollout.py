@@ -57,11 +57,17 @@ class Batch(struct.PyTreeNode):
     advantage: Array  # zero until the agent has valued the batch, as is `target`
     target: Array
     time: Any = None  # the episode's steps before this one; only an agent with no buffer has it
+    cut: Any = None  # truncated to stagger the episodes; only an agent that does so has it
 
     @property
     def done(self) -> Array:
         """Whether each step ends an episode, for either reason."""
         return self.terminated | self.truncated
+
+    @property
+    def finished(self) -> Array:
+        """Whether each step ends a whole episode, whose return counts: `done`, and not `cut`."""
+        return self.done if self.cut is None else self.done & ~self.cut
 
 
 def on_host(env: Any) -> bool:

@@ -74,7 +74,7 @@ class Distance(Stage):
 
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
         means = {"mean_x": batch.info["best_x"], "flag_rate": batch.info["flag"]}
-        return ctx.memory, batch, {name: x.mean(where=batch.done) for name, x in means.items()}
+        return ctx.memory, batch, {name: x.mean(where=batch.finished) for name, x in means.items()}
 
 
 def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
@@ -93,6 +93,7 @@ def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
         bonus["fade"] = 0.0
     loss = PPO() if algo == "ppo" else A2C()
     settings = {"num_envs": 8, "gamma": 0.95, "normalize_obs": False, **ALGORITHMS[algo]}
+    settings["stagger"] = False  # its episodes end at different times by themselves
     if (algo, observation, original) == ("ppo", "tiles", False):
         settings |= UNPAID if reward == "none" else ON_TILES
         if reward != "none" and "num_steps" not in record.get("settings", ()):  # 8 must divide it

@@ -4,8 +4,7 @@ They all start together. Where episodes have one length they would stay in step 
 rollout held a single moment of them, and the policy would forget the rest. So one early episode of
 each is cut short.
 
-A cut falls between two rollouts, where the last step has its bootstrap anyway. It ends no episode
-of any batch, so no return is reported for it; the next step is only `first`.
+A cut is a time limit on a rollout's last step, so the steps themselves cost no more.
 """
 
 from typing import Any, Self
@@ -44,8 +43,8 @@ def count(envs: Envs, batch: Batch) -> tuple[Envs, Batch]:
     return envs.replace(clocks=envs.clocks.replace(time=time[-1] + 1)), batch.replace(time=time)
 
 
-def stagger(env: Any, env_params: Any, key: Array, envs: Envs, batch: Batch) -> Envs:
-    """Returns the environments after the rollout `batch`, with new episodes where a cut is due.
+def stagger(env: Any, env_params: Any, key: Array, envs: Envs, batch: Batch) -> tuple[Envs, Batch]:
+    """Truncates a rollout where a cut is due, and gives the environments after it new episodes.
 
     `key` is the rollout's. An episode that ends before its cut shows how long they really are,
     and the cut then falls at its share of the next.
@@ -68,13 +67,15 @@ def stagger(env: Any, env_params: Any, key: Array, envs: Envs, batch: Batch) -> 
         obs, state = restart()
     else:
         obs, state = jax.lax.cond(any_lane(due.any()), restart, lambda: (envs.obs, envs.state))
-    return envs.replace(
+    envs = envs.replace(
         state=state,
         obs=obs,
         first=envs.first | due,
         episode_return=jnp.where(due, 0, envs.episode_return),
         clocks=envs.clocks.replace(age=age, cut_at=jnp.where(cut_at <= age, 0, cut_at)),
     )
+    cut = due & (jnp.arange(length)[:, None] == length - 1)
+    return envs, batch.replace(truncated=batch.truncated | cut, cut=cut)
 
 
 def _shares(size: int) -> Array:

@@ -44,12 +44,12 @@ def of(agent: "jaxrl.Agent", info: dict[str, Any], axes: int = 1) -> dict[str, A
 def sums(agent: "jaxrl.Agent", batch: Batch) -> dict[str, Array]:
     """Returns how many episodes a rollout ends, and the sums of their returns and metrics."""
     found = {
-        "episodes": batch.done.sum(),
-        "return_sum": jnp.where(batch.done, batch.episode_return, 0).sum(),
+        "episodes": batch.finished.sum(),
+        "return_sum": jnp.where(batch.finished, batch.episode_return, 0).sum(),
     }
     if own := of(agent, batch.info, axes=2):
         stacked = jnp.stack([x.astype(jnp.float32) for x in own.values()])
-        totals = jnp.where(batch.done, stacked, 0).sum((1, 2))
+        totals = jnp.where(batch.finished, stacked, 0).sum((1, 2))
         found |= {_SUM + name: x for name, x in zip(own, totals, strict=True)}
     return found
 

@@ -25,24 +25,20 @@ REACH = -15.0, 5.0
 MOST_GAMMA = 0.999  # with a γ of 1, a mean return need not be finite
 RESOLUTION = 1e-5  # the least unit, as a share of the mean return: float32 holds no finer values
 SLOWEST = 1e-4  # the least share of a rollout in the means, which would stall in float32
-OUTLIER = 1e4  # times the largest reward of a usual rollout
 
 
 class ValueScale(struct.PyTreeNode):
-    """Running statistics of all steps so far."""
+    """Running statistics of all steps so far. Those of a kind are one array, and so one launch."""
 
-    count: Array
+    sums: Array  # of steps; of rollouts that paid anything; of the logs of their largest rewards
+    means: Array  # of rewards; of terminations; of terminations at the deadline
+    largest: Array  # of the rewards' sizes; of the episodes' steps, which is the deadline
     variance: Array  # of a return, if its steps' rewards were independent
-    deadline: Array  # the steps of the longest episode
-    # The mean reward; the share of steps that terminate; the share that do so at the deadline.
-    means: Array
-    # The size of the largest reward; how many rollouts paid any; the sum of the logs of theirs.
-    peaks: Array
 
     @classmethod
     def empty(cls) -> Self:
         zeros = jnp.zeros(3, jnp.float32)
-        return cls(zeros[0], zeros[0] + 1, zeros[0], zeros, zeros)
+        return cls(zeros, zeros, zeros[:2], jnp.float32(1))
 
     def mean(self, gamma: float) -> Array:
         """Returns the mean return, far from any deadline: V = reward + γ · (1 − ending) · V."""
@@ -62,30 +58,28 @@ class ValueScale(struct.PyTreeNode):
         """Returns the statistics after a rollout."""
         rewards, ended, time = batch.reward.astype(jnp.float32), batch.terminated, batch.time
         steps = jnp.sum(batch.valid, dtype=jnp.float32)
-        share = jnp.maximum(steps / jnp.maximum(self.count + steps, 1), SLOWEST)
+        share = jnp.maximum(steps / jnp.maximum(self.sums[0] + steps, 1), SLOWEST)
 
         def average(*parts: Array) -> Array:
             """One sum is one launch, and one exchange between devices."""
             return jnp.where(batch.valid, jnp.stack(parts), 0).sum((1, 2)) / jnp.maximum(steps, 1)
 
         made = jnp.zeros_like(rewards) if time is None else time + 1
-        peak, longest = jnp.where(batch.valid, jnp.stack([abs(rewards), made]), 0).max((1, 2))
-        deadline = jnp.maximum(self.deadline, longest)
-        old = jnp.where(deadline > self.deadline, self.means * jnp.float32([1, 1, 0]), self.means)
-        on_time = ended & (made == deadline) & (time is not None)
+        peaks = jnp.where(batch.valid, jnp.stack([abs(rewards), made]), 0).max((1, 2))
+        largest, paid = jnp.maximum(self.largest, peaks), peaks[0] > 0
+        sums = self.sums + jnp.stack([steps, paid, jnp.log(jnp.where(paid, peaks[0], 1))])
+
+        # A longer episode than any before shows that the deadline was none.
+        old = self.means * jnp.stack([True, True, largest[1] == self.largest[1]])
+        on_time = ended & (made == largest[1]) & (time is not None)
         means = old + share * average(rewards - old[0], ended - old[1], on_time - old[2])
-        new = self.replace(count=self.count + steps, deadline=deadline, means=means)
+        new = self.replace(sums=sums, means=means, largest=largest)
 
         # A return differs from the mean by the discounted sum of these errors.
         later = jnp.where(ended, 0, _capped(gamma) * new._left(gamma, made))
         errors = rewards - new.mean(gamma) * (new._left(gamma, made - 1) - later)
-        variance = average(errors**2)[0] / (1 - (_capped(gamma) * (1 - new.means[1])) ** 2)
-
-        (largest, paid, logs), log = self.peaks, jnp.log(jnp.where(peak > 0, peak, 1))
-        return new.replace(
-            variance=(1 - share) * self.variance + share * variance,
-            peaks=jnp.stack([jnp.maximum(largest, peak), paid + (peak > 0), logs + log]),
-        )
+        variance = average(errors**2)[0] / (1 - (_capped(gamma) * (1 - means[1])) ** 2)
+        return new.replace(variance=(1 - share) * self.variance + share * variance)
 
     def _left(self, gamma: float, time: Array | None) -> Array | float:
         """Returns the share of the mean return that is still to be had.
@@ -97,7 +91,7 @@ class ValueScale(struct.PyTreeNode):
             return 1.0
         _, ending, at_deadline = self.means
         strict = at_deadline / jnp.maximum(ending, 1e-30)
-        return 1 - strict * _capped(gamma) ** jnp.maximum(self.deadline - time, 0)
+        return 1 - strict * _capped(gamma) ** jnp.maximum(self.largest[1] - time, 0)
 
 
 def _capped(gamma: float) -> Array:

@@ -19,6 +19,8 @@ from jaxrl.state import State
 
 __all__: list[str] = []
 
+OUTLIER = 1e4  # times the largest reward of a usual rollout
+
 
 def chunks(
     agent: "jaxrl.Agent",
@@ -78,9 +80,10 @@ def why_diverged(agent: "jaxrl.Agent", state: State) -> str:
 
 def warn_of_outliers(scale: value_scale.ValueScale) -> None:
     """Tells of a reward that dwarfs the rest, in a run or a stack of them. It may be real."""
-    largest, paid, logs = np.reshape(jax.device_get(scale.peaks), (-1, 3)).T
+    largest, _ = np.reshape(jax.device_get(scale.largest), (-1, 2)).T
+    _, paid, logs = np.reshape(jax.device_get(scale.sums), (-1, 3)).T
     usual = np.exp(logs / np.maximum(paid, 1))
-    if (largest / usual).max() > value_scale.OUTLIER:
+    if (largest / usual).max() > OUTLIER:
         worst = (largest / usual).argmax()
         warnings.warn(
             f"one reward had the size {largest[worst]:.3g}, where a rollout's largest is usually "

@@ -15,8 +15,7 @@ _LACKS_1 = {r"(obs_moments|memory\..*)\.rounding": 0, "truncates": 1}
 _LACKS_2 = {
     r"action_range\.(centre|bounded)": 0,  # which it has only if the actions were scaled
     r"action_range\.radius": 1,
-    r"envs\.clocks\..*|(pending|memory\..*)\.time": 0,
-    r"value_scale\.peaks": 0,
+    r"envs\.clocks\..*|(pending|memory\..*)\.(time|cut)": 0,
 }
 
 
@@ -68,13 +67,13 @@ def _value_scale(stored: Arrays, gamma: float) -> Arrays:
         stored[f"reward_scale.moments.{name}"] for name in ("count", "mean", "variance")
     )
     centre, square, length, centred = stored.get("reward_scale.centring", (0, 0, 0, 0))
-    found = {"count": count, "variance": max(variance, (mean / 10) ** 2)}
-    found |= {"deadline": 0, "means": np.zeros(3)}
+    found = {"sums": [count, 0, 0], "means": [0, 0, 0], "largest": [0, 0]}
+    found["variance"] = max(variance, (mean / 10) ** 2)
     if centred == 1:  # Any episodes that terminated then had one `length`.
         reach = value_scale.REACH[int(centre > 0)] * np.sqrt(square)
         reward = centre + reach * (1 - min(gamma, value_scale.MOST_GAMMA))
         ending = 1 / length if length else 0
-        found |= {"variance": square, "deadline": length, "means": [reward, ending, ending]}
+        found |= {"variance": square, "largest": [0, length], "means": [reward, ending, ending]}
     found = {f"value_scale.{name}": np.asarray(x, np.float32) for name, x in found.items()}
     if "reward_scale.steps" in stored:
         found["envs.clocks.time"] = stored["reward_scale.steps"][:, 1]

@@ -54,6 +54,7 @@ class Boredom(Stage):
 
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
         intrinsic = batch.info.get("intrinsic", jnp.full_like(batch.reward, jnp.inf))
+        intrinsic = jnp.where(batch.done & ~batch.finished, jnp.inf, intrinsic)  # a cut is not dull
         noise = self.noise * jax.random.logistic(ctx.key, batch.reward.shape)
 
         def turn(totals: Totals, worker: Any) -> tuple[Totals, Any]:

@@ -41,7 +41,7 @@ class KeepBest(Stage):
         return (), Kept(jnp.full(count, -jnp.inf), params)
 
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
-        counts = batch.done & (batch.info.get("epsilon", 0.0) < self.max_epsilon)
+        counts = batch.finished & (batch.info.get("epsilon", 0.0) < self.max_epsilon)
         ended = self.groups(batch) & counts[..., None]
         best = jnp.where(ended, batch.episode_return[..., None], -jnp.inf).max((0, 1))
         present = Kept(best, jax.tree.map(lambda x: x[None], ctx.policy_params))

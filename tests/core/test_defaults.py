@@ -12,6 +12,7 @@ from gymnax.environments import spaces
 import jaxrl
 from jaxrl import PPO, RND, InputError, Stage, loop, rollout
 from jaxrl.distributions import Normal
+from jaxrl.learning import episode_metrics
 from jaxrl.learning.normalization import Moments
 from jaxrl.learning.value_scale import ValueScale
 from jaxrl.networks import MLP, ActorCritic, Conv
@@ -42,12 +43,15 @@ class Undeclared(Counter):
 
 @pytest.mark.parametrize(("env", "limit"), [(Counter(), 32), (Undeclared(), 10**9)])
 def test_episodes_of_one_length_are_spread_evenly_and_cut_ones_pay_no_return(env, limit):
-    batch = collected(tiny(env, num_envs=8, **{"env.max_steps_in_episode": limit}), 30)
+    batch = collected(agent := tiny(env, num_envs=8, **{"env.max_steps_in_episode": limit}), 30)
     assert sorted(batch.obs[-4, :, 0]) == list(range(0, 32, 4))
-    assert set(batch.episode_return[batch.done]) == {32}
+    assert set(batch.episode_return[batch.finished]) == {32}
     np.testing.assert_array_equal(batch.time, batch.obs[..., 0])
     np.testing.assert_array_equal(batch.first, batch.time == 0)
-    assert (batch.first[1:] & ~batch.done[:-1]).sum(0).tolist() == [0] + [1] * 7
+    np.testing.assert_array_equal(batch.first[1:], batch.done[:-1])
+    assert (batch.cut & batch.truncated & ~batch.terminated).sum(0).tolist() == [0] + [1] * 7
+    sums = episode_metrics.sums(agent, batch)
+    assert sums["return_sum"] == 32 * sums["episodes"] > 0
 
 
 def test_rollouts_of_whole_episodes_are_left_alone():

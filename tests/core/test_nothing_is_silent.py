@@ -25,12 +25,12 @@ def test_the_kl_is_never_negative_and_dropout_adds_nothing():
 
 
 @pytest.mark.parametrize("name", ["advantage", "target"])
-def test_a_stage_that_sets_what_is_overwritten_is_told(name):
+def test_a_stage_that_sets_what_is_overwritten_is_refused(name):
     class Early(Stage):
         def process(self, ctx, batch):
             return (), batch.replace(**{name: batch.reward}), {}
 
-    with pytest.warns(match="Early.process sets batch.advantage or batch.target"):
+    with pytest.raises(InputError, match=r"Early\.process sets batch\.advantage or"):
         tiny().replace(stages=(Early(),)).init(KEY)
 
 

@@ -20,6 +20,7 @@ from toys import KEY, Blind, Counter, Target, assert_trees_close, tiny
 pytestmark = pytest.mark.slow
 
 PLAIN = {"gamma": 0.5, "normalize_obs": False, "normalize_reward": False, "num_envs": 16}
+PLAIN |= {"stagger": False}
 STEPS = jnp.arange(3.0).reshape(1, 3, 1)  # all that a `Target` shows before its limit
 
 
@@ -205,7 +206,7 @@ def test_a_buffer_holds_a_host_environments_steps_in_order(overlap):
         start = agent.init(KEY, 160)
         state = agent.fit(start, 160)
     kept = state.memory["buffer"]
-    goes_on = ~np.asarray(kept["terminated"][:, :-1])
+    goes_on = ~np.asarray(kept["terminated"] | kept["truncated"])[:, :-1]
     assert 0.8 < goes_on.mean() < 1
     np.testing.assert_array_equal(kept["next_obs"][:, :-1][goes_on], kept["obs"][:, 1:][goes_on])
     assert not np.array_equal(*(jax.tree.leaves(x.params)[0] for x in (start, state)))

@@ -171,7 +171,7 @@ def test_replayed_steps_count_once_in_the_moments():
     agent = tiny(Target())
     agent = agent.replace(stages=(*agent.stages, Replay(size=2)))
     state, _ = agent.train(agent.init(KEY), 3)
-    assert state.obs_moments.count == state.value_scale.count == 3 * 16
+    assert state.obs_moments.count == state.value_scale.sums[0] == 3 * 16
 
 
 @pytest.mark.parametrize("count", [1e6, 1e9, 1e10, 1e12])

@@ -157,5 +157,5 @@ def test_host_environments_are_staggered_too(mode):
         for _ in range(12):
             envs, batch = jax.block_until_ready(step(agent, state))
             state = state.replace(envs=envs)
-            assert set(batch.episode_return[batch.done].tolist()) <= {16}
+            assert set(batch.episode_return[batch.finished].tolist()) <= {16}
         assert np.diff(np.sort(state.envs.obs[:, 0])).min() >= 3
