@@ -108,9 +108,10 @@ def assert_trees_close(actual, expected, atol=0.0):
 def python(*arguments, devices=1, **options):
     """Starts another Python, with a number of CPU devices."""
     variables = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    paths = [os.path.dirname(__file__), *filter(None, [os.getenv("PYTHONPATH")])]
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
-        env=os.environ | variables | {"PYTHONPATH": os.path.dirname(__file__)},
+        env=os.environ | variables | {"PYTHONPATH": os.pathsep.join(paths)},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -44,7 +44,8 @@ def of(agent: "jaxrl.Agent", info: dict[str, Any], axes: int = 1) -> dict[str, A
 def sums(agent: "jaxrl.Agent", batch: Batch) -> dict[str, Array]:
     """Returns how many episodes a rollout ends, and the sums of their returns and metrics."""
     found = {
-        "episodes": batch.finished.sum(),
+        # Summed as floats, it crosses between devices together with the other sums.
+        "episodes": batch.finished.sum(dtype=jnp.float32).astype(int),
         "return_sum": jnp.where(batch.finished, batch.episode_return, 0).sum(),
     }
     if own := of(agent, batch.info, axes=2):

@@ -23,7 +23,7 @@ __all__: list[str] = []
 # lies beyond these mean returns, in units, which a network soon learns by itself.
 REACH = -15.0, 5.0
 MOST_GAMMA = 0.999  # with a γ of 1, a mean return need not be finite
-RESOLUTION = 1e-5  # the least unit, as a share of the mean return: float32 holds no finer values
+RESOLUTION = 1e-6  # a deviation below this share of the mean return is float32's rounding
 SLOWEST = 1e-4  # the least share of a rollout in the means, which would stall in float32
 
 
@@ -46,8 +46,9 @@ class ValueScale(struct.PyTreeNode):
         return reward / (1 - _capped(gamma) * (1 - ending + at_deadline))
 
     def unit(self, gamma: float) -> Array:
-        """Returns the standard deviation of a return."""
-        return jnp.sqrt(self.variance + (RESOLUTION * self.mean(gamma)) ** 2 + 1e-30)
+        """Returns the standard deviation of a return or, until they vary, a share of their mean."""
+        size, deviation = abs(self.mean(gamma)), jnp.sqrt(self.variance)
+        return jnp.where(deviation > RESOLUTION * size, deviation, size / REACH[1]) + 1e-15
 
     def level(self, gamma: float, time: Array | None = None) -> Array:
         """Returns what is added to a critic's output, at that step of an episode if it is known."""

@@ -82,15 +82,23 @@ def test_a_long_episode_of_one_length_is_learned():
 def scale_after(env, gamma, steps, **params):
     envs = rollout.start(env, Params(**params), KEY, 2)
     _, batch = rollout.collect(env, Params(**params), always(1), KEY, envs, steps)
-    return ValueScale.empty().add(batch.replace(time=batch.obs[..., 0]), gamma)
+    reward = batch.reward * (1 + 2e-5 * jnp.array([1, -1]))
+    return ValueScale.empty().add(batch.replace(reward=reward, time=batch.obs[..., 0]), gamma)
 
 
 @pytest.mark.parametrize("pay", [-1e3, 1e-6])
 @pytest.mark.parametrize("ends", [False, True])
-def test_the_level_of_a_constant_reward_is_its_return(ends, pay):
+def test_the_level_of_a_nearly_constant_reward_is_its_return(ends, pay):
     scale, time = scale_after(Counter(ends=ends), 0.9, 12, pay=pay), np.arange(3.0)
     expected = pay * (1 - ends * 0.9 ** (3 - time)) / (1 - 0.9)
     np.testing.assert_allclose(scale.level(0.9, time) * scale.unit(0.9), expected, rtol=1e-3)
+
+
+def test_a_constant_reward_has_a_unit_of_its_own_size():
+    envs = rollout.start(Counter(), Params(), KEY, 2)
+    _, batch = rollout.collect(Counter(), Params(pay=-0.3), always(1), KEY, envs, 4)
+    scale = ValueScale.empty().add(batch, 0.9)
+    assert (scale.unit(0.9), scale.level(0.9)) == (pytest.approx(0.3 * 10 / 5), 0)
 
 
 def test_the_unit_is_the_deviation_of_a_sum_of_independent_rewards():
