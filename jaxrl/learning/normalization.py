@@ -81,9 +81,14 @@ class Moments(struct.PyTreeNode):
 
         A reading that has never varied gives 0, as nothing was learned of what a change means.
         """
-        rounding = (RESOLUTION * self.mean) ** 2 + _TINY
+        rounding = rounding_of(self.mean)
         scale = jnp.where(self.variance > rounding, jax.lax.rsqrt(self.variance + rounding), 0)
         return jnp.clip((x - self.mean) * scale, -LIMIT, LIMIT)
+
+
+def rounding_of(mean: Array) -> Array:
+    """Returns the variance that rounding alone may give to readings with that mean."""
+    return (RESOLUTION * mean) ** 2 + _TINY
 
 
 def _average(x: Array, valid: Array) -> Array:

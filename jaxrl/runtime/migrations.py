@@ -26,7 +26,7 @@ def upgrade(version: int, stored: Arrays, shapes: Arrays, gamma: float) -> dict[
         found |= _missing(_LACKS_1, found, shapes) | _floored(found)
     if version < 3:
         found |= _missing(_LACKS_2, found, shapes) | _linear_layers(found, shapes)
-        found |= _value_scale(found, gamma)
+        found |= _value_scale(found, gamma) | _heeded(found)
         found = {name: x for name, x in found.items() if not name.startswith("reward_scale.")}
     return found
 
@@ -45,6 +45,16 @@ def _floored(stored: Arrays) -> Arrays:
     variance, mean = stored["obs_moments.variance"], stored["obs_moments.mean"]
     variance = variance + 1e-8 - (normalization.RESOLUTION * mean) ** 2
     return {"obs_moments.variance": np.maximum(variance, 0)}
+
+
+def _heeded(stored: Arrays) -> Arrays:
+    """A reading that had never varied still counted, so it gets the least variance that does."""
+    found = {}
+    for name, variance in stored.items():
+        if re.fullmatch(r"obs_moments\.(.*\.)?variance", name):
+            rounding = normalization.rounding_of(stored[name.removesuffix("variance") + "mean"])
+            found[name] = np.maximum(variance, 1.01 * rounding)
+    return found
 
 
 def _linear_layers(stored: Arrays, shapes: Arrays) -> Arrays:

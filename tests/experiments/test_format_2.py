@@ -10,6 +10,7 @@ import pytest
 from folders import read, untimed
 from jaxrl.experiments import saved
 from jaxrl.experiments.runs.upgrade import upgraded
+from jaxrl.learning.normalization import Moments
 from jaxrl.runtime import migrations
 from toys import KEY
 
@@ -84,6 +85,15 @@ def test_cartpoles_derived_fields_follow_again_unless_they_were_stale():
     record["settings"]["env.length"] = 1.0
     settings = upgraded(record, STORED / "buffer" / "checkpoint")["settings"]
     assert (settings["env.total_mass"], settings["env.polemass_length"]) == (None, 0.05)
+
+
+def test_a_reading_that_never_varied_reaches_the_network_as_it_did():
+    stored = {f"reward_scale.moments.{name}": 1.0 for name in ("count", "mean", "variance")}
+    mean = np.float32([0, 12, 12])
+    stored |= {"obs_moments.mean": mean, "obs_moments.variance": np.float32([0, 0, 4])}
+    variance = migrations.upgrade(2, stored, {}, 0.99)["obs_moments.variance"]
+    moments = Moments.empty((3,)).replace(mean=mean, variance=variance)
+    np.testing.assert_allclose(moments.standardize(mean + np.array([1, -1, 1])), [10, -10, 0.5])
 
 
 def test_an_rnd_on_pictures_gets_a_last_layer_that_changes_nothing():
