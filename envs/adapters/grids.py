@@ -158,7 +158,7 @@ def xminigrid(
             f"env.benchmark={known[0]}, which xminigrid downloads, and one of them by env.task"
         )
     if benchmark not in (None, *known):
-        raise unknown("env.benchmark", benchmark, known)
+        raise unknown("env.benchmark", str(benchmark), known)
     if benchmark in (None, "empty"):
         if task:
             raise InputError(f"env.task={task} needs an XLand name, and an env.benchmark of tasks")

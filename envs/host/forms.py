@@ -78,7 +78,7 @@ def any_action(space: Any, obs: Any, info: dict[str, Any], size: int) -> np.ndar
     """Returns an action for each of a batch. Of `Discrete` ones it is legal by any mask."""
     masks = obs[MASK] if isinstance(obs, dict) and MASK in obs else info.get(MASK)
     if masks is not None and isinstance(space, spaces.Discrete):
-        return space.start + np.stack(masks).argmax(1)
+        return int(space.start) + np.stack(masks).argmax(1)
     space.seed(0)
     return np.stack([space.sample()] * size)
 

@@ -59,8 +59,10 @@ def _two_devices() -> dict[str, Any]:
     return {"all_reduces": kernels.costs(train)["all_reduces"], "card": "2 CPU devices"}
 
 
-def _wide(env: str, *flags: Any, settings: Any = (), **options: Any) -> dict[str, Any]:
-    agent = make_agent(*envs.make(env), *flags, **options)
+def _wide(
+    env: str, *flags: Any, settings: Any = (), world: Any = (), **options: Any
+) -> dict[str, Any]:
+    agent = make_agent(*envs.make(env, **dict(world)), *flags, **options)
     return _update(agent.set({"num_envs": 2048, **dict(settings)}))
 
 
@@ -110,7 +112,7 @@ PROGRAMS: dict[str, Callable[[], dict[str, Any]]] = {
     "standard": lambda: _wide("CartPole-v1"),
     "bfloat16": lambda: _wide("CartPole-v1", settings={"network.dtype": "bfloat16"}),
     "breakout": lambda: _wide("Breakout-MinAtar", encoder=Conv()),
-    "microgrid": lambda: _wide("Microgrid"),
+    "microgrid": lambda: _wide("Microgrid", world={"preset": "paper"}),
     "gru": lambda: _wide(*_CURIOUS),
     "mingru": lambda: _wide(*_CURIOUS, settings={"network.cell": "mingru"}),
     **{algo: partial(_algorithm, algo) for algo in TRAIN if algo != "ppo"},

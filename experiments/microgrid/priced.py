@@ -31,7 +31,7 @@ class Priced(ActorCritic):
     grid: Any = struct.field(default=None, kw_only=True, metadata={"setting": False})
 
     @nn.compact
-    def __call__(self, carry: Any, obs: Array, first: Array, train: bool = False) -> Any:
+    def __call__(self, carry: Any, obs: Array, first: Array, train: bool = False) -> Any:  # type: ignore[override]
         grid, p = self.grid, self.grid.p
         seen = in_units(obs.reshape(first.size, -1), p, grid.loads)
         usual, after = grid.usual_cents(seen), grid.outcomes(seen)

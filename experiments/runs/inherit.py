@@ -58,7 +58,7 @@ class Earlier:
         self, config: Training, record: Record, folder: Path | None, is_source: bool = False
     ):
         self._config, self._folder, self._is_source = config, folder, is_source
-        self._record = {"settings": {}} | record
+        self._record: Record = {"settings": {}} | record
 
     def settings(self, asked: Record, row: Row | None) -> Row:
         now = self._config.flags() | records.of_row(asked, row or {})

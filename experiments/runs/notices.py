@@ -36,7 +36,7 @@ def collected() -> Iterator[None]:
         with warnings.catch_warnings():
             # Whoever reads the folder is told, even if the caller has silenced the warnings.
             warnings.filterwarnings("always", category=UserWarning, module="jaxrl")
-            warnings.showwarning = keep
+            warnings.showwarning = keep  # type: ignore[assignment]
             yield
     finally:
         _KEPT.reset(token)

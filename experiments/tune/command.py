@@ -46,7 +46,11 @@ def tune(config: Tune) -> Result:
     seeds = range(config.seed, config.seed + config.seeds)
     # The last row never runs. It shows the slots which leaves will differ.
     key, stand_ins = jax.random.key(training.TRAINING), [low] * config.trials + [high]
-    plan: Plan = Plan(stand_ins, key, seeds, start and (lambda run: start(plan.agent(run))))
+
+    def first(run: int) -> Any:
+        return start and start(plan.agent(run))
+
+    plan: Plan = Plan(stand_ins, key, seeds, start and first)
     plan.check(0 if resumed(config) else config.steps)
     most = jax.device_count() * max(1, ENVS_PER_DEVICE // agent.num_envs)
     width = config.slots or min(config.width(), most)

@@ -11,6 +11,8 @@ __all__: list[str] = []
 def apply(name: str, x: Array) -> Array:
     if name == "elu" and x.dtype == jnp.float32:
         return jax.lax.platform_dependent(x, cpu=_elu, default=nn.elu)
+    if name == "relu":  # With no slope at 0, a new network could learn nothing from inputs of 0.
+        return jnp.where(x < 0, 0, x)
     return getattr(nn, name)(x)
 
 

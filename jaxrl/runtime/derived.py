@@ -63,7 +63,8 @@ def write(env: Any, params: Any, values: dict[str, Any]) -> Any:
     for name, (function, sources) in formulas.items():
         if name in freed or (name not in pinned and any(f"env.{x}" in values for x in sources)):
             fields[name] = function(*(fields[x] for x in sources))
-    return _with_pins(getattr(params, "_unpinned", type(params)), pinned)(**fields)
+    kind: Any = getattr(params, "_unpinned", type(params))
+    return _with_pins(kind, pinned)(**fields)
 
 
 def _formulas(params: Any) -> dict[str, Formula]:

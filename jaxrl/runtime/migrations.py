@@ -31,7 +31,7 @@ def upgrade(version: int, stored: Arrays, shapes: Arrays, gamma: float) -> dict[
     return found
 
 
-def _missing(values: dict[str, int], stored: Arrays, shapes: Arrays) -> Arrays:
+def _missing(values: dict[str, int], stored: Arrays, shapes: Arrays) -> dict[str, Any]:
     return {
         name: np.full(like.shape, value, like.dtype)
         for name, like in shapes.items()
@@ -40,14 +40,14 @@ def _missing(values: dict[str, int], stored: Arrays, shapes: Arrays) -> Arrays:
     }
 
 
-def _floored(stored: Arrays) -> Arrays:
+def _floored(stored: Arrays) -> dict[str, Any]:
     """Format 1 gave the observations' variance a floor of 1e-8, whatever their units."""
     variance, mean = stored["obs_moments.variance"], stored["obs_moments.mean"]
     variance = variance + 1e-8 - (normalization.RESOLUTION * mean) ** 2
     return {"obs_moments.variance": np.maximum(variance, 0)}
 
 
-def _heeded(stored: Arrays) -> Arrays:
+def _heeded(stored: Arrays) -> dict[str, Any]:
     """A reading that had never varied still counted, so it gets the least variance that does."""
     found = {}
     for name, variance in stored.items():
@@ -57,7 +57,7 @@ def _heeded(stored: Arrays) -> Arrays:
     return found
 
 
-def _linear_layers(stored: Arrays, shapes: Arrays) -> Arrays:
+def _linear_layers(stored: Arrays, shapes: Arrays) -> dict[str, Any]:
     """An RND on pictures had no last layer, so it gets one that changes nothing."""
     found = {}
     for name, like in shapes.items():
@@ -67,7 +67,7 @@ def _linear_layers(stored: Arrays, shapes: Arrays) -> Arrays:
     return found
 
 
-def _value_scale(stored: Arrays, gamma: float) -> Arrays:
+def _value_scale(stored: Arrays, gamma: float) -> dict[str, Any]:
     """Returns the means with which a critic that learned from scaled rewards keeps its meaning.
 
     They were divided by a deviation, which is the unit. If they were centred too, the level is
@@ -77,7 +77,7 @@ def _value_scale(stored: Arrays, gamma: float) -> Arrays:
         stored[f"reward_scale.moments.{name}"] for name in ("count", "mean", "variance")
     )
     centre, square, length, centred = stored.get("reward_scale.centring", (0, 0, 0, 0))
-    found = {"sums": [count, 0, 0], "means": [0, 0, 0], "largest": [0, 0]}
+    found: dict[str, Any] = {"sums": [count, 0, 0], "means": [0, 0, 0], "largest": [0, 0]}
     found["variance"] = max(variance, (mean / 10) ** 2)
     if centred == 1:  # Any episodes that terminated then had one `length`.
         reach = value_scale.REACH[int(centre > 0)] * np.sqrt(square)

@@ -33,7 +33,8 @@ def load(agent: "jaxrl.Agent", path: str | os.PathLike) -> State:
     about, found = checkpoint.read(path)
     state, like = restore(agent, path, about["format"], found, shapes(agent))
     state = wrap_keys(jax.device_put(state), like)
-    stored, own = {"env.critic_only": []} | (about.get("playing") or {}), playing(agent)
+    own, stored = playing(agent), dict(about.get("playing") or {})
+    stored.setdefault("env.critic_only", [])  # before format 3, the actor saw every leaf
     if state.updates:  # format 1 does not say, but its moments show it
         stored["normalize_obs"] = bool(state.obs_moments.count)
     if changed := [name for name in own if stored.get(name, own[name]) != own[name]]:

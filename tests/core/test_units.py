@@ -15,7 +15,7 @@ from jaxrl import Replay, Stage
 from jaxrl.distributions import Normal
 from jaxrl.learning.action_range import ActionRange
 from jaxrl.learning.normalization import Moments
-from toys import KEY, Counter, Screen, Target, tiny
+from toys import KEY, Counter, Params, Screen, Target, tiny
 
 
 @struct.dataclass
@@ -183,3 +183,18 @@ def test_moments_keep_moving_late_in_a_run(count):
     assert float(end.mean) - 100 + float(end.rounding[0]) == pytest.approx(share, rel=0.01)
     assert float(end.mean) == pytest.approx(100 + share, abs=0.01 * share + 1e-5)
     assert float(end.variance) == pytest.approx((1 - share) * (1 + share), rel=1e-3)
+
+
+class Pair(Counter):
+    def reward(self, time, action, params):
+        return params.pay + action * jnp.minimum(params.pay, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_the_better_arm_wins_whether_they_pay_a_thousand_or_a_millionth(algo):
+    agent = jaxrl.make_agent(Pair(ends=True), Params(1), algo)
+    for pay in (1000.0, 1e-6):
+        own = agent.set({"env.pay": pay})
+        state = own.fit(KEY, 32_768)
+        assert own.policy(state)(KEY, (), state.envs.obs, state.envs.first)[1].all()
