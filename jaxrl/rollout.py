@@ -67,7 +67,7 @@ class Batch(struct.PyTreeNode):
     @property
     def finished(self) -> Array:
         """Whether each step ends a whole episode, whose return counts: `done`, and not `cut`."""
-        return self.done if self.cut is None else self.done & ~self.cut
+        return self.done if self.cut is None else self.done & jnp.logical_not(self.cut)
 
 
 def on_host(env: Any) -> bool:

@@ -47,8 +47,9 @@ class ValueScale(struct.PyTreeNode):
 
     def unit(self, gamma: float) -> Array:
         """Returns the standard deviation of a return or, until they vary, a share of their mean."""
-        size, deviation = abs(self.mean(gamma)), jnp.sqrt(self.variance)
-        return jnp.where(deviation > RESOLUTION * size, deviation, size / REACH[1]) + 1e-15
+        (reward, ending, _), deviation = self.means, jnp.sqrt(self.variance)
+        varied = deviation > RESOLUTION * abs(reward) / (1 - _capped(gamma) * (1 - ending))
+        return jnp.where(varied, deviation, abs(self.mean(gamma)) / REACH[1]) + 1e-15
 
     def level(self, gamma: float, time: Array | None = None) -> Array:
         """Returns what is added to a critic's output, at that step of an episode if it is known."""

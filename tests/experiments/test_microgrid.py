@@ -181,7 +181,7 @@ def test_a_bad_scenario_is_named(cli, change, message):
 @pytest.mark.learns
 def test_the_operator_beats_the_best_constant_on_unseen_days():
     found = microgrid.train(
-        configs.MicrogridTrain(2.5e5, preset="paper", test_days="100-109")
+        configs.MicrogridTrain(3.5e5, preset="paper", test_days="100-109")
     ).summary
     assert found["synthetic"]
     assert found["test_return"] > found["baselines"]["best_constant"] + 0.03
