@@ -19,7 +19,7 @@ def one_step(returns, **info):
     returns = jnp.array([returns], float)
     fields = dict.fromkeys(Batch.__dataclass_fields__, returns)
     ended = dict.fromkeys(("valid", "terminated", "truncated"), jnp.ones(returns.shape, bool))
-    return Batch(**fields | ended | {"info": info})
+    return Batch(**fields | ended | {"info": info, "cut": None})
 
 
 @pytest.mark.parametrize(("steps", "epsilon"), [(0, 0.5), (6000, 0.2), (1e6, 0.001)])
