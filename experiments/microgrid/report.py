@@ -57,8 +57,8 @@ def score(
         folder.write_figure("profit.png", figures.profit(profit, p))
         for own in episodes(test_days, plot_days, p):
             if asked := [day for day in own if day in plot_days]:
-                picture = figures.flows(scores.flows(operator, key, own), p)
-                folder.write_figure(f"flows_day_{asked[0]}.png", picture)
+                hours = scores.flows(operator, key, own, scores.episodes_for(test_days))
+                folder.write_figure(f"flows_day_{asked[0]}.png", figures.flows(hours, p))
 
     means = found.astype(float).groupby("policy", sort=False).mean().to_dict()
     summary = {

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
+from numpy.typing import ArrayLike
 
 from jaxrl import Agent, State, rollout
 from jaxrl.envs.files.series import HOURS, in_a_row
@@ -18,6 +20,7 @@ from jaxrl.envs.microgrid.model import NUM_ACTIONS, PARTS
 from jaxrl.experiments.microgrid.controllers import MPC, Rule
 from jaxrl.experiments.microgrid.lumped import Lumped
 from jaxrl.experiments.microgrid.stores import Stores
+from jaxrl.utils import cores
 
 __all__: list[str] = []
 
@@ -46,26 +49,30 @@ def planned(env: Any, env_params: Any, actions: np.ndarray) -> Operator:
 
 
 def baselines(env: Any, env_params: Any, key: Array, days: list[int]) -> tuple[list[Operator], int]:
-    """Returns the operators to compare with, and the best constant action on those days."""
+    """Returns the operators to compare with, and the best constant action on those days.
 
-    def constant(name: str, action: int) -> Operator:
-        return Operator(name, env, env_params, Partial(_constant, action))
-
-    def best_first(actions: Sequence[int], episodes: int) -> list[int]:
-        means = [play(constant("", x), key, days, episodes)["return"].mean() for x in actions]
-        return [int(actions[i]) for i in np.argsort(-np.array(means), kind="stable")]
-
-    actions: Sequence[int] = range(NUM_ACTIONS)
-    if len(days) > 16:  # few episodes of so many days tell most actions apart
-        actions = sorted({RETAILER, *best_first(actions, 4)[:4]})
-    best = best_first(actions, _episodes(days))[0]
-    fixed = {"random": RANDOM, "retailer": RETAILER, "best_constant": best}
-    found = [constant(name, action) for name, action in fixed.items()]
+    They share one program, as compiling the grid takes longer than playing them all.
+    """
+    episodes, controllers = episodes_for(days), {}
     if env_params.accounts:
         grid = Lumped(env.houses, env.loads, env_params)
         controllers = {"rule": Rule(grid), "mpc": MPC(Stores(grid))}
-        found += [Operator(name, env, env_params, x) for name, x in controllers.items()]
-    return found, best
+
+    def operator(name: str, actions: ArrayLike = RANDOM, place: int = 0) -> Operator:
+        players = [Partial(_constant, np.broadcast_to(actions, episodes)), *controllers.values()]
+        return Operator(name, env, env_params, Partial(_one_of, players, place))
+
+    def returns(actions: ArrayLike) -> np.ndarray:
+        return _by_episode(operator("", actions), key, days)[..., 0].mean(0)
+
+    actions = np.arange(NUM_ACTIONS)
+    if len(days) > 16:  # four episodes of so many days tell most actions apart
+        rough = np.array([returns(x) for x in actions.repeat(4).reshape(-1, episodes)])
+        actions = np.union1d(RETAILER, rough.reshape(-1, 4).mean(1).argsort()[-4:])
+    best = int(max(actions, key=lambda action: returns(action).mean()))
+    fixed = {"random": RANDOM, "retailer": RETAILER, "best_constant": best}
+    found = [operator(name, action) for name, action in fixed.items()]
+    return found + [operator(name, place=i) for i, name in enumerate(controllers, 1)], best
 
 
 def by_day(operators: Sequence[Operator], key: Array, days: list[int]) -> pd.DataFrame:
@@ -74,22 +81,15 @@ def by_day(operators: Sequence[Operator], key: Array, days: list[int]) -> pd.Dat
     return found.swaplevel().sort_index(level="day", sort_remaining=False, kind="stable")
 
 
-def play(operator: Operator, key: Array, days: list[int], episodes: int = 0) -> pd.DataFrame:
-    """Returns the mean `MEASURES` for each `day`. Each is played once, in its `stretches`."""
-    (_, env, env_params, player), episodes = operator, episodes or _episodes(days)
-    found = stretches(days, env_params.episode_days)
-    means = [_means(env, env_params, player, key, x, episodes) for x in padded(found)]
-    rows = [x[: len(own)] for x, own in zip(jax.device_get(means), found, strict=True)]
-    return pd.DataFrame(np.concatenate(rows), pd.Index(days, name="day"), MEASURES)
+def play(operator: Operator, key: Array, days: list[int]) -> pd.DataFrame:
+    """Returns the mean `MEASURES` for each `day`."""
+    means = _by_episode(operator, key, days).mean(1)
+    return pd.DataFrame(means, pd.Index(days, name="day"), MEASURES)
 
 
-def flows(operator: Operator, key: Array, days: list[int]) -> pd.DataFrame:
-    """Returns one episode of these days in a row, with a row for each hour."""
-    _, env, env_params, player = operator
-    batch = jax.device_get(_play(env, env_params, player, key, np.array(days), 1))
-    return pd.DataFrame(
-        {name: x[:, 0] for name, x in (batch.info | {"reward": batch.reward}).items()}
-    )
+def flows(operator: Operator, key: Array, days: list[int], episodes: int) -> pd.DataFrame:
+    """Returns the first of that many episodes of these days in a row, with a row for each hour."""
+    return pd.DataFrame(jax.device_get(_play(*operator[1:], key, np.array(days), episodes)[1]))
 
 
 def stretches(days: list[int], longest: int) -> list[list[int]]:
@@ -103,25 +103,46 @@ def padded(found: list[list[int]]) -> np.ndarray:
     return np.array([np.pad(x, (0, max(map(len, found)) - len(x)), "edge") for x in found])
 
 
-def _episodes(days: list[int]) -> int:
+def episodes_for(days: list[int]) -> int:
     return max(32, math.ceil(128 / len(days)))
 
 
-@partial(jax.jit, static_argnums=(0, 5))
-def _means(env: Any, env_params: Any, player: Any, key: Array, days: Array, episodes: int) -> Array:
-    batch = _play(env, env_params, player, key, days, episodes)
-    hours = jnp.stack([batch.reward, *(batch.info[name] for name in MEASURES[1:])], -1)
-    return hours.reshape(len(days), HOURS, episodes, -1).sum(1).mean(1)
+def _by_episode(operator: Operator, key: Array, days: list[int]) -> np.ndarray:
+    """Returns `[days, episodes, MEASURES]`. Each day is played once, in its `stretches`."""
+    found = stretches(days, operator.env_params.episode_days)
+
+    def sums(stretch: np.ndarray) -> np.ndarray:
+        return np.asarray(_play(*operator[1:], key, stretch, episodes_for(days))[0])
+
+    with ThreadPoolExecutor(cores()) as threads:  # one such program keeps only one core busy
+        each = threads.map(sums, padded(found))
+    return np.concatenate([x[: len(own)] for x, own in zip(each, found, strict=True)])
 
 
 @partial(jax.jit, static_argnums=(0, 5))
 def _play(
     env: Any, env_params: Any, player: Any, key: Array, days: Array, episodes: int
-) -> rollout.Batch:
+) -> tuple[Array, dict[str, Array]]:
+    """Returns each day's sums, `[days, episodes, MEASURES]`, and the first episode's hours."""
     reset_key, key = jax.random.split(jax.random.fold_in(key, days[0]))
     params, (policy, carry) = env_params.replace(days=days), player(days[0], episodes)
     envs = rollout.start(env, params, reset_key, episodes, carry)
-    return rollout.collect(env, params, policy, key, envs, HOURS * len(days))[1]
+    _, batch = rollout.collect(env, params, policy, key, envs, HOURS * len(days))
+    hours = jnp.stack([batch.reward, *(batch.info[name] for name in MEASURES[1:])], -1)
+    first = {name: x[:, 0] for name, x in (batch.info | {"reward": batch.reward}).items()}
+    return hours.reshape(len(days), HOURS, episodes, -1).sum(1), first
+
+
+def _one_of(players: list, place: Array, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
+    """Returns the policy of `players[place]`. Each keeps its own carry."""
+    policies, starts = zip(*(player(day, episodes) for player in players), strict=True)
+
+    def play_as(i: int, key: Array, carries: tuple, obs: Array, first: Array) -> Any:
+        carry, *rest = policies[i](key, carries[i], obs, first)
+        return (*carries[:i], carry, *carries[i + 1 :]), *rest
+
+    branches = [partial(play_as, i) for i in range(len(players))]
+    return partial(jax.lax.switch, place, branches), starts
 
 
 def _agent(agent: Agent, state: State, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
@@ -136,7 +157,7 @@ def _script(actions: Array, day: Array, episodes: int) -> tuple[rollout.Policy, 
 
 
 def _constant(action: Array, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
-    """Returns the policy that always plays `action`, or that is `RANDOM`."""
+    """Returns the policy that always plays each episode's `action`, which may be `RANDOM`."""
 
     def policy(key: Array, carry: Any, obs: Array, first: Array) -> Any:
         drawn = jax.random.randint(key, (episodes,), 0, NUM_ACTIONS)

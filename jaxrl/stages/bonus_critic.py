@@ -26,7 +26,7 @@ class BonusCritic(Stage):
     of its discounted sum, so `weight` takes the place of the curiosity's `scale`.
     """
 
-    weight: float = setting(0.5, 0, help="of the bonus's advantage, beside the reward's")
+    weight: float = setting(0.5, 0, help="of the bonus's advantage, in the reward's unit")
     gamma: float = setting(0.99, 0, 1, help="the bonus's own discount")
     episodic: bool = setting(False, static=True, help="its return stops at an episode's end")
     encoder: nn.Module = setting(MLP(), static=True)
@@ -58,7 +58,10 @@ class BonusCritic(Stage):
             following, ends = following.at[:-1].set(values[1:]), (jnp.zeros_like(batch.done),) * 2
         advantage, target = returns.gae(bonus, values, following, *ends, self.gamma, ctx.lam)
         info = batch.info | {"intrinsic_target": target}
-        return batch.replace(advantage=batch.advantage + self.weight * advantage, info=info)
+        # They are added in the reward's unit, so that scaling the values leaves the task as it is.
+        unit = 1 / ctx.scale_rewards(jnp.ones(()))
+        both = (unit * batch.advantage + self.weight * advantage) / jnp.maximum(unit, self.weight)
+        return batch.replace(advantage=both, info=info)
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
         values, targets = self._value(ctx, batch.obs), batch.info["intrinsic_target"]
