@@ -12,9 +12,11 @@ from typing import Any
 
 import gymnasium
 
+from jaxrl import settings
+from jaxrl.environment import require
 from jaxrl.envs import suites
 from jaxrl.errors import InputError, unknown
-from jaxrl.runtime import contracts, derived, settings
+from jaxrl.settings import derived
 
 __all__ = ["make", "names"]
 
@@ -87,7 +89,7 @@ def _with_params(factory: Any, trees: bool | None) -> tuple[Any, Any]:
         env = env._remake(trees=trees)
     if params:
         return env, params[0]
-    contracts.environment(env)
+    require(env)
     if not hasattr(env, "default_params"):
         raise InputError(
             f"{type(env).__name__} needs default_params, as gymnax's environments have"

@@ -10,8 +10,6 @@ import numpy as np
 
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 _CHANNEL_COLOURS = 10
 
 

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-__all__: list[str] = []
-
 # By an environment's name or its suite's, in lower case: the settings that such a run had.
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "microgrid": {"env.preset": "paper"},

@@ -10,8 +10,6 @@ from typing import Any
 
 from jaxrl.errors import InputError, nearest, unknown
 
-__all__: list[str] = []
-
 
 @dataclasses.dataclass(frozen=True)
 class Suite:

@@ -27,8 +27,6 @@ from jaxrl.experiments.flags import (
 )
 from jaxrl.experiments.runs import notices
 
-__all__: list[str] = []
-
 
 @dataclass(frozen=True)
 class Study:

@@ -10,8 +10,6 @@ from tyro.conf import Positional, UseAppendAction, arg
 
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 CHOSEN = ("env", "algo", "agent")  # the flags that may be code, and that a sweep may vary
 
 # From Python a dict, and from the command line a flag that may be repeated.

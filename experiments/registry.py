@@ -4,8 +4,6 @@ from importlib import import_module
 
 from jaxrl.experiments.commands import Study
 
-__all__: list[str] = []
-
 FOLDERS = ("train", "sweep", "tune", "compare", "rf", "microgrid", "maze", "mario", "bench")
 
 _STUDIES: list[Study] = [import_module(f"{__package__}.{name}").STUDY for name in FOLDERS]

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxrl import bonuses, distributions, envs, losses, networks, returns, rollout, spaces
     from jaxrl.agent import Agent
+    from jaxrl.core.stage import Context, Stage
+    from jaxrl.core.state import State
     from jaxrl.errors import InputError
     from jaxrl.presets import make_agent
     from jaxrl.rollout import Batch
-    from jaxrl.runtime.settings import setting
     from jaxrl.runtime.sweeps import Runs
+    from jaxrl.settings import setting
     from jaxrl.stages.actor_critic import A2C, PPO
     from jaxrl.stages.bonus_critic import BonusCritic
     from jaxrl.stages.boredom import Boredom
@@ -25,11 +27,9 @@ if TYPE_CHECKING:
     from jaxrl.stages.keep_best import KeepBest
     from jaxrl.stages.lifelong import RE3, Disagreement, NovelD
     from jaxrl.stages.pqn import PQN
-    from jaxrl.stages.protocol import Context, Stage
     from jaxrl.stages.replay import Replay
     from jaxrl.stages.sac import SAC
     from jaxrl.stages.td3 import TD3
-    from jaxrl.state import State
 
 __all__ = [
     "A2C",
@@ -77,7 +77,7 @@ _HOMES = {
     "errors": ("InputError",),
     "presets": ("make_agent",),
     "rollout": ("Batch",),
-    "runtime.settings": ("setting",),
+    "settings": ("setting",),
     "runtime.sweeps": ("Runs",),
     "stages.actor_critic": ("A2C", "PPO"),
     "stages.bonus_critic": ("BonusCritic",),
@@ -90,11 +90,11 @@ _HOMES = {
     "stages.keep_best": ("KeepBest",),
     "stages.lifelong": ("RE3", "Disagreement", "NovelD"),
     "stages.pqn": ("PQN",),
-    "stages.protocol": ("Context", "Stage"),
+    "core.stage": ("Context", "Stage"),
     "stages.replay": ("Replay",),
     "stages.sac": ("SAC",),
     "stages.td3": ("TD3",),
-    "state": ("State",),
+    "core.state": ("State",),
 }
 
 

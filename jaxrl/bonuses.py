@@ -5,7 +5,7 @@ memory, which the next rollout's call takes.
 """
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import chex
 import jax
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxrl.types import Obs
 from jaxrl.utils import select
 
 __all__ = [
@@ -69,7 +70,7 @@ def e3b(
     chex.assert_equal_shape([features, next_features])
     empty = jnp.eye(features.shape[-1], dtype=inverse.dtype) / ridge
 
-    def advance(inverse: Array, step: Any) -> tuple[Array, Array]:
+    def advance(inverse: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
         seen, new, first = step
         inverse = select(first, empty[None], inverse)
         u = (inverse * seen[:, None]).sum(-1)  # Sherman and Morrison's update
@@ -137,7 +138,7 @@ def neighbours(
     return memory, jnp.maximum(_square(next_features)[..., None] - closest, 0)
 
 
-def fingerprint(obs: Any) -> Array:
+def fingerprint(obs: Obs) -> Array:
     """Returns 32 bits for each observation, an array or a tree, `[T, B]`. Equal ones share them."""
 
     def bits(x: Array) -> Array:
@@ -153,7 +154,9 @@ def fingerprint(obs: Any) -> Array:
     return (x ^ (x >> 16)).sum(-1, dtype=jnp.uint32)
 
 
-def _recall(memory: Episodes, items: Array, first: Array, where: Array | None) -> Any:
+def _recall(
+    memory: Episodes, items: Array, first: Array, where: Array | None
+) -> tuple[Episodes, Array, Array]:
     """Returns the new memory; all items, `[M, B, ...]`; and each step's episode's, `[T, B, M]`."""
     size, episode = len(memory.items), jnp.cumsum(first, axis=0)
     same = (episode[..., None] == episode.T) & jnp.tri(len(first), dtype=bool)[:, None]

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import NamedTuple, Self, TypeGuard
 
 import chex
 import jax
@@ -242,7 +242,7 @@ class ActionValues(struct.PyTreeNode):
     def _only_legal(self, x: Array) -> Array:
         return jnp.where(jnp.asarray(self.legal), x, -jnp.inf)
 
-    def _count(self) -> Any:
+    def _count(self) -> Array | int:
         return self.values.shape[-1] if self.legal is None else self.legal.sum(-1)
 
     def _noise(self, key: Array) -> Array:
@@ -260,7 +260,7 @@ class ActionValues(struct.PyTreeNode):
 Distribution = ActionValues | Categorical | MultiCategorical | Normal | TanhNormal
 
 
-def pad_choices(x: Array, sizes: Sequence[int], fill: Any) -> Array:
+def pad_choices(x: Array, sizes: Sequence[int], fill: float) -> Array:
     """Returns `[..., sum(sizes)]` as a row for each size, `[..., len(sizes), max(sizes)]`."""
     chex.assert_axis_dimension(x, -1, sum(sizes))
     if len(set(sizes)) == 1:
@@ -273,18 +273,33 @@ def pad_choices(x: Array, sizes: Sequence[int], fill: Any) -> Array:
     return jnp.stack(list(rows), axis=-2)
 
 
-def draw_ahead(like: Any, key: Array) -> Array | None:
-    """Returns the noise of `sample(key)`, which needs only the shapes of a distribution.
+def is_distribution(x: object) -> TypeGuard[Distribution]:
+    """Returns whether `x` is one of ours, or a user's own with the same methods."""
+    return hasattr(x, "log_prob")
 
-    It is `None` for a user's own kind, and for many actions, whose noise would fill the memory.
+
+class Draw(NamedTuple):
+    """A key, and any noise that has been drawn with it already."""
+
+    key: Array
+    noise: Array | None
+
+
+def draw_ahead(like: Distribution, key: Array) -> Draw:
+    """Draws the noise of `like.sample(key)`, which needs only the distribution's shapes.
+
+    There is none for a user's own kind, nor for many actions, whose noise would fill the memory.
     """
-    small = type(like) is Categorical and like.logits.shape[-1] <= _FEW
-    return like._noise(key) if small or type(like) in (ActionValues, Normal, TanhNormal) else None
+    few = type(like) is Categorical and like.logits.shape[-1] <= _FEW
+    ours = few or type(like) in (ActionValues, Normal, TanhNormal)
+    return Draw(key, like._noise(key) if ours else None)  # type: ignore[union-attr]
 
 
-def sample(dist: Any, key: Array, noise: Array | None) -> Array:
-    """Returns `dist.sample(key)`, given what `draw_ahead` made of that key."""
-    return dist.sample(key) if noise is None else dist._shifted(noise)
+def sample(dist: Distribution, drawn: Draw) -> Array:
+    """Returns `dist.sample(drawn.key)`."""
+    if drawn.noise is None:
+        return dist.sample(drawn.key)
+    return dist._shifted(drawn.noise)  # type: ignore[union-attr]
 
 
 def _argmax(scores: Array) -> Array:

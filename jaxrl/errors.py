@@ -5,8 +5,6 @@ import os
 import re
 from collections.abc import Collection, Iterable
 
-__all__: list[str] = []
-
 
 class InputError(ValueError):
     """A bad setting or file. The command line prints its message and exits 2."""

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 
+from jaxrl import environment
 from jaxrl.agent import Agent
+from jaxrl.core.action_range import ActionRange
 from jaxrl.errors import InputError, unknown
-from jaxrl.learning.action_range import ActionRange
-from jaxrl.learning.optimizers import rmsprop
 from jaxrl.networks import MLP, Actor, ActorCritic, Conv, QNetwork
-from jaxrl.runtime import contracts
-from jaxrl.spaces import action_size, choices, is_discrete
+from jaxrl.spaces import Space, action_size, choices, is_box, is_discrete
 from jaxrl.stages.actor_critic import A2C, PPO
 from jaxrl.stages.bonus_critic import BonusCritic
 from jaxrl.stages.buffer import Buffer
@@ -27,8 +26,8 @@ from jaxrl.stages.lifelong import RE3, Disagreement, NovelD
 from jaxrl.stages.pqn import PQN
 from jaxrl.stages.sac import SAC
 from jaxrl.stages.td3 import TD3
-
-__all__: list[str] = []
+from jaxrl.types import EnvParams
+from jaxrl.updaters.optimizers import rmsprop
 
 A3C_PLUS: dict[str, Any] = {
     "stages": (A2C(value_weight=0.4, entropy_weight=1.0), EpsilonArgmax(), KeepBest()),
@@ -91,12 +90,12 @@ _NETWORKS: dict[str, Callable[..., ActorCritic]] = {  # the rest have an `ActorC
 }
 LIFELONG = {"icm": ICM, "rnd": RND, "disagreement": Disagreement, "noveld": NovelD, "re3": RE3}
 EPISODIC = {"e3b": E3B, "ride": RIDE, "counts": Counts}
-CURIOSITIES: dict[str, Any] = LIFELONG | EPISODIC
+CURIOSITIES: dict[str, type[Curiosity]] = {**LIFELONG, **EPISODIC}
 
 
 def make_agent(
-    env: Any,
-    env_params: Any,
+    env: environment.Env,
+    env_params: EnvParams,
     algo: str = "ppo",
     curiosity: bool | str = False,
     recurrent: bool = False,
@@ -108,12 +107,12 @@ def make_agent(
     `algo` is `ppo`, `a2c`, `a3c`, `a3c++`, `pqn`, `dqn`, `sac` or `td3`. `curiosity` adds an `ICM`,
     or the bonus that it names, as "rnd" or "rnd*counts". `recurrent` adds a GRU. `encoder`, a
     module of Linen, NNX or Equinox, replaces the default `MLP`, in any critics too; if it is a
-    `Conv`, the curiosity sees through one as well. An environment with `usual(agent)`, as Atari's,
-    chooses its own defaults.
+    `Conv`, the curiosity sees through one as well. An environment with `with_defaults(agent)`, as
+    Atari's, chooses its own.
     """
     if algo not in ALGORITHMS:
         raise unknown("algorithm", algo, ALGORITHMS)
-    contracts.environment(env)
+    environment.require(env)
     space = env.action_space(env_params)
     sizes = choices(space)
     continuous, gru = not (sizes or is_discrete(space)), 64 if recurrent else 0
@@ -122,12 +121,14 @@ def make_agent(
     )
     _require_fit(algo, space)
     agent = Agent(env, env_params, network, **ALGORITHMS[algo])
-    agent = env.usual(agent) if hasattr(env, "usual") else agent
+    agent = env.with_defaults(agent) if hasattr(env, "with_defaults") else agent
     if encoder is not None:
         stages = (
             x.replace(critic=encoder) if isinstance(x, TwinCritics) else x for x in agent.stages
         )
-        agent = agent.replace(network=agent.network.copy(encoder=encoder), stages=tuple(stages))
+        agent = agent.replace(
+            network=cast(ActorCritic, agent.network).copy(encoder=encoder), stages=tuple(stages)
+        )
     return with_curiosity(agent, curiosity)
 
 
@@ -158,7 +159,7 @@ def with_bonus_critic(agent: Agent) -> Agent:
     return _with(agent, BonusCritic())
 
 
-def _with(agent: Agent, *stages: Any) -> Agent:
+def _with(agent: Agent, *stages: Curiosity | BonusCritic) -> Agent:
     """Adds stages that have an encoder. They see pictures as the agent does."""
     if isinstance(encoder := getattr(agent.network, "encoder", None), Conv):
         stages = tuple(stage.replace(encoder=encoder) for stage in stages)
@@ -166,10 +167,10 @@ def _with(agent: Agent, *stages: Any) -> Agent:
     return agent.replace(stages=tuple(last))  # a buffer may keep what the others add to info
 
 
-def _require_fit(algo: str, space: Any) -> None:
+def _require_fit(algo: str, space: Space) -> None:
     if algo not in _NETWORKS:  # a3c++ is refused by its stage, which a user may yet take out
         return
-    if is_discrete(space) or choices(space):
+    if not is_box(space):
         kind = DISCRETE if is_discrete(space) else CHOICES
     else:  # bounds that are traced cannot be read, and are taken to be finite
         with jax.ensure_compile_time_eval():

@@ -3,23 +3,23 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxrl import environment
+from jaxrl.environment import Env, HostEnv, Transition
 from jaxrl.fast import packing, resets
-from jaxrl.runtime import contracts
 from jaxrl.spaces import clip_action, first_value, is_discrete
+from jaxrl.types import Carry, EnvParams, EnvState, Info, Metrics, Obs, Policy, Scalar, Tree
 from jaxrl.utils import from_names, named_leaves, select
 
 __all__ = ["Batch", "Envs", "Policy", "collect", "evaluate", "start"]
 
-# (key, carry, obs[B], first[B]) -> (carry, action[B], log_prob[B], value[B])
-Policy = Callable[[Array, Any, Any, Array], tuple[Any, Array, Array, Array]]
-Draws = tuple[Any, Any]  # of a step: the policy's key and each environment's, or what they gave
+Move = Callable[..., Transition]  # (params, keys, states, actions), for a batch
 EVALUATION_STEPS = 120_000, 1_000_000  # the first is past an Atari game's 108,000 frames
 _ALWAYS_READ = (
     *("obs", "first", "action", "log_prob", "value", "reward", "next_obs"),
@@ -27,37 +27,45 @@ _ALWAYS_READ = (
 )
 
 
+class Clocks(struct.PyTreeNode):
+    """Numbers of steps, each `[B]`, which an agent keeps by `core/clocks.py`."""
+
+    time: Array  # in the episode of the last step
+    age: Array  # in all episodes
+    cut_at: Array  # the age at which the episode is cut, or 0 once that is past
+
+
 class Envs(struct.PyTreeNode):
     """Environments between two steps. Every leaf is `[B, ...]`."""
 
-    state: Any
-    obs: Any
+    state: EnvState
+    obs: Obs
     first: Array  # whether `obs` begins an episode
-    carry: Any  # the policy's memory
+    carry: Carry  # the policy's
     episode_return: Array
-    clocks: Any = None  # an agent's `Clocks`
+    clocks: Clocks | None = None
 
 
 class Batch(struct.PyTreeNode):
     """A rollout. Every leaf is `[T, B, ...]`."""
 
-    obs: Any  # an array or a tree, as the environment gave it, not normalized
+    obs: Obs  # an array or a tree, as the environment gave it, not normalized
     first: Array
-    carry: Any  # the policy's memory before `obs`
+    carry: Carry  # the policy's, before `obs`
     action: Array  # as drawn; only the environment gets it clipped
     log_prob: Array
     value: Array
     reward: Array
-    next_obs: Any  # at an episode's end its final observation, never the reset one
+    next_obs: Obs  # at an episode's end its final observation, never the reset one
     terminated: Array
     truncated: Array
     valid: Array  # false while an environment waits: paused, or spending a step on its reset
     episode_return: Array  # the environment's own rewards so far, this step's included
-    info: dict[str, Any]
+    info: Info
     advantage: Array  # zero until the agent has valued the batch, as is `target`
     target: Array
-    time: Any = None  # the episode's steps before this one; only an agent with no buffer has it
-    cut: Any = None  # truncated to stagger the episodes; only an agent that does so has it
+    time: Array | None = None  # the episode's steps before this one, if the agent has no buffer
+    cut: Array | None = None  # truncated to stagger the episodes, if the agent does so
 
     @property
     def done(self) -> Array:
@@ -70,63 +78,40 @@ class Batch(struct.PyTreeNode):
         return self.done if self.cut is None else self.done & jnp.logical_not(self.cut)
 
 
-def on_host(env: Any) -> bool:
-    """Returns whether an environment keeps its state outside JAX, as `envs.host.Host` does."""
-    return getattr(env, "on_host", False)
-
-
-def idles(env: Any) -> bool:
-    """Returns whether an environment spends a step on each reset, and says so in `info["idle"]`."""
-    return getattr(env, "idles", False)
-
-
-def time_limit(env: Any, env_params: Any, default: float) -> Any:
-    """Returns the most steps that an episode is declared to have, as a float."""
-    own = getattr(env_params, "max_steps_in_episode", getattr(env, "max_episode_steps", None))
-    return default if own is None else 1.0 * own
-
-
-def run(env: Any, function: Callable, *arguments: Any) -> Any:
-    """Returns `function(*arguments)`, and raises a host environment's error as itself."""
-    return env.run(function, *arguments) if on_host(env) else function(*arguments)
-
-
-def start(env: Any, env_params: Any, key: Array, num_envs: int, carry: Any = ()) -> Envs:
+def start(env: Env, env_params: EnvParams, key: Array, num_envs: int, carry: Carry = ()) -> Envs:
     """Returns `num_envs` environments, freshly reset. `carry` is the policy's initial memory."""
-    contracts.environment(env)
-    reset = partial(contracts.reset, env, env_params)
-    obs, state = jax.vmap(reset)(jax.random.split(key, num_envs))
+    keys = jax.random.split(key, num_envs)
+    environment.check(env, env_params, keys)
+    obs, state = jax.vmap(lambda key: env.reset(key, env_params))(keys)
     return Envs(state, obs, jnp.ones(num_envs, bool), carry, jnp.zeros(num_envs, jnp.float32))
 
 
 def collect(
-    env: Any,
-    env_params: Any,
-    policy: Policy,
+    env: Env,
+    env_params: EnvParams,
+    policy: Callable[[Any, Carry, Obs, Array], tuple[Carry, Array, Array, Array]],
     key: Array,
     envs: Envs,
     num_steps: int,
     *,
     pause: bool = False,
-    draw: Callable[[Array], Any] | None = None,
+    draw: Callable[[Array], object] | None = None,
 ) -> tuple[Envs, Batch]:
-    """Returns the environments after `num_steps` steps, and those steps.
+    """Returns the environments after `num_steps` steps of a `Policy`, and those steps.
 
     With `pause`, an environment whose episode ends waits for the next call. With `draw`, the
     policy gets `draw(key)` for its key. That is worked out for all steps at once, as suits noise.
     """
-
-    space = env.action_space(env_params)
+    space, move = env.action_space(env_params), _batched_step(env)
     # On a CPU each hash is a loop of its own, so all steps' keys are made at once.
     policy_key, env_key = jax.random.split(key)
+    policy_keys = jax.vmap(draw or (lambda key: key))(jax.random.split(policy_key, num_steps))
     env_keys = jax.random.split(env_key, (num_steps, len(envs.first)))
-    move = _mover(env)
     if resets.suit(env, env_params, envs.state, envs.obs):
         env_keys = jax.vmap(jax.vmap(partial(resets.draw, env, env_params)))(env_keys)
         move = jax.vmap(partial(resets.step, env), (None, 0, 0, 0))
-    keys = jax.vmap(draw or (lambda key: key))(jax.random.split(policy_key, num_steps)), env_keys
 
-    def advance(loop: tuple[Envs, Array], keys: Draws) -> Any:
+    def advance(loop: tuple[Envs, Array], keys: tuple) -> tuple[tuple[Envs, Array], tuple]:
         envs, live = loop
         moved, step = _step(env, env_params, policy, keys, envs, move)
         if pause:
@@ -137,26 +122,28 @@ def collect(
                 truncated=step.truncated & live,
             )
             moved, live = select(live, moved, envs), live & ~step.done
+        # These are written as one row. The rest stay apart, so that XLA drops any unread.
         row = {name: getattr(step, name) for name in _ALWAYS_READ}
         if is_discrete(space) and abs(first_value(space)) + space.n <= 2**24:
             row["action"] = row["action"].astype(jnp.float32)  # exact, so it can join the others
-        return (moved, live), (row, step)
+        return (moved, live), (packing.pack(row, packing.NARROW, shared=1), step)
 
     loop = (envs, jnp.ones_like(envs.first))
-    (envs, _), (rows, batch) = packing.record(advance, loop, keys)
+    (envs, _), (packed, batch) = packing.scan(advance, loop, (policy_keys, env_keys))
+    rows = packed.tree()
     rows["action"] = rows["action"].astype(batch.action.dtype)
-    if not (pause or idles(env)):  # as a constant, which XLA folds into every mask
+    if not (pause or getattr(env, "idles", False)):  # as a constant, which XLA folds into each mask
         rows["valid"] = jnp.ones_like(batch.valid)
     return envs, batch.replace(**rows)
 
 
 def evaluate(
-    env: Any,
-    env_params: Any,
+    env: Env,
+    env_params: EnvParams,
     policy: Policy,
     key: Array,
     episodes: int,
-    carry: Any = (),
+    carry: Carry = (),
     *,
     max_steps: int | None = None,
 ) -> Array:
@@ -173,27 +160,27 @@ def evaluate(
 
 
 def play(
-    env: Any,
-    env_params: Any,
+    env: Env,
+    env_params: EnvParams,
     policy: Policy,
     key: Array,
     episodes: int,
-    carry: Any,
-    max_steps: Any,
-    numbers: Callable[[dict[str, Any]], dict[str, Array]] = lambda info: {},
-) -> tuple[dict[str, Array], Array]:
+    carry: Carry,
+    max_steps: Array | int | None,
+    numbers: Callable[[Info], Metrics] = lambda info: {},
+) -> tuple[Metrics, Array]:
     """Returns each episode's `return` and the `numbers` of its last `info`; and how many it cut."""
     if max_steps is None:
         max_steps = jnp.clip(time_limit(env, env_params, 0.0), *EVALUATION_STEPS)
 
-    def one_step(key: Array, envs: Envs) -> Any:
+    def one_step(key: Array, envs: Envs) -> tuple[Array, Envs, Array, Metrics]:
         key, step_key = jax.random.split(key)
         policy_key, env_key = jax.random.split(step_key)
         keys = policy_key, jax.random.split(env_key, episodes)
-        envs, step = _step(env, env_params, policy, keys, envs, _mover(env))
+        envs, step = _step(env, env_params, policy, keys, envs, _batched_step(env))
         return key, envs, step.done, numbers(step.info) | {"return": step.episode_return}
 
-    def advance(loop: Any) -> Any:
+    def advance(loop: tuple) -> tuple:
         key, envs, live, found, steps = loop
         key, envs, done, latest = one_step(key, envs)
         return key, envs, live & ~done, select(live, latest, found), steps + 1
@@ -208,7 +195,7 @@ def play(
     return found, live.sum()
 
 
-def warn_of_cuts(cut: Any, episodes: int) -> None:
+def warn_of_cuts(cut: Array, episodes: int) -> None:
     if not isinstance(cut, jax.core.Tracer) and cut:
         warnings.warn(
             f"{cut} of {episodes} episodes of evaluation had not ended and were cut, so their "
@@ -217,20 +204,36 @@ def warn_of_cuts(cut: Any, episodes: int) -> None:
         )
 
 
-def _mover(env: Any) -> Callable:
-    """Returns `(params, keys, states, actions) -> step's results`, by any `step_batch` it has."""
-    if hasattr(type(env), "step_batch"):  # a wrapper that only forwards it has its own `step`
-        return lambda params, *batch: env.step_batch(*batch, params)
-    return jax.vmap(partial(contracts.step, env), (None, 0, 0, 0))
+def on_host(env: object) -> TypeGuard[HostEnv]:
+    """Returns whether an environment keeps its state outside JAX, as `envs.host.Host` does."""
+    return getattr(env, "on_host", False)
+
+
+def run(env: Env, function: Callable[..., Tree], *arguments: object) -> Tree:
+    """Returns `function(*arguments)`, and raises a host environment's error as itself."""
+    return env.run(function, *arguments) if on_host(env) else function(*arguments)
+
+
+def time_limit(env: Env, env_params: EnvParams, default: float) -> Scalar:
+    """Returns the most steps that an episode is declared to have, as a float."""
+    own = getattr(env_params, "max_steps_in_episode", getattr(env, "max_episode_steps", None))
+    return default if own is None else 1.0 * own
+
+
+def _batched_step(env: Env) -> Move:
+    # The class is asked, since a wrapper that only forwards `step_batch` has a `step` of its own.
+    if step_batch := getattr(type(env), "step_batch", None):
+        return lambda params, *batch: step_batch(env, *batch, params)
+    return lambda params, *batch: jax.vmap(lambda k, s, a: env.step(k, s, a, params))(*batch)
 
 
 def _step(
-    env: Any,
-    env_params: Any,
+    env: Env,
+    env_params: EnvParams,
     policy: Policy,
-    keys: Draws,
+    keys: tuple,
     envs: Envs,
-    move: Callable,
+    move: Move,
 ) -> tuple[Envs, Batch]:
     """Returns the environments one step on, and that step as a `Batch` without a time axis."""
     size, space = len(envs.first), env.action_space(env_params)
@@ -243,8 +246,12 @@ def _step(
 
     reward = reward.reshape(size).astype(jnp.float32)
     terminated = terminated.reshape(size).astype(bool)
-    final = from_names(named_leaves(info.pop("final_observation")), envs.obs)
-    final = _finite(final, envs.obs, terminated)
+    final, idle = info.pop("final_observation"), None
+    if len(set(map(jax.tree.structure, (final, envs.obs)))) > 1:  # such as another kind of dict
+        final = from_names(named_leaves(final), envs.obs)
+    if getattr(env, "idles", False):
+        idle = info.pop("idle")
+    final = jax.tree.map(partial(_finite, terminated), final, envs.obs)
     step = Batch(
         obs=envs.obs,
         first=envs.first,
@@ -256,28 +263,26 @@ def _step(
         next_obs=final,
         terminated=terminated,
         truncated=truncated.reshape(size).astype(bool),
-        valid=~info.pop("idle") if idles(env) else jnp.ones(size, bool),
+        valid=jnp.ones(size, bool) if idle is None else ~idle,
         episode_return=envs.episode_return + reward,
         info=info,
         advantage=jnp.zeros_like(reward),
         target=jnp.zeros_like(reward),
     )
     first = step.done
-    if idles(env):  # it shows the final observation once more, while it resets
-        obs, first = select(terminated, final, obs), first | ~step.valid
+    if idle is not None:  # it shows the final observation once more, while it resets
+        obs, first = select(terminated, final, obs), first | idle
     so_far = jnp.where(step.done, 0, step.episode_return)
     return envs.replace(state=state, obs=obs, first=first, carry=carry, episode_return=so_far), step
 
 
-def _finite(final: Any, before: Any, terminated: Array) -> Any:
-    """Returns final observations with the reading `before` for a NaN or an infinity at an ending.
+def _finite(terminated: Array, final: Array, before: Array) -> Array:
+    """Returns final readings with the one `before` for any NaN or infinity at a termination.
 
     A simulator that blows up ends so. Nothing follows an ending, but 0 × NaN would spoil a loss.
     """
-
-    def mended(x: Array, old: Array) -> Array:
-        if not jnp.issubdtype(x.dtype, jnp.inexact):
-            return x
-        return select(terminated, jnp.where(jnp.isfinite(x), x, old.astype(x.dtype)), x)
-
-    return jax.tree.map(mended, final, before)
+    if not jnp.issubdtype(final.dtype, jnp.inexact):
+        return final
+    return select(
+        terminated, jnp.where(jnp.isfinite(final), final, before.astype(final.dtype)), final
+    )

@@ -5,7 +5,7 @@ start JAX.
 """
 
 import math
-from typing import Any
+from typing import Any, Protocol, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,19 @@ from numpy.typing import ArrayLike
 from jaxrl.errors import InputError
 
 __all__ = ["MultiBinary", "MultiDiscrete"]
+
+
+class Space(Protocol):
+    shape: tuple[int, ...]
+
+
+class Discrete(Space, Protocol):
+    n: int
+
+
+class Box(Space, Protocol):
+    low: Array
+    high: Array
 
 
 class MultiDiscrete:
@@ -46,39 +59,43 @@ class MultiBinary(MultiDiscrete):
         super().__init__(np.full(shape, 2))
 
 
-def is_binary(space: Any) -> bool:
+def is_binary(space: object) -> bool:
     return any(kind.__name__ == "MultiBinary" for kind in type(space).__mro__)
 
 
-def is_discrete(space: Any) -> bool:
+def is_discrete(space: object) -> TypeGuard[Discrete]:
     return hasattr(space, "n") and not is_binary(space)
 
 
-def is_whole(space: Any) -> bool:
+def is_box(space: object) -> TypeGuard[Box]:
+    return hasattr(space, "low")
+
+
+def is_whole(space: object) -> bool:
     """Returns whether a space is a `Box` of whole numbers."""
-    return hasattr(space, "low") and jnp.issubdtype(getattr(space, "dtype", float), jnp.integer)
+    return is_box(space) and jnp.issubdtype(getattr(space, "dtype", float), jnp.integer)
 
 
-def choices(space: Any) -> tuple[int, ...]:
+def choices(space: Space) -> tuple[int, ...]:
     """Returns the values of each number of a `MultiDiscrete` or `MultiBinary`; else nothing."""
     if is_binary(space):
         return (2,) * math.prod(space.shape)
     return tuple(np.ravel(getattr(space, "nvec", ())).tolist())
 
 
-def first_value(space: Any) -> Any:
+def first_value(space: object) -> Any:
     """Returns where a space begins to count, flat if it has several numbers; 0 for a `Box`."""
     start = np.asarray(getattr(space, "start", 0))
-    return start.ravel() if start.any() and start.ndim else int(start.flat[0])
+    return start.ravel() if start.any() and start.ndim else start.flat[0].item()
 
 
-def action_size(space: Any) -> int:
+def action_size(space: Space) -> int:
     """Returns how many logits an action takes, or the length of a continuous one."""
     if is_discrete(space):
         return int(space.n)
     if choices(space):
         return sum(choices(space))
-    if not hasattr(space, "low"):
+    if not is_box(space):
         raise InputError(
             "actions must be Discrete, MultiDiscrete, MultiBinary or a Box, "
             f"not {type(space).__name__}"
@@ -86,11 +103,11 @@ def action_size(space: Any) -> int:
     return math.prod(space.shape)
 
 
-def clip_action(space: Any, action: Array) -> Array:
+def clip_action(space: Space, action: Array) -> Array:
     """Returns one action as the environment takes it: in its space's shape and bounds."""
     if is_discrete(space):
         return action
-    if choices(space):
+    if not is_box(space):
         return action.reshape(space.shape)
     # Where JAX has 64 bits, an environment's state has them, and a network's action does not.
     clipped = jnp.clip(action.reshape(space.shape).astype(float), space.low, space.high)

@@ -1,18 +1,18 @@
 """Small helpers that the core and the environments share."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-__all__ = ["any_lane", "masked_mean", "select", "toward"]
+from jaxrl.types import Scalar, Tree
 
-Tree = TypeVar("Tree")
+__all__ = ["any_in_vmap", "masked_mean", "select", "toward"]
 
 
 def cores() -> int:
@@ -39,7 +39,7 @@ def select(flag: Array, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(pick, if_true, if_false)
 
 
-def toward(slow: Tree, present: Tree, share: Array | float) -> Tree:
+def toward(slow: Tree, present: Tree, share: Scalar) -> Tree:
     """Returns a target network moved that share of the way. What is no float is copied."""
 
     def move(old: Array, new: Array) -> Array:
@@ -58,58 +58,63 @@ def masked_mean(x: Array, where: Array | None = None) -> Array:
 
 
 @jax.custom_batching.custom_vmap
-def any_lane(flag: Array) -> Array:
-    """Returns `flag`, or under `vmap` whether it is set in any lane, unbatched.
+def any_in_vmap(flag: Array) -> Array:
+    """Returns `flag`, or under `vmap` whether it is set anywhere in the batch, unbatched.
 
-    A `cond` on a batched flag runs both branches. `cond(any_lane(flag), ...)` stays a real branch,
-    taken by all lanes together, so mask its result with `flag`.
+    A `cond` on a batched flag runs both branches. `cond(any_in_vmap(flag), ...)` stays a real
+    branch, taken by the whole batch together, so mask its result with `flag`.
     """
     return flag
 
 
-@any_lane.def_vmap
-def _any_over_lanes(size: int, batched: Any, flag: Array) -> tuple[Array, bool]:
-    return any_lane(flag.any(0)), False
+@any_in_vmap.def_vmap
+def _any_in_batch(size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
+    return any_in_vmap(flag.any(0)), False
 
 
-def after(earlier: Any, tree: Tree) -> Tree:
+def after(earlier: object, tree: Tree) -> Tree:
     """Returns `tree`, which several CPU devices then use only once `earlier` has been computed.
 
     XLA's CPU runtime starts an exchange between devices while a loop that holds others is still
     going. Two processes then meet in different orders, and crash. Only a flow of data orders them,
     so `tree` is made to depend on a flag that is never set.
     """
-    firsts = [jnp.ravel(x)[0] for x in jax.tree.leaves(earlier) if jnp.size(x) and not is_key(x)]
-    if jax.device_count() == 1 or jax.default_backend() != "cpu" or not firsts:
+    if jax.device_count() == 1 or jax.default_backend() != "cpu":
         return tree
-    total = jnp.stack(firsts, dtype=jnp.float32).sum()
+    firsts = [jnp.ravel(x)[0] for x in jax.tree.leaves(earlier) if jnp.size(x) and not is_key(x)]
+    total = jnp.array(firsts, dtype=jnp.float32).sum()
     never = (total < 0) & (total > 1)
     return select(never, jax.tree.map(jnp.zeros_like, tree), tree)
 
 
-def is_key(x: Any) -> bool:
+def is_key(x: object) -> bool:
     """Returns whether `x` is a typed random key, or the shape of one."""
     return hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
-def leaf_name(path: Any) -> str:
+def leaf_name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def named_leaves(tree: Any) -> dict[str, Any]:
+def named_leaves(tree: object) -> dict[str, Array]:
     """Returns a tree's leaves under names such as "player/x". A lone array's name is ""."""
     return {leaf_name(path): x for path, x in jax.tree.leaves_with_path(tree)}
 
 
-def from_names(leaves: dict[str, Any], like: Tree) -> Tree:
+def map_named(function: Callable[[str, Array], Array], tree: Tree) -> Tree:
+    """Returns the tree of `function(name, leaf)`."""
+    return jax.tree.map_with_path(lambda path, x: function(leaf_name(path), x), tree)
+
+
+def from_names(leaves: dict[str, Array], like: Tree) -> Tree:
     """Returns named leaves as the tree `like`. Their own order does not matter."""
-    return jax.tree.map_with_path(lambda path, _: leaves[leaf_name(path)], like)
+    return map_named(lambda name, _: leaves[name], like)
 
 
-def wrap_keys(bits: Tree, like: Any) -> Tree:
+def wrap_keys(bits: Tree, like: object) -> Tree:
     """Returns `bits` with typed keys where `like` has them. NumPy holds only their bits."""
 
-    def wrap(x: Any, model: Any) -> Any:
+    def wrap(x: Array, model: Any) -> Array:
         return jax.random.wrap_key_data(x, dtype=model.dtype) if is_key(model) else x
 
     return jax.tree.map(wrap, bits, like)

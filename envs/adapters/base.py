@@ -10,10 +10,8 @@ from flax import struct
 from jax import Array
 
 from jaxrl.errors import InputError
-from jaxrl.runtime.settings import setting
-from jaxrl.utils import any_lane, is_key, select
-
-__all__: list[str] = []
+from jaxrl.settings import setting
+from jaxrl.utils import any_in_vmap, is_key, select
 
 NO_LIMIT = 2**31 - 1
 GROUP = 32  # at most this many environments share one dear reset at a time
@@ -122,5 +120,5 @@ def _reset_where(done: Array, reset: Any, keys: Array, going: Any) -> Any:
         going = jax.tree.map(lambda x, new: jax.vmap(put)(x, places, new), going, fresh)
         return done & (jnp.arange(size) != first[:, None]), going
 
-    _, going = jax.lax.while_loop(lambda loop: any_lane(loop[0].any()), turn, (done, going))
+    _, going = jax.lax.while_loop(lambda loop: any_in_vmap(loop[0].any()), turn, (done, going))
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), going)

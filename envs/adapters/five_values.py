@@ -11,8 +11,6 @@ from jax import Array
 from jaxrl.envs.adapters.base import NO_LIMIT, Adapter, Running
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 CRAFTAX = [f"Craftax{game}-{obs}-v1" for game in ("", "-Classic") for obs in ("Symbolic", "Pixels")]
 
 

@@ -12,8 +12,6 @@ from jaxrl.envs.adapters.base import Adapter, Limit, Running
 from jaxrl.errors import InputError, unknown
 from jaxrl.spaces import MultiDiscrete
 
-__all__: list[str] = []
-
 View = Literal[
     "symbolic",
     "symbolic_first_person",

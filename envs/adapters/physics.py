@@ -12,8 +12,6 @@ from jaxrl.envs.adapters.base import Adapter, Limit, Running, like, one
 from jaxrl.errors import InputError, unknown
 from jaxrl.utils import select
 
-__all__: list[str] = []
-
 Leaves = Annotated[tuple[str, ...], "leaves of the observation that only critics see"]
 PRIVILEGED = ("privileged_state",)  # the suites' name for readings that no real robot has
 PRECISION = "highest"  # a GPU's default, TF32, is too coarse for the physics

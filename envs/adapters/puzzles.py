@@ -9,11 +9,9 @@ import numpy as np
 from gymnax.environments import spaces
 from jax import Array
 
+from jaxrl.core.masks import MASK
 from jaxrl.envs.adapters.base import NO_LIMIT, Adapter, Limit, Running
-from jaxrl.learning.masks import MASK
 from jaxrl.spaces import MultiDiscrete
-
-__all__: list[str] = []
 
 _CLOCKS = ("step", "step_count")  # its specs call them codes, and they are numbers
 _POWERS_OF_TWO = 18  # the tiles that 2048 can hold, which its spec does not bound

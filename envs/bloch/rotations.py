@@ -17,8 +17,6 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-__all__: list[str] = []
-
 Quaternion = tuple[Array, ...]  # w, x, y, z
 
 RADIX = 4  # how many stretches join at a time

@@ -19,8 +19,6 @@ from jaxrl.envs.bloch import rotations
 from jaxrl.envs.bloch.rotations import Quaternion
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 GAMMA = 2 * math.pi * 42.5775  # the proton's, in rad/s/µT
 _CACHED_OFFSETS = 32_000  # pulses times offsets whose arrays stay in a CPU's cache
 

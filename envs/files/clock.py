@@ -9,8 +9,6 @@ import pandas as pd
 from jaxrl.envs.files.times import DAY, HOUR, Times, counting, find
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 _ROWS_IN_A_DAY = (24, 48, 72, 96, 144, 288, 1440)
 _SPELL = "write the times as in 2024-01-31 13:15, or delete the column if each row is an hour"
 

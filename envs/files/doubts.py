@@ -8,8 +8,6 @@ import pandas as pd
 
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 CHECKED = "_checked"  # ends the name of a column whose unusual values are meant
 _LIKE = {"solar_kwh": ("solar", "pv"), "load_kwh": ("load", "demand", "consum")}
 

@@ -12,8 +12,6 @@ from jaxrl.envs.files.tables import plain_name, read_table
 from jaxrl.envs.files.text import read_sheet
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 _TITLE = re.compile(r"[^\d\[]*[^\W\d]{3}[^\[]*")  # a word before any digit, and no list
 _LABELLED = re.compile(r"[^\d:=]*[:=]\s*(\d+(?:[,;\s]+\d+)+)[,;\s]*")  # as in "moves: 1 2 3"
 _CELL = re.compile(r'[^,;|\s"\[\]]+')

@@ -8,8 +8,6 @@ import pandas as pd
 
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 EMPTY = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none")
 _SPACED = r"[-+]?[1-9]\d{0,2}(?:[" + " \u00a0\u202f'’" + r"]\d{3})+(?:[.,]\d*)?"
 _THREE_DIGITS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # with either meaning of its mark

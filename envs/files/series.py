@@ -15,8 +15,6 @@ from jaxrl.envs.files import clock, doubts
 from jaxrl.envs.files.tables import find_columns, read_table
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 HOURS = 24
 COLUMNS = ("wind_kwh", "outdoor_c", "buy_cents_kwh", "sell_cents_kwh")
 OPTIONAL = ("solar_kwh", "load_kwh")

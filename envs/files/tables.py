@@ -16,8 +16,6 @@ from jaxrl.envs.files import numbers
 from jaxrl.envs.files.text import read_sheet
 from jaxrl.errors import InputError, nearest
 
-__all__: list[str] = []
-
 _SEPARATORS = ",;\t| "
 _NUMBER = re.compile(r"[-−+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
 _HEAD = 100_000  # characters in which the separator and the header are looked for

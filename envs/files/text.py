@@ -10,8 +10,6 @@ from typing import Any
 
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 MAX_BYTES = 32 * 2**20  # a century of hours
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost any bytes pass for the last
 

@@ -9,8 +9,6 @@ import pandas as pd
 
 from jaxrl.envs.files.numbers import EMPTY
 
-__all__: list[str] = []
-
 HOUR, DAY = 60, 1440  # times are in minutes
 
 _STAMP = (

@@ -11,13 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from jaxrl.core.stage import Context, Stage
 from jaxrl.envs.host.vector import VectorHost
 from jaxrl.networks import Nature
 from jaxrl.rollout import Batch
 from jaxrl.stages.actor_critic import PPO
-from jaxrl.stages.protocol import Context, Memory, Metrics, Stage
-
-__all__: list[str] = []
+from jaxrl.types import Memory, Metrics
 
 Protocol = Annotated[
     Literal["machado", "suite"], "Atari by Machado et al. 2018, or by the suite's own defaults"
@@ -48,7 +47,7 @@ class Atari(VectorHost):
         super().__init__(factory, (*info, LIFE_LOST) if episodic_life else info)
         self.episode_metrics = info
 
-    def usual(self, agent: Any) -> Any:
+    def with_defaults(self, agent: Any) -> Any:
         """Returns the agent with the usual network and stage, and PPO with the usual sizes."""
         own: dict[str, Any] = {"num_envs": 16}
         if isinstance(agent.stages[0], PPO):  # as in Schulman et al. 2017

@@ -22,8 +22,6 @@ from jaxrl.envs.host.player import Episode, Player, prepared
 from jaxrl.errors import InputError
 from jaxrl.utils import cores
 
-__all__: list[str] = []
-
 MAX_ENVS = 16_384
 
 _DRAWN = {"render_mode": "rgb_array"}

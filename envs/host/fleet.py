@@ -13,8 +13,6 @@ import numpy as np
 from jaxrl.envs.host.player import Episode, Player
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 TRIAL, BETWEEN_TRIALS = 6, 1000  # steps
 
 

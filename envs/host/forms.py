@@ -7,10 +7,8 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
+from jaxrl.core.masks import MASK
 from jaxrl.errors import InputError
-from jaxrl.learning.masks import MASK
-
-__all__: list[str] = []
 
 ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 

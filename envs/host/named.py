@@ -14,8 +14,6 @@ from jaxrl.envs.host.bridge import Host
 from jaxrl.envs.host.vector import VectorHost
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 Keys = Annotated[tuple[str, ...], "keys of info to pass on"]
 
 

@@ -11,11 +11,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from jaxrl.core.masks import MASK
 from jaxrl.envs.host import forms
 from jaxrl.errors import InputError
-from jaxrl.learning.masks import MASK
-
-__all__: list[str] = []
 
 RESEED_STEPS = 5000  # between two seeds, where seeding is dear
 SEARCH_STEPS = 2000  # of a trial episode, for keys that only its last `info` has

@@ -8,14 +8,12 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from jaxrl.core.masks import MASK
 from jaxrl.envs.host import forms
 from jaxrl.envs.host.bridge import Host
 from jaxrl.envs.host.player import SUCCESS
 from jaxrl.errors import InputError
-from jaxrl.learning.masks import MASK
 from jaxrl.spaces import MultiDiscrete
-
-__all__: list[str] = []
 
 
 class VectorHost(Host):
@@ -62,7 +60,7 @@ class VectorHost(Host):
         if isinstance(observations, spaces.MultiDiscrete):  # ours, so that it is embedded
             self._observations = MultiDiscrete(observations.nvec, observations.start)
 
-    def usual(self, agent: Any) -> Any:
+    def with_defaults(self, agent: Any) -> Any:
         """Returns the agent that `make_agent` gives for it."""
         return agent.replace(num_envs=self.fixed_size or agent.num_envs)
 

@@ -8,8 +8,6 @@ from typing import Any
 
 from jaxrl.errors import InputError, unknown
 
-__all__: list[str] = []
-
 ACTIONS = {"simple": "SIMPLE_MOVEMENT", "complex": "COMPLEX_MOVEMENT", "right": "RIGHT_ONLY"}
 BUTTONS = {"NOOP": 0, "A": 1, "B": 2, "up": 16, "down": 32, "left": 64, "right": 128}
 

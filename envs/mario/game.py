@@ -12,8 +12,6 @@ from jaxrl.envs.host import Host
 from jaxrl.envs.mario import console, observations
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 STACK = 4  # steps' pictures in an observation
 MILESTONE, LAST_MILESTONE = 150, 3000  # of the sparse reward, in pixels
 

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-__all__: list[str] = []
-
 ROWS, COLUMNS, MARIO_COLUMN = 13, 16, 4  # of cells of 16 pixels
 TILES = 3 * ROWS * COLUMNS + 7
 SIDE = 42  # of a picture, in pixels

@@ -12,9 +12,7 @@ from jax import Array
 
 from jaxrl.envs.maze.layout import ACTIONS, WALL, Layout, generate_maze
 from jaxrl.errors import InputError
-from jaxrl.runtime.settings import setting
-
-__all__: list[str] = []
+from jaxrl.settings import setting
 
 MIN_WIDTH = 32  # of a one-hot observation
 MAX_CELLS = 4_000_000  # in all of an environment's mazes

@@ -8,8 +8,6 @@ import numpy as np
 from jaxrl.envs.files.tables import read_grid
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 WALL, PATH, START, GOAL = 1, 0, -1, 99
 ACTIONS = "WNES"
 STRIDES = ((0, -1), (-1, 0), (0, 1), (1, 0))  # in rows and columns; north is up

@@ -17,9 +17,7 @@ from jaxrl.envs.microgrid.observation import names, observe
 from jaxrl.envs.microgrid.params import PRESETS, Params
 from jaxrl.envs.microgrid.state import Devices, State, end, first_day, midnight
 from jaxrl.errors import InputError, unknown
-from jaxrl.utils import after, any_lane, select
-
-__all__: list[str] = []
+from jaxrl.utils import after, any_in_vmap, select
 
 MAX_DEVICES = 100_000
 
@@ -100,7 +98,7 @@ class Microgrid(environment.Environment):
         # The slots are most of the state, and need no clearing: each hour overwrites its own.
         going_on = final_obs, state.replace(slots=None)
         obs, rest = jax.lax.platform_dependent(
-            cpu=lambda: jax.lax.cond(any_lane(after(reward, done)), restart, lambda: going_on),
+            cpu=lambda: jax.lax.cond(any_in_vmap(after(reward, done)), restart, lambda: going_on),
             default=restart,
         )
         truncated = jnp.zeros_like(done)

@@ -8,8 +8,6 @@ from jaxrl.envs.microgrid.params import Params
 from jaxrl.envs.microgrid.state import Devices
 from jaxrl.utils import select
 
-__all__: list[str] = []
-
 
 def dispatch(houses: Devices, budget: Array, p: Params) -> Array:
     """Returns which heaters run: the coldest houses', until the budget is reached or passed."""

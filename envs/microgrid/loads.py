@@ -7,9 +7,7 @@ from jax import Array
 from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid.params import Params
 from jaxrl.envs.microgrid.state import DUE, EMPTY, State, clock
-from jaxrl.utils import any_lane
-
-__all__: list[str] = []
+from jaxrl.utils import any_in_vmap
 
 
 def base_kwh(p: Params, day: Array, hour: Array, loads: int) -> Array:
@@ -65,7 +63,7 @@ def serve(state: State, markup: Array, draws: Array, p: Params) -> tuple[State, 
 
         last = jnp.minimum(state.time, HOURS - 1)
         start = (jnp.int32(0), state.slots, jnp.zeros_like(draws))
-        return jax.lax.while_loop(lambda x: any_lane(x[0] <= last), visit, start)[1:]
+        return jax.lax.while_loop(lambda x: any_in_vmap(x[0] <= last), visit, start)[1:]
 
     slots, returned = jax.lax.platform_dependent(cpu=by_hours, default=at_once)
     if state.end is not None:  # nothing waits for more than a day

@@ -15,8 +15,6 @@ from jaxrl.envs.microgrid import houses, loads
 from jaxrl.envs.microgrid.params import Params
 from jaxrl.envs.microgrid.state import State, clock, end
 
-__all__: list[str] = []
-
 ACTION_SHAPE = (4, 5, 2, 2)  # heating level, price tier, discharge, charge
 NUM_ACTIONS = math.prod(ACTION_SHAPE)
 MARKET_TIER = 2

@@ -9,8 +9,6 @@ from jaxrl.envs.microgrid import loads
 from jaxrl.envs.microgrid.params import Params
 from jaxrl.envs.microgrid.state import State, clock, end
 
-__all__: list[str] = []
-
 GRID_OBSERVATIONS = ("base_load", "counter", "hour", "battery", "wind", "buy", "sell")
 PRICE_SCALE = 5  # cents; prices have spikes, so they are seen as asinh(price / this)
 _PAST = {"last": (1, 1), "mean": (1, 24), "ahead": (18, 23)}  # hours ago, both ends included

@@ -8,9 +8,7 @@ from jax import Array
 
 from jaxrl.envs.files.series import HOURS, Series
 from jaxrl.errors import InputError
-from jaxrl.runtime.settings import setting
-
-__all__: list[str] = []
+from jaxrl.settings import setting
 
 BASE_LOAD_KWH = (
     *(0.4, 0.3, 0.2, 0.2, 0.2, 0.2, 0.3, 0.5, 0.6, 0.6, 0.5, 0.5),

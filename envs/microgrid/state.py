@@ -10,8 +10,6 @@ from jax import Array
 from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid.params import Params
 
-__all__: list[str] = []
-
 DUE, EMPTY = -1.0, -2.0  # in place of a draw: the slot fell due in the last hour, or holds nothing
 
 

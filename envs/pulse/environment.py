@@ -15,10 +15,8 @@ from jaxrl.envs import bloch
 from jaxrl.envs.pulse.problem import Problem
 from jaxrl.envs.pulse.reader import load_problem
 from jaxrl.errors import InputError
-from jaxrl.runtime.settings import setting
-from jaxrl.utils import any_lane
-
-__all__: list[str] = []
+from jaxrl.settings import setting
+from jaxrl.utils import any_in_vmap
 
 
 class PulseParams(struct.PyTreeNode):
@@ -70,7 +68,7 @@ class Pulse(environment.Environment):
             return jnp.zeros(()), jnp.zeros(len(self.problem.limits))
 
         # Episodes end together, so the whole batch is simulated once in `length` steps.
-        reward, figures = jax.lax.cond(any_lane(last), simulate, wait)
+        reward, figures = jax.lax.cond(any_in_vmap(last), simulate, wait)
         return action, state, jnp.where(last, reward, 0), last, {"figures": figures}
 
     def is_truncated(self, state: PulseState, params: PulseParams) -> Array:

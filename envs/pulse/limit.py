@@ -12,8 +12,6 @@ from jax.typing import ArrayLike
 
 from jaxrl.envs.pulse import phases
 
-__all__: list[str] = []
-
 Quantity = Literal[
     "mxy", "mz", "mean_mxy", "mean_mz", "signal", "refocusing", "phase_deg", "echo_phase_deg"
 ]

@@ -6,8 +6,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-__all__: list[str] = []
-
 
 def line(values: Array, offsets_hz: ArrayLike, weights: ArrayLike = 1.0) -> tuple[Array, Array]:
     """Returns the delay of the unwrapped phase's least-squares line, in s, and the rest, in rad.

@@ -15,8 +15,6 @@ from jaxrl.envs.bloch.simulator import response
 from jaxrl.envs.pulse.limit import SEARCH_DENSITY, Limit
 from jaxrl.utils import in_float64
 
-__all__: list[str] = []
-
 Aim = Literal["energy", "peak", "duration"]
 
 ENERGY_PRICE = 1e-5  # in the reward, for each G²·µs

@@ -14,8 +14,6 @@ from jaxrl.envs.pulse.limit import SCALE_DENSITY, Limit, Quantity, Rephase, Span
 from jaxrl.envs.pulse.problem import Aim, Problem
 from jaxrl.errors import InputError, nearest, unknown
 
-__all__: list[str] = []
-
 BUILT_IN = (
     *("excitation", "inversion", "b1-volume", "b1-selective"),
     *("refocusing", "linear-phase", "multiband", "saturation"),

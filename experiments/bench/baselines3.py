@@ -6,8 +6,6 @@ Another Python runs it.
 import importlib
 from typing import Any
 
-__all__: list[str] = []
-
 
 def ppo(package: str, env: str, settings: dict[str, Any], steps: int, episodes: int) -> Any:
     """The first update is not timed, as SBX compiles in it. The result is by drawn actions."""

@@ -10,8 +10,6 @@ from jaxrl.errors import InputError, unknown
 from jaxrl.experiments.commands import Command
 from jaxrl.experiments.flags import Count, File, Number, flag
 
-__all__: list[str] = []
-
 Name = Literal[
     "train",
     "sweep",

@@ -13,8 +13,6 @@ from jax import Array
 from jaxrl.envs.mario import Mario, console, observations
 from jaxrl.experiments.bench.worker import Round, Timer
 
-__all__: list[str] = []
-
 ENVS, STEPS, SKIP = 8, 80, 4
 FRAMES = ENVS * STEPS * SKIP
 

@@ -12,8 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 
-__all__: list[str] = []
-
 _H100 = {
     "core_count": 132,
     "fpus_per_core": 128,

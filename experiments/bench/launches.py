@@ -17,8 +17,6 @@ from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
 from jaxrl.utils import cores
 
-__all__: list[str] = []
-
 _COLUMNS = ["launches", "branches", "all_reduces", "temporary_mb", "compile_seconds", "card"]
 _REJAX = {  # it has no convolution or memory
     "sweep": {"settings": SMALL, "seeds": 1024},

@@ -5,8 +5,6 @@ import importlib
 import math
 from typing import Any
 
-__all__: list[str] = []
-
 # PPO's tuned settings in rejax's repository: configs/gymnax/, and benchmark/breakout_1m.yaml.
 _NAMES = (
     *("num_envs", "num_steps", "num_epochs", "num_minibatches", "learning_rate"),

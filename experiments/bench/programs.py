@@ -27,8 +27,6 @@ from jaxrl.experiments.rf.config import RfGenerate
 from jaxrl.networks import Conv
 from jaxrl.runtime import fitting, slots
 
-__all__: list[str] = []
-
 KEY = jax.random.key(0)
 
 

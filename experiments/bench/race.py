@@ -19,8 +19,6 @@ import pandas as pd
 
 from jaxrl.utils import cores
 
-__all__: list[str] = []
-
 VARIABLES = {
     "JAX_ENABLE_COMPILATION_CACHE": "false",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",

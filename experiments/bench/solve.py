@@ -10,8 +10,6 @@ from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
 
-__all__: list[str] = []
-
 STEPS = 1_000_000  # after which a run has failed; also `jaxrl train`'s default
 # The score, and the steps between two looks at it. A look never comes before an update's end.
 TASKS = {

@@ -35,8 +35,6 @@ from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
 from jaxrl.utils import cores
 
-__all__: list[str] = []
-
 SOLVING_STEPS = 100_000
 
 Agree = Callable[[float, float], bool]

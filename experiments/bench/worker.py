@@ -12,8 +12,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-__all__: list[str] = []
-
 
 class Timer:
     """Adds up the parts of a round that are inside its `with`. `notes` join the round's row."""

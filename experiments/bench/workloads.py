@@ -9,7 +9,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl import envs, make_agent
+from jaxrl.environment import HostEnv
 from jaxrl.envs.bloch import magnetization
 from jaxrl.envs.files.series import HOURS
 from jaxrl.experiments import generic
@@ -25,8 +26,6 @@ from jaxrl.experiments.maze import trial
 from jaxrl.experiments.runs import training
 from jaxrl.experiments.train.config import Train
 from jaxrl.utils import in_float64
-
-__all__: list[str] = []
 
 
 def train(
@@ -52,7 +51,7 @@ def host(env: str, settings: dict[str, Any], steps: int, episodes: int) -> Round
 
     def play(timer: Timer, seed: int) -> tuple[float, float]:
         marks = []
-        with agent.env:
+        with cast(HostEnv, agent.env):
             state = agent.fit(
                 jax.random.key(seed), steps, log=lambda _: marks.append(time.perf_counter())
             )

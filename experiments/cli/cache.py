@@ -5,8 +5,6 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-__all__: list[str] = []
-
 MAX_BYTES = 2**30
 
 

@@ -23,8 +23,6 @@ from jaxrl.experiments.commands import Command, Training
 from jaxrl.experiments.registry import COMMANDS, STUDY_OF
 from jaxrl.experiments.runs import notices
 
-__all__: list[str] = []
-
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command. Returns 0, or 1 if it missed what was asked, or 2 for bad input."""

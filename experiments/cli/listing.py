@@ -11,8 +11,6 @@ from typing import Any
 from jaxrl.experiments.commands import Command
 from jaxrl.experiments.registry import STUDY_OF
 
-__all__: list[str] = []
-
 
 def table(kind: type[Command]) -> str:
     """Returns a command's settings as text, or nothing if it has none."""

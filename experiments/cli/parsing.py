@@ -14,8 +14,6 @@ from jaxrl.experiments.commands import Command
 from jaxrl.experiments.flags import File
 from jaxrl.experiments.registry import COMMANDS
 
-__all__: list[str] = []
-
 NEW_FOLDER = Path("runs", "{new}")  # stands for a name until a cluster's processes can agree on one
 OWN_FLAGS = [  # those that a call from Python has no use for
     ("quiet", Annotated[bool, arg(aliases=["-q"], help="Show no progress bar.")], False),

@@ -15,8 +15,6 @@ from jaxrl.experiments.registry import COMMANDS, STUDY_OF
 from jaxrl.experiments.runs import own_code
 from jaxrl.experiments.runs.record import DESCRIPTIVE, Record, data_copy, of_run
 
-__all__: list[str] = []
-
 Flags = dict[str, Any]
 
 

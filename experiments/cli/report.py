@@ -7,8 +7,6 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-__all__: list[str] = []
-
 MAX_ROWS, MAX_ITEMS = 40, 20
 # What moves a terminal's cursor, begins one of its commands, or turns the direction of its text.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -7,8 +7,6 @@ import os
 from jaxrl.experiments.cli import cache
 from jaxrl.experiments.commands import Command
 
-__all__: list[str] = []
-
 
 def prepare(config: Command) -> None:
     """Readies this process for one command."""

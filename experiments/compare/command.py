@@ -15,8 +15,6 @@ from jaxrl.experiments.compare.reading import Run
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 
-__all__: list[str] = []
-
 MAX_METHODS, MAX_TASKS = 32, 200
 RESAMPLES, FOR_CURVES = 20_000, 2000
 POINTS = 50  # of a curve or a profile

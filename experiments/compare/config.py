@@ -13,8 +13,6 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command
 from jaxrl.experiments.flags import Assignments
 
-__all__: list[str] = []
-
 
 @dataclass(frozen=True)
 class Compare(Command):

@@ -11,8 +11,6 @@ from scipy import stats
 
 from jaxrl.experiments.runs import statistics
 
-__all__: list[str] = []
-
 NUMBERS = 2**22  # in one batch of resamples
 
 

@@ -13,8 +13,6 @@ from matplotlib.figure import Figure
 
 from jaxrl.experiments.runs import plots
 
-__all__: list[str] = []
-
 NAMES = ("comparison", "improvement", "curves", "curves_by_task", "profiles")
 MAX_PAIRS = 15  # past that, only the best method's pairs are drawn
 

@@ -18,8 +18,6 @@ from jaxrl.experiments.runs import own_code, plots
 from jaxrl.experiments.runs import record as records
 from jaxrl.experiments.runs.record import EVALUATIONS, Record
 
-__all__: list[str] = []
-
 MAX_RUNS, MAX_ROWS = 20_000, 1_000_000
 # These make another method wherever they differ, and are named before any setting.
 _FLAGS = ("curiosity", "no_curiosity", "bonus_critic", "recurrent", "network", "preset", "replay")

@@ -11,8 +11,6 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command, Training
 from jaxrl.experiments.flags import Count, flag
 
-__all__: list[str] = []
-
 ENV_FLAGS = ("level", "observation", "reward", "actions", "skip", "threads")
 _choice = partial(arg, help_behavior_hint="")
 

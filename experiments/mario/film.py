@@ -16,8 +16,6 @@ from jaxrl.experiments.mario.config import MarioReplay
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 
-__all__: list[str] = []
-
 MAX_ACTIONS = 100_000  # the game's clock runs out within 10,000 frames
 FRAMES_A_PICTURE = 4  # at the least
 

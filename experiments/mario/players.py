@@ -9,9 +9,7 @@ from jaxrl import A2C, PPO, Agent, Batch, Context, Stage, setting
 from jaxrl.errors import InputError
 from jaxrl.networks import MLP, ActorCritic, Conv, Output
 from jaxrl.presets import curiosities
-from jaxrl.stages.protocol import Memory, Metrics
-
-__all__: list[str] = []
+from jaxrl.types import Memory, Metrics
 
 ALGORITHMS: dict[str, dict[str, Any]] = {
     "ppo": {"num_steps": 64, "epochs": 4, "minibatches": 4, "learning_rate": 5e-4},

@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,13 @@ from jax import Array
 from matplotlib.figure import Figure
 
 from jaxrl import Agent, State, envs, rollout
-from jaxrl.envs.mario import console
+from jaxrl.envs.mario import Mario, console
 from jaxrl.experiments.mario import film, players
 from jaxrl.experiments.mario.config import ENV_FLAGS, MarioTrain
 from jaxrl.experiments.runs import Result, agents, inherit, plots, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.train import evaluation
 from jaxrl.experiments.train.config import Evaluate
-
-__all__: list[str] = []
 
 SCORED = ("episodes.csv", "best.gif", "best.actions.txt")
 
@@ -32,11 +30,11 @@ def train(config: MarioTrain) -> Result:
     files = (*training.FILES, *SCORED, "progress.png")
     folder = Folder(config, files, agents.complete(asked, agent))
 
-    with agent.env:
+    with cast(Mario, agent.env) as game:
         play = partial(agent.play, episodes=config.eval_episodes, greedy=False)
         trained = training.train(agent, config, folder, setup, play=play)
         key = training.evaluation_key(config.seed)
-        levels = agent.env.each_level()
+        levels = game.each_level()
         at_random = [_random_episodes(x, key, config.eval_episodes) for x in levels]
         random_mean_x = float(pd.concat(at_random)["best_x"].mean())
         scored = score(agent, trained.state, key, config.eval_episodes, False, folder)
@@ -46,7 +44,7 @@ def train(config: MarioTrain) -> Result:
         **scored.summary,
         "random_mean_x": random_mean_x,
         # An episode's last action may be held for fewer frames: under 1% of them all.
-        "frames_per_second": agent.env.skip * trained.summary["steps_per_second"],
+        "frames_per_second": game.skip * trained.summary["steps_per_second"],
         **trained.summary,
     }
     tables = scored.tables | trained.tables
@@ -57,7 +55,7 @@ def evaluate(config: Evaluate, record: agents.Record) -> Result:
     """Returns `jaxrl evaluate`'s result. The game has no chance, so one greedy episode will do."""
     agent, state = evaluation.load_for(config, config.settings())
     count = config.episodes or (record["eval_episodes"] if config.sample else 1)
-    with agent.env:
+    with agents.closing(agent):
         folder, key = Folder(config, SCORED), training.evaluation_key(config.seed)
         return folder.finish(score(agent, state, key, count, not config.sample, folder))
 
@@ -77,7 +75,7 @@ def score(
 ) -> Result:
     """Returns how far `count` fresh episodes get on each level, and films the furthest."""
     tables, played = [], []
-    for env in agent.env.each_level():
+    for env in cast(Mario, agent.env).each_level():
         returns = agent.replace(env=env).evaluate(state, key, count, greedy)
         tables.append(_table(env, returns).assign(level=env.level))
         played += env.evaluated()

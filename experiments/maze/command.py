@@ -22,8 +22,6 @@ from jaxrl.experiments.runs.progress import progress
 from jaxrl.experiments.runs.record import CHECKPOINT, resumed
 from jaxrl.runtime.plan import MAX_ROWS
 
-__all__: list[str] = []
-
 RESULTS = ["round", "steps", "goal_num", "goal_rate", "entropy", "entropy_n"]
 _FILES = ("trials.csv", "results.png", "visits.png", "mazes")
 

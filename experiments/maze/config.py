@@ -18,8 +18,6 @@ from jaxrl.experiments.flags import (
     require,
 )
 
-__all__: list[str] = []
-
 
 @dataclass(frozen=True)
 class MazeStudy(Command):

@@ -10,8 +10,6 @@ from matplotlib.figure import Figure
 from jaxrl.envs.maze.layout import WALL, Layout
 from jaxrl.experiments.runs import plots, statistics
 
-__all__: list[str] = []
-
 _MEASURES = {
     "round": "rounds",
     "steps": "steps",

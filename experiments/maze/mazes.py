@@ -11,8 +11,6 @@ from jaxrl.experiments.maze.config import MazeGenerate, MazeReplay
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 
-__all__: list[str] = []
-
 
 def generate(config: MazeGenerate) -> Result:
     """Returns new mazes, as tables by their files' names."""

@@ -20,8 +20,6 @@ from jaxrl.envs.maze.layout import ACTIONS
 from jaxrl.fast.recurrence import recur
 from jaxrl.networks import Output
 
-__all__: list[str] = []
-
 Shape = tuple[int, ...]
 
 

@@ -11,8 +11,6 @@ from jaxrl.runtime import parallel
 from jaxrl.runtime.plan import Plan
 from jaxrl.runtime.slots import Slots, teams_for
 
-__all__: list[str] = []
-
 CHUNK = 4  # updates between two looks from the host: a finished trial idles for 1.5 on average
 ACCELERATOR_SLOTS = 256
 

@@ -18,9 +18,7 @@ from jaxrl.experiments.maze.config import MazeStudy
 from jaxrl.experiments.maze.networks import Features, LinearDynamics, Walker
 from jaxrl.experiments.runs import agents
 from jaxrl.networks import Output
-from jaxrl.stages.protocol import Memory, Metrics, Params
-
-__all__: list[str] = []
+from jaxrl.types import Memory, Metrics, Params
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Adam:
     b1: float = setting(0.9, 0, 0.999999, help="Adam's β₁")
     b2: float = setting(0.99, 0, 0.999999, help="Adam's β₂")
 
-    def __call__(self, rate: Array) -> optax.GradientTransformation:
+    def __call__(self, rate: float | Array) -> optax.GradientTransformation:
         return optax.adam(rate, self.b1, self.b2)
 
 

@@ -18,9 +18,7 @@ from jaxrl.experiments.microgrid.days import Days
 from jaxrl.networks import Output
 from jaxrl.presets import A3C_PLUS
 from jaxrl.rollout import Policy
-from jaxrl.stages.protocol import Params
-
-__all__: list[str] = []
+from jaxrl.types import Params
 
 LATEST = {"n_step": 15, "epsilonargmax.decay": 5e-6, "vote.max_epsilon": 0.2}
 

@@ -12,8 +12,6 @@ from jaxrl.experiments.commands import Command, Training
 from jaxrl.experiments.flags import Assignments, Count, File, Steps, flag
 from jaxrl.experiments.sweep.config import Sweeping
 
-__all__: list[str] = []
-
 STEPS = {"ppo, realistic": (3e6, 5000), "ppo": (5e6, 5000), "a3c++": (430_000, 5000)}
 _RESERVED = {"env.data": "use --data", "env.preset": "use --preset"}
 Preset = Literal["paper", "latest", "realistic"]

@@ -14,8 +14,6 @@ from jaxrl.experiments.microgrid.lumped import LEVELS, Hours, Lumped
 from jaxrl.experiments.microgrid.stores import Stores
 from jaxrl.rollout import Policy
 
-__all__: list[str] = []
-
 PAST_DAYS, HORIZON, HEAT_HORIZON = 14, 24, 72
 
 

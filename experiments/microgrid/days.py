@@ -6,9 +6,7 @@ from jax import Array
 
 from jaxrl import Batch, Context, Stage, setting
 from jaxrl.envs.files.series import HOURS
-from jaxrl.stages.protocol import Memory, Metrics, Params
-
-__all__: list[str] = []
+from jaxrl.types import Memory, Metrics, Params
 
 
 class Days(Stage):

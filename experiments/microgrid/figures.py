@@ -9,9 +9,6 @@ from jaxrl.envs.microgrid import Params
 from jaxrl.envs.microgrid.model import MARKET_TIER, PARTS
 from jaxrl.experiments.runs import plots
 
-__all__: list[str] = []
-
-
 _COLORS = {
     "mpc": "tab:purple",
     "rule": "tab:red",

@@ -15,8 +15,6 @@ from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid import Params, loads, model
 from jaxrl.envs.microgrid.model import ACTION_SHAPE, MARKET_TIER
 
-__all__: list[str] = []
-
 LEVELS, TIERS, MODES = *ACTION_SHAPE[:2], 4  # a mode is the battery's two flags
 _NORMAL = ndtri((np.arange(32) + 0.5) / 32)
 

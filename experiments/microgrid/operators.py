@@ -19,8 +19,6 @@ from jaxrl.experiments.runs import agents
 from jaxrl.networks import MLP, ActorCritic
 from jaxrl.presets import with_curiosity
 
-__all__: list[str] = []
-
 
 class Pooled(MLP):
     """An MLP on the mean and the spread of the houses' warmth, the grid's state and the hour."""

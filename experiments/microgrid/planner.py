@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxrl import envs
+from jaxrl import envs, settings
 from jaxrl.envs.files.series import HOURS, format_days, load_series
 from jaxrl.envs.microgrid.model import ACTION_SHAPE
 from jaxrl.envs.microgrid.state import State, end
@@ -28,9 +28,6 @@ from jaxrl.experiments.microgrid.stores import Stores
 from jaxrl.experiments.runs import Result, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
-from jaxrl.runtime import settings
-
-__all__: list[str] = []
 
 ELITE = 0.1  # the share of the candidates that the next round learns from
 STEP = 0.5  # how far the chances move towards theirs

@@ -14,10 +14,8 @@ from jaxrl.envs.microgrid.model import NUM_ACTIONS
 from jaxrl.envs.microgrid.observation import in_units
 from jaxrl.experiments.microgrid.lumped import Lumped
 from jaxrl.networks import ActorCritic, Output
-from jaxrl.networks.layers import dense
-from jaxrl.stages.protocol import Memory, Metrics
-
-__all__: list[str] = []
+from jaxrl.networks.mlp import dense
+from jaxrl.types import Memory, Metrics
 
 # Where learning starts: the shares of the usual price that a kWh is worth, in each store.
 STORED, WARM = 0.9, 0.8

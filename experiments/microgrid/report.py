@@ -8,8 +8,6 @@ from jaxrl.experiments.microgrid import figures, scores
 from jaxrl.experiments.runs import Result, training
 from jaxrl.experiments.runs.folder import Folder
 
-__all__: list[str] = []
-
 FILES = ("days.csv", "comfort.csv", "profit.csv", "days.png", "profit.png", "flows_day_*.png")
 
 

@@ -23,8 +23,6 @@ from jaxrl.experiments.microgrid.config import MicrogridReplay
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 
-__all__: list[str] = []
-
 _TCL_FIELDS = ("c_a", "c_m", "q", "power", "indoor_c", "mass_c")
 _COLUMNS = (
     *("scenario", "hour", "action", "reward", "tier", "wind_kwh", "load_kwh", "budget_kwh"),

@@ -22,8 +22,6 @@ from jaxrl.experiments.microgrid.lumped import Lumped
 from jaxrl.experiments.microgrid.stores import Stores
 from jaxrl.utils import cores
 
-__all__: list[str] = []
-
 COMFORT = ("cold_degree_hours", "warm_degree_hours")  # outside the band, for the mean house
 MEASURES = ("return", *COMFORT, *PARTS)
 RETAILER = 8  # the market's price, no battery, and the houses on their thermostats

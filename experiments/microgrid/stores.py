@@ -16,8 +16,6 @@ from jaxrl.envs.microgrid.model import MARKET_TIER, NUM_ACTIONS, settle
 from jaxrl.envs.microgrid.observation import in_units
 from jaxrl.experiments.microgrid.lumped import LEVELS, MODES, TIERS, Hours, Lumped
 
-__all__: list[str] = []
-
 DEFERRED, CHARGES, ROOMS, WARMTHS = 9, 5, 12, 7  # the points of the tables
 
 

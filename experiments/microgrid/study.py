@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import pandas as pd
 
 from jaxrl import Agent, State
 from jaxrl.envs.files.series import HOURS, Series, format_days, load_series, parse_days
+from jaxrl.envs.microgrid import Microgrid
 from jaxrl.errors import InputError
 from jaxrl.experiments.microgrid import figures, operators, report, scores
 from jaxrl.experiments.microgrid.config import MicrogridEvaluate, MicrogridTrain
@@ -19,9 +21,7 @@ from jaxrl.experiments.runs.record import CHECKPOINT, read_record
 from jaxrl.experiments.runs.stored import Stored
 from jaxrl.experiments.train import evaluation
 from jaxrl.experiments.train.config import Evaluate
-from jaxrl.stages.protocol import Metrics
-
-__all__: list[str] = []
+from jaxrl.types import Metrics
 
 _TRAINED = (*training.FILES, "training_days.csv", "training_days.png")
 _SHARED_BY_VOTERS = (
@@ -50,7 +50,7 @@ def train(config: MicrogridTrain) -> Result:
         folder.write_figure("training_days.png", figures.training_days(history, agent.env_params))
     scored = _score(agent, trained.state, config.seed, test_days, plot_days, folder)
     summary = scored.summary | {
-        "days_overlap": not set(agent.env.days).isdisjoint(test_days),
+        "days_overlap": not set(grid_of(agent).days).isdisjoint(test_days),
         "synthetic": config.data is None,
         **trained.summary,
     }
@@ -93,7 +93,7 @@ def evaluate(config: MicrogridEvaluate) -> Result:
     if config.data is not None:
         other = {"env.data": config.data, "env.days": None}
         agent = Stored(paths[0]).agent(operators.make, **other)
-    series, test = agent.env.series, config.test_days or runs[0]["test_days"]
+    series, test = grid_of(agent).series, config.test_days or runs[0]["test_days"]
     test_days, plot_days = report.days_to_score(series, test, config.plot_days)
     states = [x.load(path / CHECKPOINT) for x, path in zip(trained, paths, strict=True)]
     state = states[0]
@@ -104,7 +104,7 @@ def evaluate(config: MicrogridEvaluate) -> Result:
 
     result = _score(agent, state, config.seed, test_days, plot_days, folder)
     # By their numbers, as another file may hold a training day under another index.
-    seen = {x.env.series.values[day].tobytes() for x in trained for day in x.env.days}
+    seen = {x.series.values[day].tobytes() for x in map(grid_of, trained) for day in x.days}
     result.summary["days_overlap"] = any(series.values[d].tobytes() in seen for d in test_days)
     result.summary["synthetic"] = config.data is None and "data_sha256" not in runs[0]
     return folder.finish(result)
@@ -113,6 +113,10 @@ def evaluate(config: MicrogridEvaluate) -> Result:
 def evaluate_on_test_days(config: Evaluate, record: agents.Record) -> Result:
     """Returns `jaxrl evaluate`'s result for an operator."""
     return evaluation.play(config, {"env.days": record["test_days"]})
+
+
+def grid_of(agent: Agent) -> Microgrid:
+    return cast(Microgrid, agent.env)
 
 
 def _check_can_vote(path: Path, run: agents.Record, first_path: Path, first: agents.Record) -> None:

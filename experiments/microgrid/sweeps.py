@@ -17,8 +17,6 @@ from jaxrl.experiments.sweep import command
 from jaxrl.runtime.plan import Plan, table
 from jaxrl.runtime.slots import Slots
 
-__all__: list[str] = []
-
 
 def sweep(config: MicrogridSweep) -> Result:
     """Returns what `jaxrl sweep` does, with each run's mean daily return on the test days."""
@@ -52,7 +50,7 @@ def sweep(config: MicrogridSweep) -> Result:
     if len(axes) == 1 and pd.api.types.is_any_real_numeric_dtype(results[axes[0]]):
         folder.write_figure("worth.png", figures.worth(results, axes[0], made[0].env_params))
     summary = result.summary | {
-        "days_overlap": not set(made[0].env.days).isdisjoint(test_days),
+        "days_overlap": not set(study.grid_of(made[0]).days).isdisjoint(test_days),
         "synthetic": config.data is None,
     }
     return folder.finish(dataclasses.replace(result, summary=summary))

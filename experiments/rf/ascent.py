@@ -15,8 +15,6 @@ from jaxrl.envs.pulse import Problem
 from jaxrl.experiments.rf import lanes
 from jaxrl.utils import select
 
-__all__: list[str] = []
-
 ROUND = 250  # steps between two looks from the host
 PATIENCE = 500  # steps without a gain, after which the rate is cut tenfold
 _OPTIMIZER = optax.chain(optax.adam(1e-2), optax.contrib.reduce_on_plateau(0.1, PATIENCE, 0, 1e-6))

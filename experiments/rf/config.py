@@ -13,8 +13,6 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command, check_tensorboard
 from jaxrl.experiments.flags import Count, File, Number, flag, parse_list, require
 
-__all__: list[str] = []
-
 DURATIONS_MS = 1e-3, 1e4
 _WIDTHS = {"default": "32", "paper": "256,128,64,32"}
 _DEEPRF_ENVS = {"exc-v11": "excitation", "exc-v51": "excitation"}

@@ -13,8 +13,6 @@ from jax import Array
 from jaxrl.envs.pulse import Problem
 from jaxrl.experiments.rf import lanes, lbfgs, program, verdict
 
-__all__: list[str] = []
-
 # The penalty and the steps of each round. A weak first penalty lets a start leave a poor valley.
 SEARCH = [(30 * 2**number, 60) for number in range(6)]  # of all the starts
 POLISH = [(2000, 300), (4000, 300), *[(8000, 300)] * 8]  # of the best few

@@ -18,8 +18,6 @@ from jaxrl.experiments.rf.waveform import Waveform
 from jaxrl.experiments.runs import plots
 from jaxrl.utils import in_float64
 
-__all__: list[str] = []
-
 REFERENCE: dict[str, Any] = {"color": "gray", "lw": 1, "zorder": 1, "label": "reference"}
 _LABELS = {
     "mxy": "|Mxy|",

@@ -21,8 +21,6 @@ from jaxrl.experiments.rf.config import DURATIONS_MS, USES, Reading
 from jaxrl.experiments.rf.waveform import Stored, Waveform
 from jaxrl.experiments.runs.record import read_record
 
-__all__: list[str] = []
-
 PULSE, CANDIDATES = "pulse.csv", "candidates.npz"
 COLUMNS = ("amplitude_uT", "phase_rad")
 UT_PER_UNIT = {"uT": 1.0, "mT": 1e3, "T": 1e6, "G": 100.0, "Hz": 2 * math.pi / GAMMA}

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ import scipy.io
 
 from jaxrl import Agent
 from jaxrl.envs import bloch
-from jaxrl.envs.pulse import Problem
+from jaxrl.envs.pulse import Problem, Pulse
 from jaxrl.experiments.rf import figures, files, matlab, policy
 from jaxrl.experiments.rf.config import RfGenerate
 from jaxrl.experiments.rf.verdict import Verdict
@@ -25,9 +25,7 @@ from jaxrl.experiments.runs import loggers, training
 from jaxrl.experiments.runs.archive import Archive, Entry
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.progress import progress
-from jaxrl.stages.protocol import Metrics
-
-__all__: list[str] = []
+from jaxrl.types import Metrics
 
 FILES = (files.CANDIDATES, "metrics.csv", "rewards.png", "best.png", "pulse*.mat", "run-*")
 MEASURES = ("reward", "energy", "passband_ripple", "stopband_ripple")
@@ -83,7 +81,8 @@ class Recorder:
 
     def __init__(self, agent: Agent, config: RfGenerate, reference: Verdict | None, folder: Folder):
         self._agent, self._config, self._chosen = agent, config, config.chosen()
-        self._problem: Problem = agent.env.problem
+        self._env = cast(Pulse, agent.env)
+        self._problem: Problem = self._env.problem
         self._reference, self._folder = reference, folder
         self._batches: dict[int, list[dict[str, np.ndarray]]] = {}  # of the runs under way
         self._logs: dict[int, Log] = {}
@@ -110,7 +109,7 @@ class Recorder:
                 [],
             )
         rewards, batches = np.asarray(metrics["episodes.reward"]), self._batches[run]
-        points = self._agent.env.points(metrics["episodes.actions"], self._agent.env_params)
+        points = self._env.points(metrics["episodes.actions"], self._agent.env_params)
         for batch in zip(np.asarray(points), rewards, metrics["episodes.figures"], strict=True):
             batches.append(dict(zip(("points", "reward", "figures"), batch, strict=True)))
             if len(batches) == self._chosen["max"]:
@@ -155,7 +154,7 @@ class Recorder:
         points, rewards = (np.concatenate([pair[i] for _, pair in best]) for i in (0, 1))
         runs = np.concatenate([np.full(len(pair[1]), run) for run, pair in best])
         order = np.argsort(-rewards, kind="stable")[: self._config.candidates]
-        b1_uT = np.asarray(self._agent.env.pulse(points[order]))
+        b1_uT = np.asarray(self._env.pulse(points[order]))
         return {"b1_uT": b1_uT, "reward": rewards[order], "run": runs[order]}
 
     def metrics(self) -> pd.DataFrame:
@@ -176,7 +175,7 @@ class Recorder:
 
     def _latest(self, run: int) -> tuple[np.ndarray, dict[str, Any]]:
         batch = self._batches[run][-1]
-        b1_uT = np.asarray(self._agent.env.pulse(batch["points"]))
+        b1_uT = np.asarray(self._env.pulse(batch["points"]))
         return b1_uT, self._measures(b1_uT, batch["reward"], batch["figures"])
 
     def _log(self, run: int, last: bool) -> None:
@@ -207,7 +206,7 @@ class Recorder:
         batches, (_, measures) = self._batches[run], self._latest(run)
         points, rewards = (np.concatenate([b[n] for b in batches]) for n in ("points", "reward"))
         if self._folder.writable:
-            wave = self._agent.env.waveform(batches[-1]["points"])
+            wave = self._env.waveform(batches[-1]["points"])
             arrays = dict(zip(("rew", "sar", "mz1", "mz2"), measures.values(), strict=True))
             arrays |= {"magnitude": wave[..., 0], "phase": wave[..., 1], **self._beside}
             arrays |= {"rf_list": points, "rew_list": rewards, "peak_uT": self._problem.peak_uT}

@@ -8,9 +8,8 @@ import jax
 import numpy as np
 
 from jaxrl.runtime import capacity
-from jaxrl.utils import Tree, cores
-
-__all__: list[str] = []
+from jaxrl.types import Tree
+from jaxrl.utils import cores
 
 
 def width(function: Any, problem: Any, lanes: Tree, device: jax.Device, *shared: Any) -> int:

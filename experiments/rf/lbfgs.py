@@ -14,8 +14,6 @@ from jax import Array
 from jaxrl.fast import packing
 from jaxrl.utils import select
 
-__all__: list[str] = []
-
 MEMORY = 12
 
 

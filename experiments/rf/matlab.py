@@ -13,8 +13,6 @@ from jaxrl.envs.pulse.reader import MAX_SAMPLES
 from jaxrl.errors import InputError
 from jaxrl.experiments.rf.waveform import Stored, Waveform
 
-__all__: list[str] = []
-
 PEAK_UT = 20.0  # what an amplitude of 1 means in DeepRF's files
 NAMES = ("b1_ut", "b1", "rf", "pulse")  # of a vector that is taken though it is real
 

@@ -12,10 +12,9 @@ from jaxrl.distributions import Normal
 from jaxrl.envs.pulse import Problem, Pulse
 from jaxrl.experiments.rf.config import RfGenerate
 from jaxrl.networks import MLP, Output
-from jaxrl.networks.layers import GRU, dense
-from jaxrl.stages.protocol import Memory, Metrics
-
-__all__: list[str] = []
+from jaxrl.networks.mlp import dense
+from jaxrl.networks.recurrent import GRU
+from jaxrl.types import Memory, Metrics
 
 
 class Designer(nn.Module):

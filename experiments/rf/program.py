@@ -17,8 +17,6 @@ from jaxrl.envs.pulse.limit import SEARCH_DENSITY, Limit
 from jaxrl.envs.pulse.problem import LONGEST, Problem, measure_shortened
 from jaxrl.experiments.rf.verdict import Verdict
 
-__all__: list[str] = []
-
 TIE_BREAK = 0.01  # the energy's weight beside another aim
 PEAK_COST = 0.02  # limits resist a lower peak far more than a lower energy, and must not give way
 DURATION_COST = 10.0  # of the whole duration: about that of a usual pulse's energy

@@ -18,8 +18,6 @@ from jaxrl.experiments.rf.config import RfExport
 from jaxrl.experiments.rf.slices import Slice
 from jaxrl.experiments.rf.waveform import Stored, Waveform, resample
 
-__all__: list[str] = []
-
 HZ_PER_UT = GAMMA / (2 * math.pi)
 MAX_STEPS = 10_000_000  # of a raster, in one shape
 _ONE_CHANNEL = "and only one channel is simulated; save the pulse of a single channel"

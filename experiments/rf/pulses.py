@@ -16,8 +16,6 @@ from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.utils import in_float64
 
-__all__: list[str] = []
-
 
 def simulate(config: RfSimulate) -> Result:
     """Returns a pulse's `profile`, by the plain simulator in float64."""

@@ -14,8 +14,6 @@ from jaxrl.envs.pulse import Problem, phases
 from jaxrl.experiments.rf.waveform import Waveform
 from jaxrl.utils import in_float64
 
-__all__: list[str] = []
-
 POINTS = 2048  # in every simulation, so that it compiles once
 DENSITY = 4  # offsets in 1 / duration, where a lobe is looked for
 LARGE_DEG = 135  # past this flip, Mxy says little

@@ -23,8 +23,6 @@ from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
 
-__all__: list[str] = []
-
 _REFINED = (files.PULSE, "refinement.csv", "pulse.png", "profile.png")
 _AIMS = {"energy": "energy", "peak": "peak_uT", "duration": "duration_ms"}
 _NOTHING = "no run finished an iteration, as the loss was not finite; try a lower --lr"

@@ -15,8 +15,6 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.rf.slices import Slice
 from jaxrl.experiments.rf.waveform import Stored, Waveform, area_deg
 
-__all__: list[str] = []
-
 BRUKER_SUFFIXES = (".exc", ".rfc", ".inv", ".shape")  # ParaVision's three, and ours for the rest
 MAX_SIEMENS_SAMPLES = 4096
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"

@@ -12,8 +12,6 @@ from jaxrl.envs.pulse import Problem
 from jaxrl.experiments.rf import slices
 from jaxrl.experiments.rf.waveform import Waveform
 
-__all__: list[str] = []
-
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:

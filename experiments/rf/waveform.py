@@ -7,8 +7,6 @@ import numpy as np
 
 from jaxrl.envs.bloch import GAMMA
 
-__all__: list[str] = []
-
 
 @dataclasses.dataclass(frozen=True)
 class Waveform:

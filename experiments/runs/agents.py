@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 
 from jaxrl import Agent, Replay, envs, make_agent, rollout
+from jaxrl import settings as declared
+from jaxrl.core import parts
 from jaxrl.errors import InputError, unknown
 from jaxrl.experiments.flags import CHOSEN
 from jaxrl.experiments.runs import inherit, own_code
@@ -20,11 +22,7 @@ from jaxrl.experiments.runs.own_code import Code
 from jaxrl.experiments.runs.record import CHECKPOINT, Record, of_row
 from jaxrl.networks import Conv, Nature
 from jaxrl.presets import with_bonus_critic, with_curiosity
-from jaxrl.runtime import parts
-from jaxrl.runtime import settings as declared
-from jaxrl.runtime.settings import convert
-
-__all__: list[str] = []
+from jaxrl.settings import convert
 
 SHORTHANDS = {  # what --set takes besides the agent's own, with defaults and help
     "curiosity": (
@@ -254,6 +252,6 @@ def plain(settings: Mapping[str, Any], *agents: Agent) -> Row:
 
 def keep_data(folder: Folder, record: Record, agent: Agent) -> None:
     """Puts a copy of the user's table beside the checkpoint, so that the run stands alone."""
-    if "data_sha256" in record:
+    if "data_sha256" in record and hasattr(agent.env, "own_data"):
         name, columns, rows = agent.env.own_data()
         folder.write_table(f"{CHECKPOINT}/{name}.csv", pd.DataFrame(rows, columns=columns))

@@ -19,11 +19,8 @@ from jaxrl import Agent, State
 from jaxrl.errors import InputError
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.record import CHECKPOINT
-from jaxrl.learning import stores
-from jaxrl.runtime import checkpoint, parallel, storage
+from jaxrl.runtime import checkpoint, parallel, storage, upgrade
 from jaxrl.runtime.checkpoint import numbered
-
-__all__: list[str] = []
 
 
 class Entry(NamedTuple):
@@ -118,7 +115,7 @@ class Archive:
         """Returns any latest state of a run, in NumPy. Unless `whole`, it has no buffer."""
         if self._path is None or (entry := self.entries.get(run)) is None:
             return None
-        likes = (x if whole else stores.split(agent, x)[0] for x in storage.shapes(agent))
+        likes = (x if whole else x.replace(buffer=None) for x in upgrade.shapes(agent))
         return storage.restore(agent, self._path / f"part-{entry.part}", *self.arrays(run), likes)[
             0
         ]

@@ -11,8 +11,6 @@ from jax._src.clusters import ClusterEnv
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Training
 
-__all__: list[str] = []
-
 JOIN_SECONDS = 300  # how long the first process to start waits for the last
 SILENCE_SECONDS = 30  # after which a process counts as dead, and the others end
 

@@ -16,8 +16,6 @@ from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.record import BEST, EVALUATIONS
 from jaxrl.runtime import parallel
 
-__all__: list[str] = []
-
 CHOOSING = 2  # the root of its keys, beside those of `training`
 
 

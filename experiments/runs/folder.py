@@ -29,8 +29,6 @@ from jaxrl.experiments.runs.record import BEST, CHECKPOINT
 from jaxrl.experiments.runs.result import Result
 from jaxrl.runtime import parallel
 
-__all__: list[str] = []
-
 _DIGITS = "%.9g"  # which keep a float32 exactly
 _OURS = ("config.json", "summary.json", CHECKPOINT, "tensorboard")
 _UNSAVED = ".unsaved"  # is there from a run's start until its first checkpoint, or its end

@@ -17,8 +17,6 @@ from jaxrl.experiments.runs import own_code
 from jaxrl.experiments.runs import record as records
 from jaxrl.experiments.runs.record import Record
 
-__all__: list[str] = []
-
 Row = dict[str, Any]
 
 # Another task leaves these behind.

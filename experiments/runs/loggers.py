@@ -8,8 +8,6 @@ from typing import Any
 
 import jax
 
-__all__: list[str] = []
-
 Row = dict[str, float]
 _PLACE = ("run", "seed", "update", "iteration", "env_steps")  # where a row is: these are no curves
 

@@ -9,8 +9,6 @@ from pathlib import Path
 
 from jaxrl.errors import InputError
 
-__all__: list[str] = []
-
 Mark = Mapping[str, int] | int  # the log's `lines`; or its bytes, as before format 3
 END = os.linesep.encode()
 

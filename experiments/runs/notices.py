@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-__all__: list[str] = []
-
 _KEPT: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 

@@ -19,8 +19,6 @@ from typing import Any
 from jaxrl.envs.suites import SUITES
 from jaxrl.errors import InputError, unknown
 
-__all__: list[str] = []
-
 FROM_PYTHON = "python:"  # begins the stored name of what was given as an object
 _IN_FILE = re.compile(r"(?s)(.+\.py)(?::(\w*))?")
 _IN_MODULE = re.compile(r"(?is)gymnasium:.*:.*")  # Gymnasium imports what is between the colons

@@ -12,8 +12,6 @@ from matplotlib.ticker import EngFormatter
 
 from jaxrl.experiments.runs import own_code
 
-__all__: list[str] = []
-
 
 def panels(rows: int, columns: int = 1, size: tuple[float, float] = (8, 3), **options: Any) -> Any:
     """Returns a figure and its flat list of axes, each of `size` inches."""

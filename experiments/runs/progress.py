@@ -18,8 +18,6 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 from jaxrl.experiments.commands import Training
 from jaxrl.runtime import parallel
 
-__all__: list[str] = []
-
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM ended a command. `out` is its folder, if it can be resumed."""

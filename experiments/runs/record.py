@@ -16,8 +16,6 @@ from jaxrl.experiments.runs import own_code
 from jaxrl.experiments.runs.upgrade import upgraded
 from jaxrl.runtime.checkpoint import CHECKSUMS
 
-__all__: list[str] = []
-
 FORMAT = 3
 CHECKPOINT, BEST, EVALUATIONS = "checkpoint", "best", "evaluations.csv"
 # Keys that describe a run, and that no flag gives.

@@ -8,17 +8,16 @@ import jax
 import numpy as np
 
 from jaxrl import Agent
+from jaxrl.core import parts
+from jaxrl.core.action_range import ActionRange
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Training
 from jaxrl.experiments.runs import agents, inherit
 from jaxrl.experiments.runs import record as records
 from jaxrl.experiments.runs.record import Record
 from jaxrl.experiments.runs.stored import Stored
-from jaxrl.learning import warm_start
-from jaxrl.learning.action_range import ActionRange
-from jaxrl.runtime import arrays, parts, storage
-
-__all__: list[str] = []
+from jaxrl.runtime import arrays, storage, warm_start
+from jaxrl.spaces import is_box
 
 # The settings that only give a weight its first value: that weight, and how it follows.
 _FIRST_VALUES = {"sac.temperature": ("params.sac.log_temperature", np.log)}
@@ -34,11 +33,11 @@ def for_agents(
     path, best = records.source(config.from_ or "")
     stored = Stored(path, config.from_run if run is None else run, best, flag="--from-run")
     shapes = jax.eval_shape(lambda key: arrays.of(agent.init(key)), key := jax.random.key(0))
-    found, then = stored.arrays(shapes), stored.record.get("settings", {})
+    found, then = stored.arrays(shapes, agent), stored.record.get("settings", {})
     try:
         found = warm_start.offered(agent, found)
         if check:
-            jax.eval_shape(lambda key: agent.init(key, start=found), key)  # type: ignore[arg-type]
+            jax.eval_shape(lambda key: agent.init(key, start=found), key)
             _check_plays(then, agent)
             _compare_bounds(stored, found, agent)
     except InputError as error:
@@ -49,8 +48,8 @@ def for_agents(
         now, anew = parts.read(agent), {}
         for name, (weight, of) in _FIRST_VALUES.items():
             if weight in found and name in now and now[name] != then.get(name):
-                anew[weight] = of(now[name])
-        return found | anew
+                anew[weight] = of(np.asarray(now[name]))
+        return {**found, **anew}
 
     return start
 
@@ -98,9 +97,9 @@ def _check_plays(then: dict[str, Any], agent: Agent) -> None:
             raise InputError(f"it had {name}={then[name]}, and would play wrongly without")
 
 
-def _compare_bounds(stored: Stored, found: dict[str, Any], agent: Agent) -> None:
-    if "action_range.radius" in found:
-        now = arrays.of({"action_range": ActionRange.of(agent.env.action_space(agent.env_params))})
+def _compare_bounds(stored: Stored, found: arrays.Arrays, agent: Agent) -> None:
+    if "action_range.radius" in found and is_box(space := agent.env.action_space(agent.env_params)):
+        now = arrays.of({"action_range": ActionRange.of(space)})
         if not all(np.allclose(found[name], x) for name, x in now.items()):
             warnings.warn(
                 f"the actions had other bounds in {stored.path}, and its policy keeps their scale",

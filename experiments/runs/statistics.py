@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-__all__: list[str] = []
-
 RESAMPLES = 1000
 
 

@@ -14,12 +14,9 @@ from jaxrl.experiments.runs import agents, own_code
 from jaxrl.experiments.runs import record as records
 from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.record import BEST, CHECKPOINT, Record
-from jaxrl.learning import stores
-from jaxrl.runtime import checkpoint, migrations, storage
+from jaxrl.runtime import checkpoint, upgrade
 from jaxrl.runtime.arrays import Arrays
 from jaxrl.utils import wrap_keys
-
-__all__: list[str] = []
 
 
 class Stored:
@@ -80,7 +77,7 @@ class Stored:
         if all(name.startswith(("env.", "evaluation_steps")) for name in changes):
             agent = agent.replace(stages=trained.stages)  # whose memory follows training's sizes
         stored = _shapes((state.params, state.obs_moments))
-        fits = (x for x in storage.shapes(agent) if _shapes((x.params, x.obs_moments)) == stored)
+        fits = (x for x in upgrade.shapes(agent) if _shapes((x.params, x.obs_moments)) == stored)
         if (fresh := next(fits, None)) is None:
             raise InputError(f"with {dict(changes)}, the network of {self.path} no longer fits")
         if _shapes(fresh.envs) != _shapes(state.envs):
@@ -96,13 +93,13 @@ class Stored:
             last = self._from_archive(CHECKPOINT, agent)
         if not self._best:
             return last
-        best = self._from_archive(BEST, agent).replace(envs=last.envs, pending=last.pending)
-        return stores.join(best, stores.split(agent, last)[1])
+        best = self._from_archive(BEST, agent)
+        return best.replace(envs=last.envs, pending=last.pending, buffer=last.buffer)
 
-    def arrays(self, shapes: dict[str, Any]) -> Arrays:
-        """Returns the state's arrays by name, with no need of its agent.
+    def arrays(self, shapes: Arrays, agent: Agent) -> Arrays:
+        """Returns the state's arrays by name, for another agent to start from.
 
-        `shapes` are those of any leaves that an older format may lack.
+        `shapes` are those of that agent's state, of which an older format may lack some.
         """
         if self._run is None and not self._best:
             about, found = checkpoint.read(self.path / CHECKPOINT)
@@ -112,8 +109,11 @@ class Stored:
                 self._run or 0
             )
         gamma = self.record.get("settings", {}).get("gamma")  # which may be a schedule's text
-        return migrations.upgrade(
-            version, found, shapes, gamma if type(gamma) is float else Agent.gamma
+        return upgrade.arrays(
+            version,
+            found,
+            shapes,
+            agent.replace(gamma=gamma if type(gamma) is float else Agent.gamma),
         )
 
     def _archive(self, name: str) -> Archive:
@@ -125,7 +125,7 @@ class Stored:
     def _from_archive(self, name: str, agent: Agent) -> State:
         state = self._archive(name).state(self._run or 0, agent, whole=name != BEST)
         like = jax.eval_shape(agent.init, jax.random.key(0))
-        like = stores.split(agent, like)[0] if name == BEST else like
+        like = like.replace(buffer=None) if name == BEST else like
         return wrap_keys(jax.device_put(state), like)
 
     def _code(self) -> Record:

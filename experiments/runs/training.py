@@ -11,17 +11,15 @@ import pandas as pd
 from jax import Array
 
 from jaxrl import Agent, State
+from jaxrl.core import episode_metrics
 from jaxrl.experiments.commands import Training
 from jaxrl.experiments.runs import Result, evaluations, notices, plots, starts
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.loggers import publisher
 from jaxrl.experiments.runs.progress import Watch
 from jaxrl.experiments.runs.record import CHECKPOINT
-from jaxrl.learning import episode_metrics, stores
 from jaxrl.runtime import checkpoint, fitting, parallel
-from jaxrl.stages.protocol import Metrics
-
-__all__: list[str] = []
+from jaxrl.types import Metrics
 
 FILES = ("metrics.csv", "training.png")
 TRAINING, EVALUATION = 0, 1  # the roots into which a seed is folded
@@ -43,7 +41,7 @@ def evaluation_key(seed: int | Array) -> Array:
 def means(agent: Agent, played: Mapping[str, Any]) -> dict[str, float]:
     """Returns a summary's entries for the episodes of `Agent.play`."""
     found = {f"eval_{name}": float(played[name].mean()) for name in ("return", *played)}
-    return found | episode_metrics.pooled(agent, found, "eval_")
+    return found | episode_metrics.pooled(agent.env, agent.episode_metrics, found, "eval_")
 
 
 class Setup(NamedTuple):
@@ -121,7 +119,7 @@ def _fit(
         steps = int(state.updates) * size
         if scored and scored.is_due(0, steps, finished):
             with watch.apart():
-                light = parallel.gather(stores.split(agent, state)[0])
+                light = parallel.gather(state.replace(buffer=None))
                 row = {
                     "env_steps": steps,
                     **means(agent, play(light, evaluations.key(config.seed))),
@@ -155,6 +153,6 @@ def _fit(
                     logs[name].add(rows(metrics, steps))
                 score(state)
                 watch.save_if_due(partial(save, state))
-        score(state := fitting.gather(agent, state), finished=True)
+        score(state := fitting.gather(state), finished=True)
         save(state)
     return state, logs | ({"evaluations": scored.log} if scored else {}), watch

@@ -10,8 +10,6 @@ from jaxrl.envs import former
 from jaxrl.experiments.runs import own_code
 from jaxrl.runtime.checkpoint import numbered
 
-__all__: list[str] = []
-
 Record = dict[str, Any]
 
 

@@ -16,8 +16,6 @@ from jaxrl.runtime import parallel
 from jaxrl.runtime.plan import Plan
 from jaxrl.runtime.slots import Slots
 
-__all__: list[str] = []
-
 _FILES = ("metrics.csv", "results.csv", "settings.csv", "curves.png", "scores.png")
 
 

@@ -12,8 +12,6 @@ from jaxrl.experiments.commands import Training
 from jaxrl.experiments.flags import CHOSEN, Assignments, Count, Environment, assignments, flag
 from jaxrl.experiments.train.config import Train
 
-__all__: list[str] = []
-
 
 class Sweeping(Training):
     """What any command that sweeps does with its `seeds`, `grid` and `slots`."""

@@ -17,13 +17,10 @@ from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.loggers import publisher
 from jaxrl.experiments.runs.progress import Watch
 from jaxrl.experiments.sweep.config import Sweeping
-from jaxrl.learning import stores
 from jaxrl.runtime import evaluation, fitting, parallel
 from jaxrl.runtime.plan import Plan
 from jaxrl.runtime.slots import Slots
-from jaxrl.stages.protocol import Metrics
-
-__all__: list[str] = []
+from jaxrl.types import Metrics
 
 Scorer = Callable[[Plan, Slots], np.ndarray]  # as `final_scores`
 
@@ -136,4 +133,4 @@ def _score(key_of: Callable, agent: Agent, state: State, seed: Array) -> tuple[A
 
 
 def _without_store(agent: Agent, state: State, seed: Array) -> State:
-    return stores.split(agent, state)[0]
+    return state.replace(buffer=None)

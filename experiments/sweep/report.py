@@ -10,8 +10,6 @@ from jaxrl.experiments.runs.archive import Entry
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.runtime.plan import Plan, Row
 
-__all__: list[str] = []
-
 SHOWN = 10  # settings of a task in a picture or a summary: the best
 TASKS = 20  # in a picture
 

@@ -14,8 +14,6 @@ from jaxrl.experiments.runs.record import Record, of_row
 from jaxrl.experiments.sweep.config import Sweep
 from jaxrl.runtime.plan import table
 
-__all__: list[str] = []
-
 
 def of(config: Sweep, asked: Record) -> list[Row]:
     """Returns the rows that the flags ask for, with the user's own code loaded."""

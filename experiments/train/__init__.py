@@ -3,8 +3,6 @@
 from jaxrl.experiments.commands import Study
 from jaxrl.experiments.train import config
 
-__all__: list[str] = []
-
 STUDY = Study(
     __name__,
     {

@@ -12,8 +12,6 @@ from jaxrl.experiments.train.config import Train
 from jaxrl.networks import Conv
 from jaxrl.presets import CURIOSITIES, with_bonus_critic
 
-__all__: list[str] = []
-
 
 def train(config: Train) -> Result:
     """Returns the trained agent and its state, its `metrics`, and its score on fresh episodes."""

@@ -18,8 +18,6 @@ from jaxrl.experiments.flags import (
     flag,
 )
 
-__all__: list[str] = []
-
 
 @dataclass(frozen=True)
 class Train(Training):

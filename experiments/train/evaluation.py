@@ -19,8 +19,6 @@ from jaxrl.experiments.runs.stored import Stored
 from jaxrl.experiments.train import film
 from jaxrl.experiments.train.config import Evaluate, Opening
 
-__all__: list[str] = []
-
 
 def load(
     run_dir: str | os.PathLike,

@@ -7,14 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import Agent, State, spaces
+from jaxrl.core import critic_only, observations
 from jaxrl.experiments.runs import Result, agents
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.train import evaluation
 from jaxrl.experiments.train.config import Export
-from jaxrl.learning import critic_only, observations, schedules, stores
 from jaxrl.utils import named_leaves, select
-
-__all__: list[str] = []
 
 FILE = "policy.jax"
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -49,9 +47,9 @@ def exported(agent: Agent, state: State, sample: bool) -> tuple[Any, dict[str, A
 
     Trees become dicts and tuples, since JAX alone cannot name any other kind.
     """
-    state = stores.split(agent, state)[0]
+    state = state.replace(buffer=None)
     like, initial = state.envs.obs, agent.initial_carry(1)
-    space = agent.env.action_space(schedules.at(agent, state).env_params)
+    space = agent.env.action_space(agent.at(state).env_params)
     policy, hidden = agent.policy(state, not sample), critic_only.leaves(agent.env, like)
     # The policy finds an observation's leaves by their names, whatever tree holds them.
     if hidden or not _is_plain(like):

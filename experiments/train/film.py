@@ -11,9 +11,6 @@ from PIL import Image
 
 from jaxrl import Agent, State, rollout
 from jaxrl.envs import drawing
-from jaxrl.learning import schedules
-
-__all__: list[str] = []
 
 MAX_FRAMES = 1000
 LEAST_PIXELS = 240  # on the longer side; a smaller picture is enlarged
@@ -29,7 +26,7 @@ def camera(agent: Agent, state: State) -> Callable[[Array, bool], Iterator[np.nd
     if rollout.on_host(env):
         replay = drawing.on_host(env)
         return lambda key, greedy: replay(env.evaluated()[0])
-    params = schedules.at(agent, state).env_params
+    params = agent.at(state).env_params
     params = getattr(env, "evaluation_params", lambda params: params)(params)
     draw = drawing.of(
         env, params, *jax.tree.map(lambda x: x[0], (state.envs.obs, state.envs.state))

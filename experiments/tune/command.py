@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import pandas as pd
 
+from jaxrl.core import parts
 from jaxrl.errors import InputError
 from jaxrl.experiments.runs import Result, agents, cluster, own_code, starts, training
 from jaxrl.experiments.runs.folder import Folder
@@ -21,11 +22,9 @@ from jaxrl.experiments.train.config import Train
 from jaxrl.experiments.tune import driver, figures
 from jaxrl.experiments.tune.config import Tune
 from jaxrl.experiments.tune.search import Search
-from jaxrl.runtime import parallel, parts
+from jaxrl.runtime import parallel
 from jaxrl.runtime.plan import Plan
 from jaxrl.runtime.slots import ENVS_PER_DEVICE, Slots
-
-__all__: list[str] = []
 
 _FILES = ("metrics.csv", "trials.csv", "trials.png", "best.json", "fresh-*")
 
@@ -50,7 +49,7 @@ def tune(config: Tune) -> Result:
     def first(run: int) -> Any:
         return start and start(plan.agent(run))
 
-    plan: Plan = Plan(stand_ins, key, seeds, start and first)
+    plan: Plan = Plan(stand_ins, key, seeds, first if start else None)
     plan.check(0 if resumed(config) else config.steps)
     most = jax.device_count() * max(1, ENVS_PER_DEVICE // agent.num_envs)
     width = config.slots or min(config.width(), most)

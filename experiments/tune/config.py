@@ -12,8 +12,6 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.flags import Assignments, Count, assignments, flag
 from jaxrl.experiments.train.config import Train
 
-__all__: list[str] = []
-
 RANDOM_TRIALS = 10  # must have ended before Optuna's model is used
 
 

@@ -20,8 +20,6 @@ from jaxrl.runtime import parallel
 from jaxrl.runtime.plan import Plan
 from jaxrl.runtime.slots import Slots
 
-__all__: list[str] = []
-
 
 def search(plan: Plan, config: Tune, folder: Folder, width: int) -> tuple[Search, Watch]:
     """Ends every trial, going on from the folder's checkpoint if it has one.

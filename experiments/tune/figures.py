@@ -9,8 +9,6 @@ from matplotlib.figure import Figure
 from jaxrl.experiments.runs import plots
 from jaxrl.experiments.tune.config import Range
 
-__all__: list[str] = []
-
 
 def trials(table: pd.DataFrame, ranges: Mapping[str, Range]) -> Figure:
     """Returns the best score so far, and each trial's against each setting."""

@@ -15,9 +15,7 @@ import optuna
 from optuna.trial import TrialState
 
 from jaxrl.experiments.tune.config import RANDOM_TRIALS, Tune
-from jaxrl.stages.protocol import Metrics
-
-__all__: list[str] = []
+from jaxrl.types import Metrics
 
 RUNGS = (1 / 10, 1 / 4)  # the shares of its steps after which a trial is judged
 KEPT = 1 / 4  # the share of the trials that go on from each

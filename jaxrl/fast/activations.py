@@ -1,19 +1,15 @@
-"""Activations by name. On a CPU, XLA's expm1 makes an ELU a tenth of a curious agent's time."""
+"""An ELU for a CPU, where XLA's expm1 would take a tenth of a curious agent's time."""
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-__all__: list[str] = []
 
-
-def apply(name: str, x: Array) -> Array:
-    if name == "elu" and x.dtype == jnp.float32:
-        return jax.lax.platform_dependent(x, cpu=_elu, default=nn.elu)
-    if name == "relu":  # With no slope at 0, a new network could learn nothing from inputs of 0.
-        return jnp.where(x < 0, 0, x)
-    return getattr(nn, name)(x)
+def elu(x: Array) -> Array:
+    if x.dtype != jnp.float32:
+        return nn.elu(x)
+    return jax.lax.platform_dependent(x, cpu=_elu, default=nn.elu)
 
 
 @jax.custom_jvp

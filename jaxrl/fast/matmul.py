@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-__all__: list[str] = []
-
 NARROW = 8  # inputs or outputs, up to which an accelerator is quicker with sums than a product
 
 

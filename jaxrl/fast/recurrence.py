@@ -1,15 +1,12 @@
 """Recurrences over time, with their gradients written out."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.fast import packing
-
-__all__: list[str] = []
 
 
 @jax.custom_vjp
@@ -29,8 +26,10 @@ def _cell(state: Array, recalled: Array, driven: Array) -> Array:
     return keep * state + (1 - keep) * jnp.tanh(new_x + jax.nn.sigmoid(reset_x + reset_h) * new_h)
 
 
-def _forward(weights: Array, bias: Any, carry: Array, driven: Array, first: Array) -> Any:
-    def advance(state: Array, step: tuple[Array, Array]) -> Any:
+def _forward(
+    weights: Array, bias: Array | None, carry: Array, driven: Array, first: Array
+) -> tuple[Array, tuple]:
+    def advance(state: Array, step: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
         driven, restart = step
         before = jnp.where(restart[:, None], 0, state)
         recalled = before @ weights + (0 if bias is None else bias)
@@ -41,20 +40,19 @@ def _forward(weights: Array, bias: Any, carry: Array, driven: Array, first: Arra
     return states, (weights, bias, before, recalled, driven, first)
 
 
-def _backward(kept: Any, cotangent: Array) -> Any:
+def _backward(kept: tuple, cotangent: Array) -> tuple[Array | None, ...]:
     weights, bias, before, recalled, driven, first = kept
     transposed = jax.lax.optimization_barrier(weights.T)
 
-    def retreat(later: Array, step: tuple[Array, ...]) -> Any:
+    def retreat(later: Array, step: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
         own, restart, *inputs = step
         direct, by_recalled, by_driven = jax.vjp(_cell, *inputs)[1](later + own)
         earlier = jnp.where(restart[:, None], 0, direct + by_recalled @ transposed)
         return earlier, (by_recalled, by_driven)
 
     steps = cotangent, first, before, recalled, driven
-    by_carry, (by_recalled, by_driven) = packing.scan(
-        retreat, jnp.zeros_like(cotangent[0]), steps, reverse=True
-    )
+    by_carry, by_steps = packing.scan(retreat, jnp.zeros_like(cotangent[0]), steps, reverse=True)
+    by_recalled, by_driven = by_steps
     by_weights = jnp.einsum("tbi,tbo->io", before, by_recalled)
     by_bias = None if bias is None else by_recalled.sum((0, 1))
     return by_weights, by_bias, by_carry, by_driven, None
@@ -83,7 +81,9 @@ def _accumulate(axis: int, reverse: bool, decay: Array, x: Array) -> Array:
 
 
 @_accumulate.defjvp
-def _accumulate_jvp(axis: int, reverse: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _accumulate_jvp(
+    axis: int, reverse: bool, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     """The derivative is the same recurrence, so no pass's intermediate values need be kept."""
     (decay, x), (by_decay, by_x) = primals, tangents
     y = _accumulate(axis, reverse, decay, x)

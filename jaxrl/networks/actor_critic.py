@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Literal, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,22 +13,14 @@ from jax import Array
 from jaxrl.distributions import Categorical, Distribution, MultiCategorical, Normal
 from jaxrl.errors import InputError
 from jaxrl.networks import foreign
-from jaxrl.networks.encoders import MLP
-from jaxrl.networks.layers import GRU, MinGRU, dense, features_first, features_last
-from jaxrl.runtime.settings import setting
+from jaxrl.networks.mlp import MLP, dense, features_first, features_last
+from jaxrl.networks.protocol import Output
+from jaxrl.networks.recurrent import GRU, MinGRU
+from jaxrl.settings import setting
+from jaxrl.types import Carry, Obs, Params, Tree
 
-__all__: list[str] = []
-
-Carry = Any
 CELLS = {"gru": GRU, "mingru": MinGRU}
-
-
-class Output(struct.PyTreeNode):
-    """What a network makes of each step."""
-
-    dist: Distribution
-    value: Array  # [T, B]
-    features: Array  # [T, B, F], the actor's last hidden layer
+Call = Callable[..., Array]  # (suffix, module, *inputs) applies one tower's copy of a module
 
 
 class ActorCritic(nn.Module):
@@ -55,7 +47,8 @@ class ActorCritic(nn.Module):
     choices: tuple[int, ...] = struct.field(default=(), kw_only=True, metadata={"setting": False})
 
     def __post_init__(self) -> None:
-        foreign.adopt(self, "encoder")
+        if not isinstance(self.encoder, nn.Module):
+            foreign.adopt(self, "encoder")
         super().__post_init__()
 
     @nn.nowrap
@@ -65,7 +58,7 @@ class ActorCritic(nn.Module):
 
     @nn.compact
     def __call__(
-        self, carry: Carry, obs: Any, first: Array, train: bool = False, *, critic_obs: Any = None
+        self, carry: Carry, obs: Obs, first: Array, train: bool = False, *, critic_obs: Obs = None
     ) -> tuple[Carry, Output]:
         """Returns the carry after each step, `[T, B, ...]`, and the output.
 
@@ -74,7 +67,7 @@ class ActorCritic(nn.Module):
         if self.cell == "mingru" and not self.gru:
             raise InputError(f"network.cell={self.cell} needs --recurrent, or a network.gru width")
 
-        def tower(call: Callable, own: Any) -> Array:
+        def tower(call: Call, own: tuple[Carry, Obs]) -> Array:
             carry, seen = own[0], own[1] if critic_obs is not None else obs
             x = features_first(call("", self.encoder, seen, train)).astype(jnp.float32)
             if not self.gru:
@@ -95,46 +88,36 @@ class ActorCritic(nn.Module):
         return Output(self.distribution(actor), value, actor)
 
     @nn.nowrap
-    def _each_tower(self, tower: Callable[[Callable, Any], Array], given: list[Any]) -> Any:
-        """Returns `tower(call, x)` for each x `given`. They run as one batch, in half the launches.
+    def _each_tower(self, tower: Callable[[Call, Tree], Array], given: list[Tree]) -> list[Array]:
+        """Returns `tower(call, x)` for each x `given`, run as one batch in half the launches."""
+        assert self.scope
+        towers = list(zip(self._towers(), given, strict=True))
+        if self.scope.mutable:  # variables are being made or changed, so each needs its own place
 
-        `call(suffix, module, *inputs)` applies the tower's copy of a module.
-        """
-        names = self._towers()
-        scope: Any = self.scope
-        if scope.mutable:  # variables are being made or changed, so each needs its own place
-
-            def own(name: str, suffix: str, module: nn.Module, *inputs: Any) -> Array:
+            def as_child(name: str, suffix: str, module: nn.Module, *inputs: object) -> Array:
                 return module.copy(name=name + suffix)(*inputs)
 
-            return [tower(partial(own, name), x) for name, x in zip(names, given, strict=True)]
+            return [tower(partial(as_child, name), x) for name, x in towers]
 
-        def variables(name: str) -> dict[str, Any]:
-            return {kind: x[name] for kind, x in self.variables.items() if name in x}
+        def apply(
+            variables: Params, keys: dict, suffix: str, module: nn.Module, *inputs: object
+        ) -> Array:
+            own = variables[suffix]
+            if module is self.encoder and self.dtype != "float32":
+                own, inputs = jax.tree.map(partial(_narrow, self.dtype), (own, inputs))
+            return cast(Array, module.copy(parent=None).apply(own, *inputs, rngs=keys))
 
-        def one(stored: Any, keys: Any, x: Any) -> Array:
-            def call(suffix: str, module: nn.Module, *inputs: Any) -> Any:
-                own = stored[suffix]
-                if module is self.encoder:
-                    own, inputs = jax.tree.map(narrow, (own, inputs))
-                return module.copy(parent=None).apply(own, *inputs, rngs=keys)
-
-            return tower(call, x)
-
-        def narrow(x: Any) -> Any:
-            return x.astype(self.dtype) if getattr(x, "dtype", None) == jnp.float32 else x
-
-        each = [
-            (
-                {suffix: variables(name + suffix) for suffix in ("", f"_{self.cell}")},
-                {kind: self.make_rng(kind) for kind in scope.rngs},
-                x,
-            )
-            for name, x in zip(names, given, strict=True)
-        ]
+        each, held = [], self.variables.items()
+        for name, x in towers:
+            variables = {
+                suffix: {kind: own[name + suffix] for kind, own in held if name + suffix in own}
+                for suffix in ("", f"_{self.cell}")
+            }
+            each.append(((variables, {kind: self.make_rng(kind) for kind in self.scope.rngs}), x))
         if len(each) == 1:
-            return [one(*each[0])]
-        return jnp.unstack(jax.vmap(one)(*jax.tree.map(lambda *x: jnp.stack(x), *each)))
+            return [tower(partial(apply, *own), x) for own, x in each]
+        stacked = jax.tree.map(lambda *x: jnp.stack(x), *each)
+        return list(jax.vmap(lambda own, x: tower(partial(apply, *own), x))(*stacked))
 
     def distribution(self, features: Array) -> Distribution:
         """Returns the policy for the actor's features. A subclass may shape it otherwise."""
@@ -149,3 +132,7 @@ class ActorCritic(nn.Module):
     @nn.nowrap
     def _towers(self) -> tuple[str, ...]:
         return ("torso",) if self.shared else ("actor", "critic")
+
+
+def _narrow(dtype: str, x: Array) -> Array:
+    return x.astype(dtype) if getattr(x, "dtype", None) == jnp.float32 else x

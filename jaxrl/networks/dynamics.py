@@ -1,15 +1,12 @@
 """The networks of the intrinsic rewards."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from jaxrl.networks.layers import Dense, features_first, features_last
-
-__all__: list[str] = []
+from jaxrl.networks.mlp import Dense, features_first, features_last
+from jaxrl.types import Obs
 
 
 class Dynamics(nn.Module):
@@ -20,7 +17,7 @@ class Dynamics(nn.Module):
     detach_target: bool
 
     @nn.compact
-    def __call__(self, obs: Any, action: Array, next_obs: Any) -> tuple[Array, Array, Array]:
+    def __call__(self, obs: Obs, action: Array, next_obs: Obs) -> tuple[Array, Array, Array]:
         """Returns the predicted φ(next_obs), the true one, and the guess at `action`, a vector."""
         # Each environment's observations before and after, as neighbours in one batch.
         pairs = jax.tree.map(lambda *x: jax.lax.collapse(jnp.stack(x, axis=2), 1, 3), obs, next_obs)
@@ -58,6 +55,6 @@ class Critic(nn.Module):
     encoder: nn.Module
 
     @nn.compact
-    def __call__(self, obs: Any) -> Array:
+    def __call__(self, obs: Obs) -> Array:
         features = self.encoder.copy(name="features")(obs, False)
         return features_last(Dense(1, 1.0)(features_first(features)), features.shape[:2])[..., 0]

@@ -14,11 +14,11 @@ import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxrl.errors import InputError
+from jaxrl.types import Carry, Params
 from jaxrl.utils import is_key
-
-__all__: list[str] = []
 
 
 class NNX(nn.Module):
@@ -31,14 +31,14 @@ class NNX(nn.Module):
     make: Callable[[Any], Any] = struct.field(metadata={"setting": False})
 
     @nn.nowrap
-    def initial_carry(self, size: int) -> Any:
+    def initial_carry(self, size: int) -> Carry:
         """Returns the module's own `initial_carry(size)`, or `()`."""
         from flax import nnx
 
         return _initial_carry(self.make(nnx.Rngs(0)), size)
 
     @nn.compact
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: object) -> Any:
         from flax import nnx
 
         *arrays, train = inputs
@@ -71,12 +71,12 @@ class Equinox(nn.Module):
     make: Callable[[Array], Any] = struct.field(metadata={"setting": False})
 
     @nn.nowrap
-    def initial_carry(self, size: int) -> Any:
+    def initial_carry(self, size: int) -> Carry:
         """Returns the module's own `initial_carry(size)`, or `()`."""
         return _initial_carry(self.make(jax.random.key(0)), size)
 
     @nn.compact
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: object) -> Any:
         import equinox as eqx
 
         *arrays, train = inputs
@@ -88,14 +88,14 @@ class Equinox(nn.Module):
         module = eqx.nn.inference_mode(eqx.combine(weights, fixed), not train)
         stateful = bool(jax.tree.leaves(state))
 
-        def call(key: Array, *arrays: Any) -> tuple[Any, Any]:
+        def call(key: Array, *arrays: object) -> tuple[Any, Any]:
             named = {"key": key, "train": train}
             named = {name: x for name, x in named.items() if _takes(module, name)}
             if stateful:
                 return module(*arrays, state=state, **named)
             return module(*arrays, **named), state
 
-        key = self.make_rng("dropout") if train else key
+        key = self.make_rng("dropout") if train and _takes(module, "key") else key
         if len(arrays) > 1 or _takes(module, "train"):
             found, state = call(key, *arrays)
         else:
@@ -109,7 +109,7 @@ class Equinox(nn.Module):
         return found
 
 
-def adopt(owner: Any, field: str) -> None:
+def adopt(owner: object, field: str) -> None:
     """Wraps an NNX or Equinox module in a frozen field. Each run starts from its weights."""
     module = getattr(owner, field, None)
     if isinstance(module, nn.Module):
@@ -128,7 +128,9 @@ def adopt(owner: Any, field: str) -> None:
         )
 
 
-def _held(owner: nn.Module, collection: str, fresh: Any) -> tuple[Any, Callable[[Any], None]]:
+def _held(
+    owner: nn.Module, collection: str, fresh: Params
+) -> tuple[Params, Callable[[Params], None]]:
     """Returns a tree like `fresh` from a collection, and a function that puts a new one there.
 
     Counters and flags are held as floats, as the loop differentiates by all that it holds.
@@ -141,7 +143,7 @@ def _held(owner: nn.Module, collection: str, fresh: Any) -> tuple[Any, Callable[
         for name, (_, x) in zip(names, paths, strict=True)
     ]
 
-    def keep(new: Any) -> None:
+    def keep(new: Params) -> None:
         if owner.is_mutable_collection(collection):
             for variable, x in zip(held, jax.tree.leaves(new), strict=True):
                 variable.value = _inexact(x)
@@ -149,7 +151,7 @@ def _held(owner: nn.Module, collection: str, fresh: Any) -> tuple[Any, Callable[
     return jax.tree.unflatten(structure, map(jnp.astype, (x.value for x in held), kinds)), keep
 
 
-def _inexact(x: Any) -> Array:
+def _inexact(x: ArrayLike) -> Array:
     x = jnp.asarray(x)
     return x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(jnp.float32)
 
@@ -158,9 +160,9 @@ def _redrawn(key: Array, x: Array) -> Array:
     return jax.random.split(key, x.shape) if is_key(x) else x
 
 
-def _takes(module: Any, argument: str) -> bool:
-    return argument in inspect.signature(module.__call__).parameters
+def _takes(module: Callable, argument: str) -> bool:
+    return argument in inspect.signature(type(module).__call__).parameters
 
 
-def _initial_carry(module: Any, size: int) -> Any:
+def _initial_carry(module: object, size: int) -> Carry:
     return module.initial_carry(size) if hasattr(module, "initial_carry") else ()

@@ -1,5 +1,6 @@
 """An encoder for each leaf of an observation that is a tree, or that holds codes."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,10 +8,10 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from jaxrl.networks.encoders import MLP, Conv, Nature
+from jaxrl.networks.conv import Conv, Nature
+from jaxrl.networks.mlp import MLP
+from jaxrl.types import Obs
 from jaxrl.utils import named_leaves
-
-__all__: list[str] = []
 
 ENCODERS = (MLP, Conv, Nature)
 ONE_HOT, EMBEDDING = 64, 16  # up to the first, a code is one-hot; above, it is that many numbers
@@ -24,11 +25,11 @@ class Leaves(nn.Module):
     embedding from the next layer's weights. A picture gets a convolution, and the rest a layer.
     """
 
-    encoder: Any
+    encoder: Any  # one of `ENCODERS`
     codes: tuple[tuple[str, tuple[int, ...]], ...]
 
     @nn.compact
-    def __call__(self, obs: Any, train: bool = False) -> Array:
+    def __call__(self, obs: Obs, train: bool = False) -> Array:
         own, codes = self.encoder, dict(self.codes)
         if hasattr(obs, "shape"):
             return own.copy(name="codes")(self._embedded("codes", obs, codes[""]), train)
@@ -52,10 +53,8 @@ class Leaves(nn.Module):
             return own.copy(layout=layout, parent=None) if side >= least else None
         if len(shape) != 3 or side < PICTURE:
             return None
-        options: Any = {"layout": "last" if coded else "auto", "norm": own.norm, "parent": None}
-        if side >= LARGE_PICTURE:
-            return Nature(**options)
-        return Conv(hidden=own.hidden[:1], **options)
+        kind = Nature if side >= LARGE_PICTURE else partial(Conv, hidden=own.hidden[:1])
+        return kind(layout="last" if coded else "auto", norm=own.norm, parent=None)
 
     @nn.nowrap
     def _embedded(self, name: str, x: Array, sizes: tuple[int, ...]) -> Array:

@@ -1,7 +1,5 @@
 """The networks of Q-learning, SAC and TD3."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
@@ -9,11 +7,10 @@ from jax import Array
 
 from jaxrl.distributions import ActionValues, Normal, TanhNormal
 from jaxrl.networks import foreign
-from jaxrl.networks.actor_critic import ActorCritic, Output
-from jaxrl.networks.encoders import MLP
-from jaxrl.networks.layers import dense
-
-__all__: list[str] = []
+from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.networks.mlp import MLP, dense
+from jaxrl.networks.protocol import Output
+from jaxrl.types import Obs
 
 LOG_STD = -5.0, 2.0
 
@@ -65,7 +62,7 @@ class Critic(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, inputs: Any, action: Array) -> Array:
+    def __call__(self, inputs: Obs, action: Array) -> Array:
         encoder = self.encoder
         if type(encoder) is not MLP:
             inputs = encoder(inputs, False)

@@ -1,19 +1,17 @@
 """A tree as its arrays by dotted name, which is how it is stored."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxrl.utils import is_key
 
-__all__: list[str] = []
-
-Arrays = Mapping[str, Any]
+Arrays = Mapping[str, Array | np.ndarray]
 
 
-def of(tree: Any) -> dict[str, Any]:
+def of(tree: object) -> dict[str, Array | np.ndarray]:
     """Returns the leaves by name, as Orbax takes them: no typed keys, and no empty arrays."""
     return {
         name(where): jax.random.key_data(x) if is_key(x) else x
@@ -22,7 +20,7 @@ def of(tree: Any) -> dict[str, Any]:
     }
 
 
-def name(where: Any) -> str:
+def name(where: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(where, simple=True, separator=".")
 
 

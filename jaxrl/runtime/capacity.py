@@ -9,15 +9,11 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 
-import jaxrl
+from jaxrl.core.loop import Algorithm
 from jaxrl.errors import InputError
-from jaxrl.learning import stores
-
-__all__: list[str] = []
 
 _OWN, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
 
@@ -64,12 +60,12 @@ def _cgroup_limits() -> Iterator[int]:
                 yield int(text)
 
 
-def of_tree(tree: Any) -> int:
+def of_tree(tree: object) -> int:
     """Returns the bytes of a tree's arrays, or of their shapes."""
     return sum(x.size * x.dtype.itemsize for x in map(jax.typeof, jax.tree.leaves(tree)))
 
 
-def of_program(compiled: Any) -> int:
+def of_program(compiled: jax.stages.Compiled) -> int:
     """Returns the bytes that a compiled program takes on each device while it runs."""
     if (sizes := compiled.memory_analysis()) is None:
         return 0
@@ -77,11 +73,10 @@ def of_program(compiled: Any) -> int:
     return sizes.argument_size_in_bytes + own
 
 
-def sizes(agent: "jaxrl.Agent") -> str:
+def sizes(agent: Algorithm) -> str:
     """Returns the settings that the size of a run depends on, for a message."""
-    kept = "".join(
-        f"{x.name}.size={x.size:,}, " for x in stores.samplers(agent) if hasattr(x, "size")
-    )
+    buffer = agent.sampler
+    kept = f"{buffer.name}.size={buffer.size:,}, " if buffer and hasattr(buffer, "size") else ""
     return f"{kept}num_envs={agent.num_envs:,} and num_steps={agent.num_steps:,}"
 
 
@@ -96,7 +91,7 @@ def require(size: float, what: str, on_host: float = 0) -> None:
 
 
 def fitting(count: int, size: float, on_host: float = 0) -> int:
-    """Returns how many of `count` lanes fit, if together they take those bytes; at least 1."""
+    """Returns how many of `count` runs fit, if together they take those bytes; at least 1."""
     load = max(needed / room for needed, room in _needs(size, on_host).values())
     return count if load <= 1 else max(1, int(0.9 * count / load))
 

@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -22,13 +22,16 @@ import numpy as np
 from jaxrl.errors import InputError, refuse_url
 from jaxrl.runtime import arrays, parallel
 
-__all__: list[str] = []
+if TYPE_CHECKING:  # Orbax takes a second to import
+    from orbax.checkpoint import Checkpointer, StandardCheckpointer
 
 FORMAT = 3
 CHECKSUMS = "SHA256SUMS"  # as `sha256sum` writes them
 
 
-def save(path: str | os.PathLike, tree: Any, note: Any = None, playing: Any = None) -> None:
+def save(
+    path: str | os.PathLike, tree: object, note: object = None, playing: object = None
+) -> None:
     """Writes `tree` and two values for JSON into the folder `path`. Each process must call it."""
     import orbax.checkpoint as ocp
 
@@ -74,7 +77,7 @@ def _checksums(save: Path) -> list[bytes]:
     return lines
 
 
-def _check_opens(writer: Any, save: Path, leaves: dict[str, Any]) -> None:
+def _check_opens(writer: "Checkpointer", save: Path, leaves: arrays.Arrays) -> None:
     """Removes a save whose arrays cannot all be found again, before it displaces a good one."""
     try:
         found = writer.metadata(save).item_metadata.tree
@@ -119,7 +122,7 @@ def read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]
 
 
 @contextmanager
-def _reading(path: str | os.PathLike) -> Iterator[tuple[Any, Path, Any]]:
+def _reading(path: str | os.PathLike) -> Iterator[tuple["StandardCheckpointer", Path, Any]]:
     """Yields a reader, and the last sound save's folder and metadata, or raises `InputError`."""
     import orbax.checkpoint as ocp
 

@@ -1,4 +1,4 @@
-"""A trained agent's play on fresh episodes."""
+"""A trained agent's policy, and its play on fresh episodes."""
 
 import math
 from functools import partial
@@ -7,31 +7,58 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-import jaxrl
 from jaxrl import rollout
-from jaxrl.learning import episode_metrics, schedules
-from jaxrl.state import State
-
-__all__: list[str] = []
+from jaxrl.core import critic_only, episode_metrics
+from jaxrl.core.loop import Algorithm
+from jaxrl.core.state import State
+from jaxrl.distributions import Distribution
+from jaxrl.environment import Env
+from jaxrl.errors import InputError
+from jaxrl.types import Carry, Metrics, Obs, Params, Policy
+from jaxrl.utils import from_names, named_leaves
 
 EPISODES = 128
 
 
+def policy(agent: Algorithm, state: State, greedy: bool) -> Policy:
+    """Returns what `Agent.policy` does: that of the last weights, unless a stage has another."""
+    agent = agent.at(state)
+
+    def choose(key: Array, dist: Distribution, obs: Obs) -> tuple[Array, Distribution]:
+        action = dist.mode() if greedy else dist.sample(key)
+        if state.truncates is not None:
+            action = jnp.where(state.truncates, jnp.trunc(action), action)
+        return action, dist
+
+    def policy_of(params: Params) -> Policy:
+        def checked(key: Array, carry: Carry, obs: Obs, first: Array) -> tuple:
+            first = jnp.asarray(first)
+            return own(key, carry, _as_trained(agent.env, state.envs.obs, obs, first), first)
+
+        own = agent.model(state).replace(params=params).policy(choose)
+        return checked
+
+    offers = (x.policy(ctx, policy_of) for x, ctx in agent.contexts(state, state.key, "policy"))
+    return next(filter(None, offers), policy_of(state.params["policy"]))
+
+
 @partial(jax.jit, static_argnums=(3, 4))
 def play(
-    agent: "jaxrl.Agent", state: State, key: Array, episodes: int = EPISODES, greedy: bool = True
-) -> tuple[dict[str, Array], Array]:
+    agent: Algorithm, state: State, key: Array, episodes: int = EPISODES, greedy: bool = True
+) -> tuple[Metrics, Array]:
     """Returns each episode's `return` and metrics, `[episodes]`, and how many were cut."""
-    agent = schedules.at(agent, state)
+    agent = agent.at(state)
     params = getattr(agent.env, "evaluation_params", lambda params: params)(agent.env_params)
-    policy, carry = agent.policy(state, greedy), agent.initial_carry(episodes)
-    most, numbers = agent.evaluation_steps, partial(episode_metrics.of, agent)
-    return rollout.play(agent.env, params, policy, key, episodes, carry, most, numbers)
+    player, carry = policy(agent, state, greedy), agent.initial_carry(episodes)
+    numbers = partial(episode_metrics.of, agent.env, agent.episode_metrics)
+    return rollout.play(
+        agent.env, params, player, key, episodes, carry, agent.evaluation_steps, numbers
+    )
 
 
 def in_rounds(
-    agent: "jaxrl.Agent", state: State, key: Array, episodes: int, greedy: bool
-) -> tuple[dict[str, Array], Array]:
+    agent: Algorithm, state: State, key: Array, episodes: int, greedy: bool
+) -> tuple[Metrics, Array]:
     """Returns what `play` does. A host that has a `fixed_size` plays that many at a time."""
     size = getattr(agent.env, "fixed_size", None) if rollout.on_host(agent.env) else None
     if size is None:
@@ -41,3 +68,26 @@ def in_rounds(
     found, cuts = zip(*rounds, strict=True)
     cut = jnp.minimum(sum(cuts), episodes)
     return jax.tree.map(lambda *x: jnp.concatenate(x)[:episodes], *found), cut
+
+
+def _as_trained(env: Env, like: Obs, obs: Obs, first: Array) -> Obs:
+    """Returns a policy's `obs` as the tree `like`, by its leaves' names; or refuses it.
+
+    Zeros stand for any leaf that it lacks and only critics see.
+    """
+    obs = jnp.asarray(obs) if hasattr(like, "shape") else jax.tree.map(jnp.asarray, obs)
+    wanted, given, optional = named_leaves(like), named_leaves(obs), critic_only.leaves(env, like)
+    if not wanted.keys() - set(optional) <= given.keys() <= wanted.keys():
+        names = (", ".join(x) or "one array" for x in (wanted, given))
+        raise InputError("the policy's observations hold {}, and it got {}".format(*names))
+    for name, x in given.items():
+        alone = x.shape == wanted[name].shape[1:] and jnp.issubdtype(x.dtype, jnp.floating)
+        if alone or first.shape != x.shape[:1] or not x.ndim:
+            raise InputError(
+                f"a policy takes a batch, obs [B, ...] and first [B], and got {list(x.shape)} and "
+                f"{list(first.shape)}; for one observation pass obs[None]"
+            )
+    blank = {
+        k: jnp.zeros_like(wanted[k], shape=first.shape + wanted[k].shape[1:]) for k in optional
+    }
+    return from_names(blank | given, like)

@@ -2,28 +2,74 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-import jaxrl
-from jaxrl import loop, rollout
+from jaxrl import rollout
+from jaxrl.core import episode_metrics, value_scale
+from jaxrl.core.loop import Algorithm
+from jaxrl.core.state import State
 from jaxrl.errors import InputError
-from jaxrl.learning import episode_metrics, minibatches, stores, value_scale
-from jaxrl.runtime import capacity, overlap, parallel
-from jaxrl.stages.protocol import Metrics
-from jaxrl.state import State
-
-__all__: list[str] = []
+from jaxrl.runtime import capacity, first_state, overlap, parallel
+from jaxrl.types import Metrics
 
 OUTLIER = 1e4  # times the largest reward of a usual rollout
 
 
+def fit(
+    agent: Algorithm,
+    state: State,
+    steps: float,
+    callback: Callable[[State, Metrics], None] | None,
+    log: Callable[[dict[str, float]], object] | None,
+    devices: Sequence[jax.Device] | None,
+    consume: bool,
+) -> State:
+    """Returns what `Agent.fit` does."""
+    if len(state.envs.first) != agent.num_envs:
+        raise InputError(
+            f"the state has {len(state.envs.first)} environments, not num_envs={agent.num_envs}"
+        )
+    require_buffer(state)
+    updates, stopped = jax.device_get((state.updates, state.stopped))
+    if stopped or 0 < updates >= agent.updates_for(steps):
+        made = int(updates) * agent.num_envs * agent.num_steps
+        cause = "has stopped" if stopped else f"has made {made:,}, and `steps` counts them too"
+        warnings.warn(f"fit made no steps, as the state {cause}", stacklevel=3)
+        return state
+    each = chunks(agent, state, steps, devices, consume)
+    for state, metrics in each:
+        made = len(metrics.get("loss", ()))
+        if log and made:
+            log(row(agent, int(jax.device_get(state.updates)), metrics))
+        if callback and (made or not metrics):
+            callback(_copy(state.replace(buffer=None)).replace(buffer=state.buffer), metrics)
+    state = gather(state)
+    if jax.device_get(state.diverged):
+        warnings.warn(why_diverged(agent, state), stacklevel=3)
+    warn_of_outliers(state.value_scale)
+    return state
+
+
+@jax.jit
+def _copy(state: State) -> State:
+    return jax.tree.map(jnp.copy, state)
+
+
+def require_buffer(state: State) -> None:
+    if any(isinstance(x, Array) and x.is_deleted() for x in jax.tree.leaves(state.buffer)):
+        raise InputError(
+            "this state was kept from a callback, and training has since reused its replay buffer; "
+            "save it in the callback, or copy it there with jax.tree.map(jnp.copy, state)"
+        )
+
+
 def chunks(
-    agent: "jaxrl.Agent",
+    agent: Algorithm,
     state: State,
     steps: float,
     devices: Sequence[jax.Device] | None,
@@ -43,8 +89,8 @@ def chunks(
         if updates:
             cause = "a VectorEnv's episodes are not stored, so training goes on with new ones"
             warnings.warn(cause, stacklevel=1)
-        state, store = stores.split(agent, state)
-        state = stores.join(rollout.run(agent.env, loop.restart, agent, state), store)
+        restarted = rollout.run(agent.env, first_state.restart, agent, state.replace(buffer=None))
+        state = restarted.replace(buffer=state.buffer)
     train, placed, state, until = compile_chunk(agent, state, total, devices, consume)
     yield state, {}
     while updates < total and not stopped:
@@ -54,20 +100,20 @@ def chunks(
         yield state, {name: x[: updates - before] for name, x in metrics.items()}
 
 
-def gather(agent: "jaxrl.Agent", state: State) -> State:
-    """Returns the state on this process's default device. A store that is there is not copied."""
-    light, store = stores.split(agent, state)
-    if any(x.devices() != {jax.local_devices()[0]} for x in jax.tree.leaves(store)):
+def gather(state: State) -> State:
+    """Returns the state on this process's default device. A buffer that is there is not copied."""
+    if any(x.devices() != {jax.local_devices()[0]} for x in jax.tree.leaves(state.buffer)):
         return parallel.gather(state)
-    return stores.join(parallel.gather(light), jax.tree.map(lambda x: x.addressable_data(0), store))
+    buffer = jax.tree.map(lambda x: x.addressable_data(0), state.buffer)
+    return parallel.gather(state.replace(buffer=None)).replace(buffer=buffer)
 
 
-def why_diverged(agent: "jaxrl.Agent", state: State) -> str:
+def why_diverged(agent: Algorithm, state: State) -> str:
     """Returns what made a state's next update not finite, and what to do about it."""
     if rollout.on_host(agent.env):
         faulty = agent.env.not_finite
     else:
-        batch = jax.device_get(jax.jit(loop.collect)(agent, state)[1])
+        batch = jax.device_get(jax.jit(lambda agent, x: agent.at(x).collect(x))(agent, state)[1])
         parts = {"an observation": batch.obs, "a reward": batch.reward}
         parts["a next observation"] = batch.next_obs
         leaves = ((name, x) for name, part in parts.items() for x in jax.tree.leaves(part))
@@ -94,24 +140,24 @@ def warn_of_outliers(scale: value_scale.ValueScale) -> None:
 
 
 def compile_chunk(
-    agent: "jaxrl.Agent",
+    agent: Algorithm,
     state: State,
     total: int,
     devices: Sequence[jax.Device] | None,
     consume: bool = False,
-) -> Any:
+) -> tuple[Callable, Algorithm, State, Array]:
     """Returns a chunk of `train`, compiled, and its three arguments on the devices."""
     chunk, mesh = chunk_for(agent, int(jax.device_get(state.horizon))), mesh_for(agent, devices)
     split, whole = parallel.split(mesh), parallel.whole(mesh)
-    state, store = stores.split(agent, state)
+    state, buffer = state.replace(buffer=None), state.buffer
     placement = jax.tree.map(lambda _: whole, state).replace(envs=split)
-    homes = jax.tree.map(lambda x: split if x.shape[:1] == (agent.num_envs,) else whole, store)
+    homes = jax.tree.map(lambda x: split if x.shape[:1] == (agent.num_envs,) else whole, buffer)
     if mesh.size == 1:
-        store = jax.device_put(store if consume else jax.tree.map(jnp.copy, store), homes)
+        buffer = jax.device_put(buffer if consume else jax.tree.map(jnp.copy, buffer), homes)
     else:
-        store = parallel.place(store, homes)
-    state = stores.join(parallel.place(state, placement), store)
-    placement = stores.join(placement, homes)
+        buffer = parallel.place(buffer, homes)
+    state = parallel.place(state, placement).replace(buffer=buffer)
+    placement = placement.replace(buffer=homes)
     agent, until = jax.device_put((agent, total), whole if whole.is_fully_addressable else None)
     if agent.overlap:
         return overlap.compile_step(agent, state, mesh), agent, state, until
@@ -123,15 +169,16 @@ def compile_chunk(
     return train, agent, state, until
 
 
-def mesh_for(
-    agent: "jaxrl.Agent", devices: Sequence[jax.Device] | None = None
-) -> jax.sharding.Mesh:
+def mesh_for(agent: Algorithm, devices: Sequence[jax.Device] | None = None) -> jax.sharding.Mesh:
     """Returns the most of `devices` that can share the environments, and each minibatch."""
     if rollout.on_host(agent.env):
         if jax.process_count() > 1:
             raise InputError("a host environment trains in one process")
         return parallel.mesh(jax.devices()[:1])
-    units, sampled = minibatches.units(agent, agent.num_envs), bool(stores.samplers(agent))
+    units, sampled = (
+        agent.num_envs * (1 if agent.whole_columns else agent.num_steps),
+        bool(agent.sampler),
+    )
 
     def fits(count: int) -> bool:
         return agent.num_envs % count == 0 and (sampled or units // count % agent.minibatches == 0)
@@ -140,7 +187,7 @@ def mesh_for(
     return parallel.largest_mesh(fits, sizes, devices)
 
 
-def chunk_for(agent: "jaxrl.Agent", horizon: int) -> int:
+def chunk_for(agent: Algorithm, horizon: int) -> int:
     """Returns how many updates `fit` makes between two looks from the host.
 
     It follows from the horizon alone, so that a resumed run is cut as the first one was.
@@ -151,7 +198,7 @@ def chunk_for(agent: "jaxrl.Agent", horizon: int) -> int:
     return max(1, min(horizon // 100, steps // (agent.num_envs * agent.num_steps), 256))
 
 
-def row(agent: "jaxrl.Agent", updates: int, metrics: Metrics) -> dict[str, float]:
+def row(agent: Algorithm, updates: int, metrics: Metrics) -> dict[str, float]:
     """Returns the episodes of the chunk that ends at `updates`, and each number's mean."""
     episodes = metrics["episodes"].sum(dtype=float)
     sums = {"return_sum": "return"} | episode_metrics.columns(metrics)
@@ -170,4 +217,4 @@ def row(agent: "jaxrl.Agent", updates: int, metrics: Metrics) -> dict[str, float
         },
         **means,
     }
-    return found | episode_metrics.pooled(agent, found, "info.")
+    return found | episode_metrics.pooled(agent.env, agent.episode_metrics, found, "info.")

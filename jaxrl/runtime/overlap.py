@@ -2,32 +2,30 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
 from jax.sharding import Mesh
 
-import jaxrl
-from jaxrl import loop
-from jaxrl.learning import stores
+from jaxrl.core.loop import Algorithm
+from jaxrl.core.state import State
+from jaxrl.rollout import Batch, Envs
 from jaxrl.runtime import capacity, parallel
-from jaxrl.stages.protocol import Metrics
-from jaxrl.state import State
-
-__all__: list[str] = []
+from jaxrl.types import Memory, Metrics
 
 
-def compile_step(agent: "jaxrl.Agent", state: State, mesh: Mesh) -> Callable:
+def compile_step(agent: Algorithm, state: State, mesh: Mesh) -> Callable:
     """Returns what stands for a compiled `train` of one update."""
-    state, store = stores.split(agent, state)
-    collect = parallel.compile_for(mesh, jax.jit(loop.collect).lower(agent, state))
-    learn = parallel.compile_for(mesh, jax.jit(_learn, donate_argnums=2).lower(agent, state, store))
+    state, buffer = state.replace(buffer=None), state.buffer
+    collect = parallel.compile_for(mesh, jax.jit(_collect).lower(agent, state))
+    learn = parallel.compile_for(
+        mesh, jax.jit(_learn, donate_argnums=2).lower(agent, state, buffer)
+    )
     capacity.require(sum(map(capacity.of_program, (collect, learn))), capacity.sizes(agent))
 
-    def train(agent: "jaxrl.Agent", state: State, _: Any) -> tuple[State, Metrics]:
-        state, store = stores.split(agent, state)
+    def train(agent: Algorithm, state: State, until: int) -> tuple[State, Metrics]:
+        state, buffer = state.replace(buffer=None), state.buffer
         with ThreadPoolExecutor(1) as learner:
-            learned = learner.submit(lambda: jax.block_until_ready(learn(agent, state, store)))
+            learned = learner.submit(lambda: jax.block_until_ready(learn(agent, state, buffer)))
             envs, batch = jax.block_until_ready(collect(agent, state))
             new, metrics = learned.result()
         return new.replace(envs=envs, pending=batch), metrics
@@ -35,6 +33,11 @@ def compile_step(agent: "jaxrl.Agent", state: State, mesh: Mesh) -> Callable:
     return train
 
 
-def _learn(agent: "jaxrl.Agent", state: State, store: stores.Store) -> tuple[State, Metrics]:
-    new, metrics = loop.learn(agent, stores.join(state, store), state.envs, state.pending)
+def _collect(agent: Algorithm, state: State) -> tuple[Envs, Batch]:
+    return agent.at(state).collect(state)
+
+
+def _learn(agent: Algorithm, state: State, buffer: Memory) -> tuple[State, Metrics]:
+    assert state.pending
+    new, metrics = agent.at(state).learn(state.replace(buffer=buffer), state.envs, state.pending)
     return new.replace(pending=None), jax.tree.map(lambda x: x[None], metrics)

@@ -7,7 +7,6 @@ collective, and the numbers are those of one device, to rounding.
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,19 +14,20 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.errors import InputError
-from jaxrl.utils import Tree, is_key, wrap_keys
-
-__all__: list[str] = []
+from jaxrl.types import Tree
+from jaxrl.utils import is_key, wrap_keys
 
 AXIS = "devices"
 
 
-def mesh(devices: Sequence[Any] | None = None) -> Mesh:
+def mesh(devices: Sequence[jax.Device] | None = None) -> Mesh:
     """Returns a mesh of one axis over `devices`, by default all."""
     return Mesh(np.array(jax.devices() if devices is None else devices), (AXIS,))
 
 
-def largest_mesh(fits: Callable[[int], bool], sizes: str, devices: Sequence[Any] | None) -> Mesh:
+def largest_mesh(
+    fits: Callable[[int], bool], sizes: str, devices: Sequence[jax.Device] | None
+) -> Mesh:
     """Returns a mesh of the most devices whose count `fits`, as many from each process."""
     devices = jax.devices() if devices is None else devices
     hosts = [[d for d in devices if d.process_index == p] for p in range(jax.process_count())]
@@ -59,7 +59,7 @@ def compile_for(mesh: Mesh, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
     return lowered.compile({"xla_cpu_prefer_vector_width": 512} if on_cpu else None)
 
 
-def place(tree: Tree, placement: Any) -> Tree:
+def place(tree: Tree, placement: object) -> Tree:
     """Returns `tree`, which every process must hold alike, spread by a tree of placements."""
 
     def put(where: NamedSharding, x: np.ndarray) -> jax.Array:
@@ -74,7 +74,7 @@ def place(tree: Tree, placement: Any) -> Tree:
 def to_host(tree: Tree) -> Tree:
     """Returns the whole of each array in NumPy, a key as its bits. Every process must call it."""
 
-    def fetch(x: Any) -> np.ndarray:
+    def fetch(x: jax.Array) -> np.ndarray:
         x = jax.random.key_data(x) if is_key(x) else x
         if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):
             x = multihost_utils.process_allgather(x, tiled=True)

@@ -2,26 +2,26 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
-import jaxrl
-from jaxrl import loop, rollout
+from jaxrl import rollout
+from jaxrl.core.loop import Algorithm
+from jaxrl.core.state import State
 from jaxrl.errors import InputError
-from jaxrl.learning import warm_start
-from jaxrl.runtime import unheeded
-from jaxrl.state import State
-
-__all__: list[str] = []
+from jaxrl.runtime import first_state, refusals, warm_start
+from jaxrl.runtime.arrays import Arrays
 
 MAX_RUNS = 1_000_000
 MAX_ROWS = 10_000
 
 Row = Mapping[str, Any]
+Start = State | Sequence[State] | Callable[[int], Arrays]
+Agent = TypeVar("Agent", bound=Algorithm)
 
 
 def table(grid: Mapping[str, Iterable] | None, rows: Iterable[Row] | None) -> list[Row]:
@@ -42,7 +42,7 @@ def table(grid: Mapping[str, Iterable] | None, rows: Iterable[Row] | None) -> li
     return [{k: _plain(x) for k, x in row.items()} | point for row in rows for point in points]
 
 
-class Plan:
+class Plan(Generic[Agent]):
     """The runs of a sweep: each seed of the first agent, then each of the next.
 
     A `start` is a trained state for all runs, one for each seed or run, or a function of the run.
@@ -50,12 +50,12 @@ class Plan:
 
     def __init__(
         self,
-        agents: Sequence["jaxrl.Agent"],
+        agents: Sequence[Agent],
         key: Array,
         seeds: int | Sequence[int],
-        start: Any = None,
+        start: Start | None = None,
     ):
-        given: Any = seeds if isinstance(seeds, range) else np.asarray(seeds).tolist()
+        given = seeds if isinstance(seeds, range) else np.asarray(seeds).tolist()
         self.seeds = range(given) if type(given) is int else given
         if not isinstance(self.seeds, range) and not (
             isinstance(given, list) and all(type(x) is int and 0 <= x < 2**32 for x in given)
@@ -79,11 +79,11 @@ class Plan:
         """Refuses agents that cannot be swept, or not in a new training of any `steps`."""
         agents = list({id(x): x for x in self.agents}.values())
         for agent in agents:
-            agent.check()
+            refusals.impossible(agent)
             if rollout.on_host(agent.env):
                 raise InputError("a host environment cannot be swept; train each run by itself")
         if steps:
-            unheeded.refuse(agents, steps)
+            refusals.pointless(agents, steps)
 
     def __len__(self) -> int:
         return len(self.agents) * len(self.seeds)
@@ -94,7 +94,7 @@ class Plan:
     def seed(self, run: int) -> int:
         return int(self.seeds[run % len(self.seeds)])
 
-    def agent(self, run: int) -> "jaxrl.Agent":
+    def agent(self, run: int) -> Agent:
         return self.agents[self.row(run)]
 
     def steps(self, run: int, updates: int) -> int:
@@ -106,7 +106,9 @@ class Plan:
             return None
         start = given(run) if callable(given) else given[run % len(given)]
         agent, key = self.agent(run), jax.random.fold_in(self.key, self.seed(run))
-        return loop.init(agent, key, agent.updates_for(steps), warm_start.offered(agent, start))
+        return first_state.init(
+            agent, key, agent.updates_for(steps), warm_start.offered(agent, start)
+        )
 
     def varied(self, group: list[int]) -> list[int]:
         """Returns the places of those leaves in which a program's agents differ."""
@@ -119,7 +121,7 @@ class Plan:
 
     def programs(self) -> list[list[int]]:
         """Returns the runs, in groups whose agents differ only in the values of their leaves."""
-        groups: dict[Any, list[int]] = {}
+        groups: dict[tuple, list[int]] = {}
         for row, agent in enumerate(self.agents):
             leaves, structure = jax.tree.flatten(agent)
             runs = range(row * len(self.seeds), (row + 1) * len(self.seeds))
@@ -127,6 +129,6 @@ class Plan:
         return list(groups.values())
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """Returns an array's number as Python's, so that it is checked as a setting."""
-    return value.item() if getattr(value, "shape", None) == () else value
+    return np.asarray(value).item() if getattr(value, "shape", None) == () else value

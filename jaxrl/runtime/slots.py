@@ -18,19 +18,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
-from jax.tree_util import Partial
+from jax.tree_util import Partial, PyTreeDef
 
-import jaxrl
-from jaxrl import loop
+from jaxrl.core.loop import Algorithm
+from jaxrl.core.state import State
 from jaxrl.errors import InputError
-from jaxrl.learning import stores
-from jaxrl.runtime import capacity, fitting, parallel
+from jaxrl.runtime import capacity, first_state, fitting, parallel
 from jaxrl.runtime.plan import Plan
-from jaxrl.stages.protocol import Metrics
-from jaxrl.state import State
+from jaxrl.types import Metrics
 from jaxrl.utils import cores, select, wrap_keys
-
-__all__: list[str] = []
 
 ENVS_PER_DEVICE = 16_384  # bounds the slots, unless they are given
 SAVING_COPIES = 3  # of the states, on the host: as fetched, as chosen, and as Orbax writes them
@@ -66,7 +62,7 @@ class Slots:
         self.teams = min(teams or teams_for(mesh), width, len(group))
         width = math.ceil(len(group) / self.teams) if width >= len(group) else width // self.teams
         self.width = math.ceil(width / mesh.size) * mesh.size
-        state = capacity.of_tree(jax.eval_shape(loop.init, self._first, plan.key, 0))
+        state = capacity.of_tree(jax.eval_shape(first_state.init, self._first, plan.key, 0))
         self._on_host = SAVING_COPIES * state if saved else 0  # for each slot
         while not self._fits(state * self.width / mesh.size):
             continue
@@ -76,8 +72,8 @@ class Slots:
         self._swept = plan.varied(group)
         self._each = jax.jit(each_slot, static_argnums=(0, 1), out_shardings=parallel.split(mesh))
         self._states: Any = None
-        self._own: Any = None  # the swept leaves and the seed of each slot, on the devices
-        self._before: Any = None  # each slot's updates before the chunk that is being computed
+        self._own: tuple = ()  # the swept leaves and the seed of each slot, on the devices
+        self._before = np.zeros(0, int)  # each slot's updates before the chunk that is under way
         self.finished: list[int] = []  # the runs that the last chunk finished
         self.updates: dict[int, int] = {}  # of each run in a slot
 
@@ -104,7 +100,7 @@ class Slots:
         def first(run: int) -> State | None:
             return stored(run) or parallel.to_host(self._plan.first_state(run, horizon_steps))
 
-        def compute(*arguments: Any) -> Any:
+        def compute(*arguments: object) -> tuple[State, Metrics]:
             with jax.enable_x64(x64):  # a thread does not inherit it
                 return jax.block_until_ready(program(*arguments))
 
@@ -154,9 +150,10 @@ class Slots:
         self._place_own()
         states = self._each.eval_shape(*self._arguments(init, None))
         # A replay buffer must be written in place. Other states are small, and are left alone.
-        own: Any = {"donate_argnums": 4} if stores.samplers(self._first) else {}
-        split = parallel.split(self._mesh)
-        chunk = jax.jit(_advance, static_argnums=(0, 1), out_shardings=split, **own)
+        donated, split = (4,) if self._first.sampler else (), parallel.split(self._mesh)
+        chunk = jax.jit(
+            _advance, static_argnums=(0, 1), out_shardings=split, donate_argnums=donated
+        )
         arguments = self._mesh, self._structure, (advance, self._shared), self._own, states
         program = parallel.compile_for(self._mesh, chunk.lower(*arguments))
         return program if self._fits(capacity.of_program(program)) else self._compile(init, advance)
@@ -221,10 +218,10 @@ class Slots:
         self._places = self._occupied()
         return list(entering.values())
 
-    def _map(self, function: Partial, states: Any) -> Any:
+    def _map(self, function: Partial, states: State | None) -> Any:
         return self._each(*self._arguments(function, states))
 
-    def _arguments(self, function: Partial, states: Any) -> tuple[Any, ...]:
+    def _arguments(self, function: Partial, states: State | None) -> tuple:
         return self._mesh, self._structure, (function, self._shared), (*self._own, states)
 
 
@@ -232,15 +229,15 @@ def teams_for(mesh: Mesh) -> int:
     return cores() if mesh.size == 1 and mesh.devices.flat[0].platform == "cpu" else 1
 
 
-def each_slot(mesh: Mesh, structure: Any, shared: Any, own: Any) -> Any:
+def each_slot(mesh: Mesh, structure: PyTreeDef, shared: tuple, own: tuple) -> Any:
     """Returns `function(agent, state, seed)` for every slot."""
 
-    def one(shared: Any, own: Any) -> Any:
+    def one(shared: tuple, own: tuple) -> object:
         (function, leaves), (swept, seed, state) = shared, own
         agent = jax.tree.unflatten(structure, [swept.get(i, x) for i, x in enumerate(leaves)])
         return function(agent, state, seed)
 
-    def every(shared: Any, own: Any) -> Any:
+    def every(shared: tuple, own: tuple) -> object:
         if len(own[1]) > 1:
             return jax.vmap(one, (None, 0))(shared, own)
         # An axis of one would only make XLA copy the arrays between layouts.
@@ -249,19 +246,23 @@ def each_slot(mesh: Mesh, structure: Any, shared: Any, own: Any) -> Any:
         )
 
     split = PartitionSpec(parallel.AXIS)
-    specs: Any = {"in_specs": (PartitionSpec(), split), "out_specs": split, "check_vma": False}
-    return jax.shard_map(every, mesh=mesh, **specs)(shared, own)
+    given = PartitionSpec(), split
+    return jax.shard_map(every, mesh=mesh, in_specs=given, out_specs=split, check_vma=False)(
+        shared, own
+    )
 
 
 # What the slots run stands at the top level, so that a second sweep finds it compiled.
 
 
-def _advance(mesh: Mesh, structure: Any, shared: Any, own: Any, states: State) -> Any:
+def _advance(
+    mesh: Mesh, structure: PyTreeDef, shared: tuple, own: tuple, states: State
+) -> tuple[State, Metrics]:
     return each_slot(mesh, structure, shared, (*own, states))
 
 
-def _init(key: Array, horizon: Array, agent: "jaxrl.Agent", _: None, seed: Array) -> State:
-    return loop.init(agent, jax.random.fold_in(key, seed), horizon)
+def _init(key: Array, horizon: Array, agent: Algorithm, _: None, seed: Array) -> State:
+    return first_state.init(agent, jax.random.fold_in(key, seed), horizon)
 
 
 @functools.cache

@@ -1,17 +1,16 @@
 """The stages that are actor-critic losses."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses, returns
+from jaxrl.core.stage import Context, Stage
 from jaxrl.networks import Output
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
-from jaxrl.stages.protocol import Context, Metrics, Stage
-
-__all__: list[str] = []
+from jaxrl.settings import setting
+from jaxrl.types import Metrics
 
 
 class _Standardized(NamedTuple):
@@ -29,7 +28,7 @@ class A2C(Stage):
     # Once a task is mastered its advantages are only noise, which must not be scaled up to ±1.
     min_spread: float = setting(0.05, 0, help="the least that they are divided by")
 
-    def precompute(self, ctx: Context, batch: Batch) -> Any:
+    def precompute(self, ctx: Context, batch: Batch) -> _Standardized | None:
         # A subclass's own `loss` may change the advantages before they are standardized.
         return _Standardized(self._advantages(batch)) if type(self).loss is A2C.loss else None
 

@@ -1,22 +1,21 @@
 """A critic and a discount for the bonus alone, as RND was published (Burda et al. 2019)."""
 
-from typing import Any
+from typing import cast
 
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
 from jaxrl import losses, returns
+from jaxrl.core.normalization import Moments
+from jaxrl.core.stage import Context, Stage
 from jaxrl.errors import InputError
 from jaxrl.fast.recurrence import accumulate
-from jaxrl.learning.normalization import Moments
 from jaxrl.networks import MLP, Output, foreign
 from jaxrl.networks.dynamics import Critic
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
-from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
-
-__all__: list[str] = []
+from jaxrl.settings import setting
+from jaxrl.types import Memory, Metrics, Obs, Params
 
 
 class BonusCritic(Stage):
@@ -67,5 +66,5 @@ class BonusCritic(Stage):
         values, targets = self._value(ctx, batch.obs), batch.info["intrinsic_target"]
         return (loss := losses.value(values, targets, where=batch.valid)), {"value_loss": loss}
 
-    def _value(self, ctx: Context, obs: Any) -> Any:
-        return Critic(ctx.encoder_for(self.encoder)).apply(ctx.params, ctx.inputs(obs))
+    def _value(self, ctx: Context, obs: Obs) -> Array:
+        return cast(Array, Critic(ctx.encoder_for(self.encoder)).apply(ctx.params, ctx.inputs(obs)))

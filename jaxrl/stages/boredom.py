@@ -1,18 +1,15 @@
 """A stage that ends training once an episode was no longer interesting."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxrl.core.stage import Context, Stage
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
-from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
+from jaxrl.settings import setting
+from jaxrl.types import Memory, Metrics, Params
 from jaxrl.utils import select
-
-__all__: list[str] = []
 
 
 class Totals(struct.PyTreeNode):
@@ -57,8 +54,9 @@ class Boredom(Stage):
         intrinsic = jnp.where(batch.done & ~batch.finished, jnp.inf, intrinsic)  # a cut is not dull
         noise = self.noise * jax.random.logistic(ctx.key, batch.reward.shape)
 
-        def turn(totals: Totals, worker: Any) -> tuple[Totals, Any]:
+        def turn(totals: Totals, worker: tuple) -> tuple[Totals, tuple]:
             episode, steps = worker
+            marks: tuple[Array, Array]
             (totals, episode), marks = jax.lax.scan(self._count, (totals, episode), steps)
             return totals, (episode, marks)
 
@@ -71,7 +69,7 @@ class Boredom(Stage):
     def stop(self, ctx: Context) -> Array:
         return ctx.memory[0].over
 
-    def _count(self, before: tuple[Totals, Episode], step: list[Array]) -> Any:
+    def _count(self, before: tuple[Totals, Episode], step: list[Array]) -> tuple:
         (totals, episode), (valid, done, intrinsic, noise) = before, step
         episode = episode.replace(steps=episode.steps + 1, interest=episode.interest + intrinsic)
         steps = totals.steps + episode.steps

@@ -1,18 +1,16 @@
 """A replay buffer, as a stage."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core.stage import Context, Stage
 from jaxrl.errors import InputError, unknown
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
-from jaxrl.stages.protocol import Context, Memory, Params, Stage
-
-__all__: list[str] = []
+from jaxrl.settings import setting
+from jaxrl.types import Memory, Obs, Params, Tree
 
 KEPT = (
     "obs",
@@ -70,7 +68,7 @@ class Buffer(Stage):
         member, age = (jax.random.bits(ctx.key, shape, jnp.uint32) >> 1).astype(jnp.int32)
         member, age = member % (envs // groups), age % filled
 
-        def read(tree: Any, later: Array | int = 0) -> Any:
+        def read(tree: Tree, later: Array | int = 0) -> Tree:
             """Returns the sampled steps, or those that many steps after them."""
             at = member * length + (start + steps - 1 - age + later) % length
             pick = jax.vmap(lambda x, own: x.at[own].get(mode="promise_in_bounds"))
@@ -96,12 +94,12 @@ class Buffer(Stage):
         )
         return memory, batch.replace(**jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[None], own))
 
-    def _kept(self, batch: Batch) -> dict[str, Any]:
+    def _kept(self, batch: Batch) -> Memory:
         info = {name: batch.info[name] for name in self.info}
         return {name: getattr(batch, name) for name in KEPT} | {"info": info}
 
 
-def window(stage: Stage, batch: Batch) -> tuple[Array, Array, Any]:
+def window(stage: Stage, batch: Batch) -> tuple[Array, Array, Obs]:
     """Returns a sample's `n_step_reward`, `n_step_discount` and `n_step_obs`."""
     if "n_step_obs" not in batch.info:
         raise InputError(f"{type(stage).__name__} needs a Buffer among the agent's stages")

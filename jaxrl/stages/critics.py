@@ -1,7 +1,8 @@
 """What SAC and TD3 share: two critics of an action within ±1."""
 
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +10,15 @@ from flax import linen as nn
 from jax import Array
 
 from jaxrl import losses
+from jaxrl.core.action_range import ActionRange
+from jaxrl.core.stage import Context, Stage
 from jaxrl.errors import InputError
-from jaxrl.learning.action_range import ActionRange
 from jaxrl.networks import MLP, Critic, foreign
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
-from jaxrl.stages.protocol import Context, Metrics, Params, Stage
+from jaxrl.settings import setting
+from jaxrl.spaces import Box, is_box
+from jaxrl.types import Metrics, Obs, Params
 from jaxrl.utils import masked_mean
-
-__all__: list[str] = []
 
 
 class TwinCritics(Stage):
@@ -30,7 +31,7 @@ class TwinCritics(Stage):
         foreign.adopt(self, "critic")
 
     def new_critics(self, ctx: Context, batch: Batch) -> Params:
-        if not hasattr(ctx.action_space, "low"):
+        if not is_box(ctx.action_space):
             raise InputError(f"{type(self).__name__} needs a Box of actions; use ppo, pqn or dqn")
         init = jax.vmap(Critic(ctx.encoder_for(self.critic)).init, (0, None, None))
         critics = init(jax.random.split(ctx.key), ctx.inputs(batch.obs), batch.action)
@@ -38,9 +39,9 @@ class TwinCritics(Stage):
             warnings.warn("a critic's BatchNorm never moves; use LayerNorm", stacklevel=1)
         return critics
 
-    def values(self, ctx: Context, critics: Params, obs: Any, action: Array) -> Array:
+    def values(self, ctx: Context, critics: Params, obs: Obs, action: Array) -> Array:
         """Returns each critic's Q(obs, action), `[critics, T, B]`."""
-        apply: Any = jax.vmap(Critic(ctx.encoder_for(self.critic)).apply, (0, None, 0))
+        apply: Callable = jax.vmap(Critic(ctx.encoder_for(self.critic)).apply, (0, None, 0))
         # With one input for both, a CPU takes a slow way to the first layer's gradient.
         actions = jnp.broadcast_to(action, (len(jax.tree.leaves(critics)[0]), *action.shape))
         return apply(critics, ctx.inputs(obs), actions) + ctx.value_level
@@ -59,4 +60,4 @@ class TwinCritics(Stage):
 
 def box(ctx: Context) -> ActionRange:
     """Returns what takes actions to ±1, even for a network that gives the environment's units."""
-    return ActionRange.of(ctx.action_space) if ctx.action_range is None else ctx.action_range
+    return ctx.action_range or ActionRange.of(cast(Box, ctx.action_space))

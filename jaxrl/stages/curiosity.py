@@ -1,7 +1,7 @@
 """What all intrinsic rewards share, and the first two: the ICM and RND."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,30 +10,29 @@ from flax import struct
 from jax import Array
 
 from jaxrl import bonuses, losses
+from jaxrl.core.normalization import Moments
+from jaxrl.core.stage import Context, Stage
 from jaxrl.distributions import MultiCategorical
-from jaxrl.learning.normalization import Moments
 from jaxrl.networks import MLP, Conv, Output, foreign
 from jaxrl.networks.dynamics import Dynamics
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
+from jaxrl.settings import setting
 from jaxrl.spaces import action_size, choices, clip_action, is_discrete
-from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
+from jaxrl.types import Memory, Metrics, Obs, Params
 from jaxrl.utils import masked_mean
-
-__all__: list[str] = []
 
 
 class Kept(struct.PyTreeNode):
     """The memory of a bonus that needs more than its errors' moments."""
 
     moments: Moments
-    own: Any
+    own: Memory
 
     @classmethod
-    def new(cls, own: Any) -> Self:
+    def new(cls, own: Memory) -> Self:
         return cls(Moments.empty(), own)
 
-    def after(self, own: Any, error: Array, batch: Batch) -> tuple[Self, Array, Moments]:
+    def after(self, own: Memory, error: Array, batch: Batch) -> tuple[Self, Array, Moments]:
         """Returns what `Curiosity.measure` does."""
         moments = self.moments.add(error, batch.valid)
         return type(self)(moments, own), error, moments
@@ -101,8 +100,8 @@ class RND(Curiosity):
     def error(self, ctx: Context, batch: Batch) -> Array:
         encoder, inputs = ctx.encoder_for(self.encoder), ctx.inputs(batch.next_obs)
 
-        def features(weights: Params, last: Params = None) -> Any:
-            found = encoder.apply(weights, inputs, False)
+        def features(weights: Params, last: Params = None) -> Array:
+            found = cast(Array, encoder.apply(weights, inputs, False))
             return found if last is None else found @ last["linear"]
 
         copy, fixed = ctx.params[::2], jax.lax.stop_gradient(ctx.params[1::2])
@@ -143,7 +142,7 @@ class ICM(Curiosity):
         loss = self.beta * error + (1 - self.beta) * masked_mean(inverse, batch.valid)
         return loss, {"loss": loss, "error": error}
 
-    def _apply(self, ctx: Context, *transitions: Any) -> Any:
+    def _apply(self, ctx: Context, *transitions: Obs) -> tuple:
         return self._fitted(ctx).apply(ctx.params, *transitions)
 
     def _fitted(self, ctx: Context) -> nn.Module:
@@ -155,7 +154,7 @@ class ICM(Curiosity):
         return Dynamics(self.encoder, self.width, self.detach_target)
 
 
-def transitions(ctx: Context, batch: Batch) -> tuple[Any, Array, Any]:
+def transitions(ctx: Context, batch: Batch) -> tuple[Obs, Array, Obs]:
     """Returns the inputs before and after each step, and between them the action, as a vector."""
     space = ctx.action_space
     if is_discrete(space):

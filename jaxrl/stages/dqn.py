@@ -5,16 +5,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
+from jaxrl.core.stage import Context, Stage
 from jaxrl.distributions import ActionValues
 from jaxrl.errors import InputError
 from jaxrl.networks import Output
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
+from jaxrl.settings import setting
 from jaxrl.stages.buffer import window
-from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
+from jaxrl.types import Memory, Metrics, Params
 from jaxrl.utils import masked_mean, toward
-
-__all__: list[str] = []
 
 
 class DQN(Stage):

@@ -1,19 +1,16 @@
 """Bonuses for what is new in this episode. Each learns its features as the ICM does."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import bonuses
 from jaxrl.bonuses import Episodes
-from jaxrl.learning.normalization import Moments
+from jaxrl.core.normalization import Moments
+from jaxrl.core.stage import Context
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
+from jaxrl.settings import setting
 from jaxrl.stages.curiosity import ICM, Kept
-from jaxrl.stages.protocol import Context, Memory, Params
-
-__all__: list[str] = []
+from jaxrl.types import Memory, Params
 
 STEPS = 512
 
@@ -30,7 +27,7 @@ def count_visits(seen: Episodes, batch: Batch) -> tuple[Episodes, Array]:
 class Episodic(ICM):
     """A subclass gives `blank` and `measure`. With `beta` 0, only the inverse model shapes φ."""
 
-    def blank(self, features: Array, batch: Batch) -> Any:
+    def blank(self, features: Array, batch: Batch) -> Memory:
         """Returns what it remembers at the start, given features `[T, B, F]`."""
         raise NotImplementedError
 
@@ -38,7 +35,7 @@ class Episodic(ICM):
         params, _ = super().init(ctx, batch)
         return params, Kept.new(self.blank(self.features(ctx, params, batch)[0], batch))
 
-    def features(self, ctx: Context, params: Params, batch: Batch) -> list[Any]:
+    def features(self, ctx: Context, params: Params, batch: Batch) -> list:
         """Returns φ before each step, and after it."""
         own = {kind: x["features"] for kind, x in params.items() if "features" in x}
         encoder = ctx.encoder_for(self.encoder)

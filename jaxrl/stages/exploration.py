@@ -6,15 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.distributions import ActionValues
+from jaxrl.core.stage import Context, Stage
+from jaxrl.distributions import ActionValues, Distribution
 from jaxrl.errors import InputError
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
+from jaxrl.settings import setting
 from jaxrl.spaces import choices, is_discrete
-from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
+from jaxrl.types import Memory, Metrics, Params
 from jaxrl.utils import select
-
-__all__: list[str] = []
 
 
 class EpsilonGreedy(Stage):
@@ -32,7 +31,7 @@ class EpsilonGreedy(Stage):
     def name(self) -> str:
         return "epsilon" if type(self) is EpsilonGreedy else super().name
 
-    def act(self, ctx: Context, dist: Any, action: Array) -> ActionValues:
+    def act(self, ctx: Context, dist: Distribution, action: Array) -> ActionValues:
         if not isinstance(dist, ActionValues):
             raise InputError(
                 "EpsilonGreedy needs a network that gives ActionValues, as QNetwork does"

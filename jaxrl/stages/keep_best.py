@@ -7,12 +7,11 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxrl.core.stage import Context, Stage
 from jaxrl.rollout import Batch, Policy
-from jaxrl.runtime.settings import setting
-from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
+from jaxrl.settings import setting
+from jaxrl.types import Memory, Metrics, Params
 from jaxrl.utils import select
-
-__all__: list[str] = []
 
 
 class Kept(struct.PyTreeNode):

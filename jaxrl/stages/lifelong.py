@@ -9,17 +9,16 @@ from flax import linen as nn
 from jax import Array
 
 from jaxrl import bonuses, losses
-from jaxrl.learning.normalization import Moments
+from jaxrl.core.normalization import Moments
+from jaxrl.core.stage import Context
 from jaxrl.networks import MLP, Output
 from jaxrl.networks.dynamics import Ensemble
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
+from jaxrl.settings import setting
 from jaxrl.stages.curiosity import RND, Curiosity, Kept, transitions
 from jaxrl.stages.episodic import STEPS, count_visits, no_visits
-from jaxrl.stages.protocol import Context, Memory, Metrics, Params
+from jaxrl.types import Memory, Metrics, Obs, Params
 from jaxrl.utils import masked_mean, select
-
-__all__: list[str] = []
 
 
 class Disagreement(Curiosity):
@@ -48,7 +47,7 @@ class Disagreement(Curiosity):
         chosen = batch.valid & (jax.random.uniform(ctx.key, errors.shape) < self.share)
         return (error := masked_mean(errors, chosen)), {"error": error}
 
-    def _predict(self, ctx: Context, batch: Batch) -> tuple[Any, Any]:
+    def _predict(self, ctx: Context, batch: Batch) -> tuple:
         obs, action, next_obs = transitions(ctx, batch)
         encode = partial(ctx.encoder_for(self.encoder).apply, jax.lax.stop_gradient(ctx.params[0]))
         models = Ensemble(self.models, self.width)
@@ -100,7 +99,7 @@ class RE3(Curiosity):
             "rollouts": own["rollouts"] + 1,
         }
 
-        def encode(obs: Any) -> Any:
+        def encode(obs: Obs) -> Any:
             return ctx.encoder_for(self.encoder).apply(own["encoder"], ctx.inputs(obs), False)
 
         kept = encode(jax.tree.map(lambda x: x[None], own["sample"]))[0]

@@ -3,14 +3,13 @@
 from jax import Array
 
 from jaxrl import losses
+from jaxrl.core.stage import Context, Stage
 from jaxrl.distributions import ActionValues
 from jaxrl.errors import InputError
 from jaxrl.networks import Output
 from jaxrl.rollout import Batch
-from jaxrl.stages.protocol import Context, Metrics, Stage
+from jaxrl.types import Metrics
 from jaxrl.utils import masked_mean
-
-__all__: list[str] = []
 
 
 class PQN(Stage):

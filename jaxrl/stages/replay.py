@@ -1,16 +1,13 @@
 """A stage that trains on old rollouts too."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core.stage import Context, Stage
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
-from jaxrl.stages.protocol import Context, Memory, Metrics, Params, Stage
-
-__all__: list[str] = []
+from jaxrl.settings import setting
+from jaxrl.types import Memory, Metrics, Params
 
 
 class Replay(Stage):
@@ -30,7 +27,7 @@ class Replay(Stage):
         return (), jax.tree.map(blank, batch)
 
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
-        both: Any = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), batch, ctx.memory)
+        both: Batch = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), batch, ctx.memory)
         filled = both.valid.any(0)
         _, chosen = jax.lax.top_k(filled + jax.random.uniform(ctx.key, filled.shape), self.size)
         return jax.tree.map(lambda x: x[:, chosen], both), both, {}

@@ -7,17 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
+from jaxrl.core.stage import Context
 from jaxrl.distributions import TanhNormal
 from jaxrl.errors import InputError
 from jaxrl.networks import Output
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
+from jaxrl.settings import setting
 from jaxrl.stages.buffer import window
 from jaxrl.stages.critics import TwinCritics, box
-from jaxrl.stages.protocol import Context, Memory, Metrics, Params
+from jaxrl.types import Memory, Metrics, Obs, Params
 from jaxrl.utils import masked_mean, toward
-
-__all__: list[str] = []
 
 
 class SAC(TwinCritics):
@@ -43,7 +42,7 @@ class SAC(TwinCritics):
         critics, log_temperature = ctx.params["critics"], ctx.params["log_temperature"]
         temperature = stop_gradient(jnp.exp(log_temperature))
 
-        def soft_value(critics: Params, obs: Any, dist: Any, noise: Array) -> tuple[Array, Array]:
+        def soft_value(critics: Params, obs: Obs, dist: Any, noise: Array) -> tuple[Array, Array]:
             within_one = box(ctx).shrink(dist.centre), dist.radius / box(ctx).radius
             action, log_prob = TanhNormal(dist.mean, dist.std, *within_one).from_noise(noise)
             first, second = self.values(ctx, stop_gradient(critics), obs, action)

@@ -1,22 +1,19 @@
 """The twin delayed deterministic policy gradient."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.core.stage import Context
 from jaxrl.distributions import Distribution, Normal
 from jaxrl.errors import InputError
 from jaxrl.networks import Output
 from jaxrl.rollout import Batch
-from jaxrl.runtime.settings import setting
+from jaxrl.settings import setting
 from jaxrl.stages.buffer import window
 from jaxrl.stages.critics import TwinCritics, box
-from jaxrl.stages.protocol import Context, Memory, Metrics, Params
+from jaxrl.types import Memory, Metrics, Params
 from jaxrl.utils import masked_mean, toward
-
-__all__: list[str] = []
 
 
 class TD3(TwinCritics):
@@ -35,7 +32,7 @@ class TD3(TwinCritics):
         critics = self.new_critics(ctx, batch)
         return critics, {"actor": ctx.policy_params, "critics": critics}
 
-    def act(self, ctx: Context, dist: Any, action: Array) -> Distribution:
+    def act(self, ctx: Context, dist: Distribution, action: Array) -> Distribution:
         if not isinstance(dist, Normal):
             raise InputError(
                 "TD3 needs a network that gives a Normal, such as a deterministic Actor"

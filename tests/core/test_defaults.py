@@ -10,11 +10,11 @@ import pytest
 from gymnax.environments import spaces
 
 import jaxrl
-from jaxrl import PPO, RND, InputError, Stage, loop, rollout
+from jaxrl import PPO, RND, InputError, Stage, rollout
+from jaxrl.core import episode_metrics
+from jaxrl.core.normalization import Moments
+from jaxrl.core.value_scale import ValueScale
 from jaxrl.distributions import Normal
-from jaxrl.learning import episode_metrics
-from jaxrl.learning.normalization import Moments
-from jaxrl.learning.value_scale import ValueScale
 from jaxrl.networks import MLP, ActorCritic, Conv
 from jaxrl.runtime import fitting
 from toys import KEY, Counter, Params, Screen, Target, always, assert_trees_close, tiny
@@ -26,7 +26,7 @@ def collected(agent, rollouts):
     """Returns that many rollouts of an untrained agent, end to end."""
 
     def one(state, _):
-        envs, batch = loop.collect(agent, state)
+        envs, batch = agent.collect(state)
         return state.replace(envs=envs), batch
 
     _, batches = jax.jit(lambda x: jax.lax.scan(one, x, length=rollouts))(agent.init(KEY))
@@ -50,7 +50,7 @@ def test_episodes_of_one_length_are_spread_evenly_and_cut_ones_pay_no_return(env
     np.testing.assert_array_equal(batch.first, batch.time == 0)
     np.testing.assert_array_equal(batch.first[1:], batch.done[:-1])
     assert (batch.cut & batch.truncated & ~batch.terminated).sum(0).tolist() == [0] + [1] * 7
-    sums = episode_metrics.sums(agent, batch)
+    sums = episode_metrics.sums(agent.env, agent.episode_metrics, batch)
     assert sums["return_sum"] == 32 * sums["episodes"] > 0
 
 
@@ -152,7 +152,7 @@ def observed(rollouts):
 
 def test_a_reading_that_never_varied_is_ignored():
     moments = observed(jnp.full((3, 8, 100, 2), jnp.array([12.0, 0.1])))
-    assert moments.standardize(jnp.array([12.005, 7.0])).tolist() == [0, 0]
+    assert moments.standardizer()(jnp.array([12.005, 7.0])).tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("at", [(0, 0, 0), (0, 9, 5), (3, 9, 5)], ids=["first", "early", "late"])
@@ -160,7 +160,7 @@ def test_a_reading_that_never_varied_is_ignored():
 def test_one_wild_reading_leaves_the_others_their_scale(at, wild):
     readings = np.random.default_rng(0).normal(1, 0.5, (5, 32, 128, 1))
     readings[at] = wild
-    found = observed(jnp.asarray(readings)).standardize(jnp.array([0.5, 1.5]))
+    found = observed(jnp.asarray(readings)).standardizer()(jnp.array([0.5, 1.5]))
     np.testing.assert_allclose(found, [-1, 1], atol=0.05)
 
 

@@ -55,7 +55,7 @@ def test_each_hook_sees_what_the_loop_has():
     assert metrics["witness.error"].max() < 1e-5
     assert metrics["witness.target"].tolist() == [7, 7]
     assert metrics["witness.in_order"][0] == 1
-    assert metrics["witness.step"].tolist() == [1.5, 5.5]
+    assert metrics["witness.step"].tolist() == [2, 6]  # of the steps that move the policy
     assert metrics["witness.late"].tolist() == [2, 6]
     np.testing.assert_allclose(seen["own"], -1e-3 * np.arange(1, 9), 1e-3)  # Adam's steps
     assert seen["moved"].tolist() == [0, 1] * 4

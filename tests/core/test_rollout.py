@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from jaxrl import rollout
+from jaxrl.core.normalization import Moments
 from jaxrl.distributions import Normal
-from jaxrl.learning.normalization import Moments
-from jaxrl.utils import any_lane
+from jaxrl.utils import any_in_vmap
 from toys import KEY, Counter, Params, always
 
 
@@ -81,9 +81,9 @@ def test_moments_are_those_of_all_valid_steps(seed):
     np.testing.assert_allclose(moments.variance, x[valid].var(0), rtol=1e-4)
 
 
-def test_any_lane_keeps_a_branch_real_under_vmap():
+def test_any_in_vmap_keeps_a_branch_real_under_vmap():
     def branch(flag):
-        return jax.lax.cond(any_lane(flag), lambda: 1, lambda: 0)
+        return jax.lax.cond(any_in_vmap(flag), lambda: 1, lambda: 0)
 
     twice = jax.vmap(jax.vmap(branch))
     assert twice(jnp.zeros((2, 2), bool)).sum() == 0

@@ -10,9 +10,8 @@ import pytest
 from gymnax.environments import spaces
 
 import jaxrl
-from jaxrl import InputError, loop
+from jaxrl import Agent, InputError
 from jaxrl.distributions import Categorical, MultiCategorical
-from jaxrl.learning import forward
 from jaxrl.spaces import MultiBinary, MultiDiscrete
 from toys import KEY, Counter, assert_trees_close, tiny
 
@@ -67,7 +66,7 @@ def test_numbers_are_standardized_and_codes_and_masks_are_not():
     agent = tiny(Gates(), num_steps=3)
     state, _ = jax.jit(agent.step)(agent.init(KEY))
     times = jnp.arange(3)[None]
-    seen = forward.inputs(agent, state, jax.vmap(jax.vmap(agent.env.show))(times))
+    seen = agent.model(state).inputs(jax.vmap(jax.vmap(agent.env.show))(times))
     np.testing.assert_array_equal(seen["clock"], times)
     np.testing.assert_array_equal(seen["map"]["tiles"][..., 0, 0], 90 + times)
     np.testing.assert_array_equal(seen["action_mask"][0], ~np.eye(3, 4, dtype=bool))
@@ -110,7 +109,7 @@ def test_several_choices_are_the_product_of_their_softmaxes():
 @pytest.mark.parametrize("stage", [jaxrl.PPO(), jaxrl.EpsilonArgmax(1.0, 0.0), Stubborn()])
 def test_no_stage_plays_an_illegal_action(stage):
     agent = tiny(Gates(), num_envs=64).replace(stages=(stage,))
-    _, batch = jax.jit(loop.collect)(agent, tiny(Gates(), num_envs=64).init(KEY))
+    _, batch = jax.jit(Agent.collect)(agent, tiny(Gates(), num_envs=64).init(KEY))
     assert (batch.action != batch.obs["clock"]).all()
     assert len(np.unique(batch.action[0])) == 3
 
@@ -139,7 +138,7 @@ def test_several_choices_are_learned(binary):
 def test_an_episode_metric_is_the_sum_over_last_steps():
     agent = tiny(Gates(), num_envs=64, num_steps=7)
     state = agent.init(KEY)
-    batch, metrics = jax.jit(lambda x: (loop.collect(agent, x)[1], agent.step(x)[1]))(state)
+    batch, metrics = jax.jit(lambda x: (agent.collect(x)[1], agent.step(x)[1]))(state)
     assert metrics["episodes"] == 128
     assert metrics["info_sum.success"] == (batch.action[2::3] == 3).sum() > 0
     with pytest.raises(InputError, match=r"names 'trail', and info's numbers are: .*success"):

@@ -12,9 +12,9 @@ from gymnax.environments import environment, spaces
 
 import jaxrl
 from jaxrl import Replay, Stage
+from jaxrl.core.action_range import ActionRange
+from jaxrl.core.normalization import Moments
 from jaxrl.distributions import Normal
-from jaxrl.learning.action_range import ActionRange
-from jaxrl.learning.normalization import Moments
 from toys import KEY, Counter, Params, Screen, Target, tiny
 
 

@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from jaxrl import InputError, envs, loop, rollout
+from jaxrl import Agent, InputError, envs, rollout
 from jaxrl.envs.host import Host, VectorHost
 from toys import KEY, always, assert_trees_close, tiny
 
@@ -81,7 +81,7 @@ def test_a_mask_in_info_is_honoured(kind):
     make = partial(gymnasium.make, "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3")
     with HOSTS[kind](partial(make, max_episode_steps=5)) as host:
         agent = tiny(host, num_steps=30)
-        batch = jax.device_get(jax.jit(loop.collect)(agent, agent.init(KEY))[1])
+        batch = jax.device_get(jax.jit(Agent.collect)(agent, agent.init(KEY))[1])
     rule = make().unwrapped.action_mask
     for obs in (batch.obs, batch.next_obs):
         expected = [rule(x) for x in obs["observation"].ravel()]
@@ -153,7 +153,7 @@ def test_host_environments_are_staggered_too(mode):
 
     with VectorHost(vector) if mode else Host(Clock, threads=1) as env:
         agent = tiny(env)
-        step, state = jax.jit(loop.collect), agent.init(KEY)
+        step, state = jax.jit(Agent.collect), agent.init(KEY)
         for _ in range(12):
             envs, batch = jax.block_until_ready(step(agent, state))
             state = state.replace(envs=envs)

@@ -95,7 +95,7 @@ agent = toys.tiny("Pendulum-v1", "sac", **{"buffer.size": 64, "buffer.warmup": 0
 state = agent.fit(toys.KEY, 96)
 toys.assert_trees_close(state, agent.train(agent.init(toys.KEY, 96), 6)[0], 1e-4)
 train, _, spread, _ = fitting.compile_chunk(agent, agent.init(toys.KEY, 96), 1, None)
-print(spread.memory["buffer"]["obs"].addressable_shards[0].data.shape)
+print(spread.buffer["obs"].addressable_shards[0].data.shape)
 print("all-gather" in train.as_text() or "all-to-all" in train.as_text())
 open("text", "w").write(train.as_text())
 """
@@ -132,7 +132,7 @@ def unordered(text):
 def test_no_order_of_exchanges_is_left_to_chance_and_they_are_few(tmp_path):
     script = """
 import jax, jaxrl, toys
-from jaxrl import loop
+from jaxrl.core import loop
 from jaxrl.runtime import fitting
 
 def write(name, agent):

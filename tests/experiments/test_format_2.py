@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from folders import read, untimed
+from jaxrl.core.normalization import Moments
 from jaxrl.experiments import saved
 from jaxrl.experiments.runs.upgrade import upgraded
-from jaxrl.learning.normalization import Moments
-from jaxrl.runtime import migrations
-from toys import KEY
+from jaxrl.runtime import upgrade
+from toys import KEY, tiny
 
 STORED = Path(__file__).parents[1] / "format_2"
 GAUGES = f"{STORED / 'gauges.py'}:Gauges"
@@ -91,15 +91,15 @@ def test_a_reading_that_never_varied_reaches_the_network_as_it_did():
     stored = {f"reward_scale.moments.{name}": 1.0 for name in ("count", "mean", "variance")}
     mean = np.float32([0, 12, 12])
     stored |= {"obs_moments.mean": mean, "obs_moments.variance": np.float32([0, 0, 4])}
-    variance = migrations.upgrade(2, stored, {}, 0.99)["obs_moments.variance"]
+    variance = upgrade.arrays(2, stored, {}, tiny())["obs_moments.variance"]
     moments = Moments.empty((3,)).replace(mean=mean, variance=variance)
-    np.testing.assert_allclose(moments.standardize(mean + np.array([1, -1, 1])), [10, -10, 0.5])
+    np.testing.assert_allclose(moments.standardizer()(mean + np.array([1, -1, 1])), [10, -10, 0.5])
 
 
 def test_an_rnd_on_pictures_gets_a_last_layer_that_changes_nothing():
     stored = {f"reward_scale.moments.{name}": 1.0 for name in ("count", "mean", "variance")}
     names = "params.rnd.3.linear", "opt_states.rnd.0.mu.3.linear", "params.noveld.3.linear"
     shapes = dict.fromkeys(names, np.ones((2, 2)))
-    found = migrations.upgrade(2, stored | {"params.rnd.0.kernel": 0}, shapes, 0.99)
+    found = upgrade.arrays(2, stored | {"params.rnd.0.kernel": 0}, shapes, tiny())
     assert [found[x].tolist() for x in names[:2]] == [[[1, 0], [0, 1]], [[0, 0], [0, 0]]]
     assert names[2] not in found

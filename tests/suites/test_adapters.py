@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl import InputError, envs, loop
+from jaxrl import InputError, envs
+from jaxrl.core import episode_metrics
 from jaxrl.envs.adapters import Brax, physics
-from jaxrl.learning import episode_metrics
 from toys import KEY, assert_trees_close, tiny
 
 pytestmark = pytest.mark.slow
@@ -118,7 +118,7 @@ def test_jumanji():
 def test_no_step_of_jumanji_is_illegal(name):
     pytest.importorskip("jumanji")
     agent = tiny(f"jumanji:{name}", num_envs=16, num_steps=200)
-    batch = jax.device_get(jax.jit(lambda key: loop.collect(agent, agent.init(key))[1])(KEY))
+    batch = jax.device_get(jax.jit(lambda key: agent.collect(agent.init(key))[1])(KEY))
     mask = batch.obs["action_mask"]
     assert not mask.all()
     assert np.take_along_axis(mask, batch.action[..., None], -1).all()
@@ -190,10 +190,14 @@ def test_crafters_score_takes_the_success_rates_first():
     agent = tiny("craftax:Craftax-Classic-Symbolic-v1", episode_metrics="score")
     # Of two episodes, each has one of two achievements. Each alone scores √101 − 1.
     info = {"Achievements/wood": np.array([100, 0]), "Achievements/sleep": np.array([0, 100])}
-    played = episode_metrics.of(agent, info | {"score": np.full(2, 101**0.5 - 1)})
+    played = episode_metrics.of(
+        agent.env, agent.episode_metrics, info | {"score": np.full(2, 101**0.5 - 1)}
+    )
     assert played.keys() == info.keys()
     means = {f"eval_{name}": x.mean() for name, x in played.items()}
-    assert episode_metrics.pooled(agent, means, "eval_") == {"eval_score": pytest.approx(50)}
+    assert episode_metrics.pooled(agent.env, agent.episode_metrics, means, "eval_") == {
+        "eval_score": pytest.approx(50)
+    }
 
 
 def test_craftax():

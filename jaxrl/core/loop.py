@@ -1,0 +1,313 @@
+"""The one training loop, which every algorithm and study shares. All of it is traced."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl import distributions, returns, rollout, spaces
+from jaxrl.core import acting, bootstrap, clocks, episode_metrics, parts, schedules
+from jaxrl.core.hyperparameters import Hyperparameters
+from jaxrl.core.minibatches import Epochs
+from jaxrl.core.model import Model
+from jaxrl.core.normalization import LeafMoments, Moments
+from jaxrl.core.objective import Objective
+from jaxrl.core.observations import Structure
+from jaxrl.core.stage import Context, Stage, overrides, prefixed
+from jaxrl.core.state import State
+from jaxrl.core.updater import Problem, Updater
+from jaxrl.errors import InputError
+from jaxrl.fast import packing
+from jaxrl.rollout import Batch, Envs
+from jaxrl.types import Carry, Metrics, Scalar
+from jaxrl.utils import after, select
+
+CHECKED_TOGETHER = 2**17  # an array up to this size costs less to copy than a launch of its own
+
+
+class Keys(NamedTuple):
+    """An update's random keys, all split from the state's."""
+
+    next: Array
+    collect: Array
+    process: Array
+    stop: Array
+    shuffle: Array
+    loss: Array
+    sample: Array
+    estimate: Array
+    stagger: Array
+
+    @classmethod
+    def split(cls, key: Array) -> Self:
+        return cls(*jax.random.split(key, len(cls._fields)))
+
+
+class Algorithm(Hyperparameters):
+    """The pure half of an `Agent`: functions from one `State` to the next."""
+
+    def step(self, state: State) -> tuple[State, Metrics]:
+        """Returns the state after one rollout and one update, and their metrics.
+
+        A rollout may end no episode, so the metrics hold `episodes` and `return_sum`, not a mean.
+        """
+        now = self.at(state)
+        envs, played = now.collect(state)
+        if self.overlap and state.pending:  # learn from the rollout before, and keep this one
+            new, metrics = now.learn(state, state.envs, state.pending)
+            return new.replace(envs=envs, pending=played), metrics
+        return now.learn(state, envs, played)
+
+    def learn(self, state: State, envs: Envs, played: Batch) -> tuple[State, Metrics]:
+        """Returns the state after learning from a rollout that led to `envs`."""
+        keys, moments = Keys.split(state.key), self._observe(state, played)
+        new, batch, metrics = self._process(state.replace(envs=envs), played, moments, keys.process)
+        new, batch = self._sample(new, batch, keys.sample)
+        batch = self._estimate_advantages(new, batch, keys.estimate)
+        new, metrics = self._update(new, batch, batch.valid is played.valid, keys, moments, metrics)
+        # The observations' moments move last, so that acting and updating saw the same inputs.
+        return self._commit(state, new.replace(obs_moments=moments), metrics, keys), metrics
+
+    def collect(self, state: State) -> tuple[Envs, Batch]:
+        """Returns the environments after the state's next rollout, and that rollout."""
+        keys, model, envs = Keys.split(state.key), self.model(state), state.envs
+        like = jax.eval_shape(model.step, envs.carry, envs.obs, envs.first)[1].dist
+        draw: Callable = partial(distributions.draw_ahead, like)
+        if explorers := self.contexts(state, state.key, "act"):
+            draw, policy = acting.through(explorers, model, draw)
+        else:
+            policy = model.policy(lambda drawn, dist, _: (distributions.sample(dist, drawn), dist))
+        world = self.env, self.env_params
+        envs, batch = rollout.collect(
+            *world, policy, keys.collect, envs, self.num_steps, pause=self.pause, draw=draw
+        )
+        if self.normalize_reward and not self.sampler:
+            envs, batch = clocks.count(envs, batch)
+        if self.stagger and not self.pause:
+            envs, batch = clocks.stagger(*world, keys.stagger, envs, batch)
+        if model.first_action is not None:  # the losses count actions from 0
+            batch = batch.replace(action=batch.action - model.first_action)
+        return envs, batch
+
+    def _observe(self, state: State, played: Batch) -> Moments | LeafMoments:
+        """Returns the observations' moments with this rollout's."""
+        if not self.normalize_obs:
+            return state.obs_moments
+        return state.obs_moments.observe(self.model(state).cast(played.obs), played.valid)
+
+    def _process(
+        self, state: State, batch: Batch, moments: Moments | LeafMoments, key: Array
+    ) -> tuple[State, Batch, Metrics]:
+        """Lets each stage in turn change the batch and its memory, then measures the rewards."""
+        metrics = episode_metrics.sums(self.env, self.episode_metrics, batch)
+        # A bonus takes its scale from the first rollout, so that one is seen by its own moments.
+        moments = select(state.obs_moments.count > 0, state.obs_moments, moments)
+        memory, scale = dict(state.memory), state.value_scale
+        for stage, ctx in self.contexts(state.replace(obs_moments=moments), key, "process"):
+            memory[stage.name], batch, own = stage.process(ctx, batch)
+            metrics |= prefixed(stage, own)
+        if self.normalize_reward:  # a stage may have appended old columns
+            scale = scale.add(jax.tree.map(lambda x: x[:, : self.num_envs], batch), self.gamma)
+        return state.replace(memory=memory, value_scale=scale), batch, metrics
+
+    def _sample(self, state: State, batch: Batch, key: Array) -> tuple[State, Batch]:
+        """Swaps the rollout for a replay buffer's sample, if a stage has one."""
+        for stage, ctx in self.contexts(state, key, "sample_batch"):
+            buffer, batch = stage.sample_batch(ctx, batch.replace(cut=None))
+            state = state.replace(buffer=buffer)
+        return state, batch
+
+    def _estimate_advantages(self, state: State, batch: Batch, key: Array) -> Batch:
+        """Returns the batch in the values' unit, with its `advantage` and `target`.
+
+        Where no loss reads those, as in DQN, the compiler drops all of this.
+        """
+        model, fresh = self.model(state), 0 if self.sampler else self.num_envs
+        values, next_values = bootstrap.values(model, batch, state.envs.carry, fresh)
+        rewards, ends = model.scale_rewards(batch.reward), (batch.terminated, batch.truncated)
+        if self.n_step is None:
+            gae = partial(returns.gae, rewards, values, next_values, *ends, self.gamma)
+            advantage, target = gae(self.lam)
+            target = target if self.value_lam is None else gae(self.value_lam)[1]
+        else:
+            target = returns.n_step(rewards, next_values, *ends, self.gamma, self.n_step)
+            advantage = target - values
+        batch = batch.replace(reward=rewards, value=values, advantage=advantage, target=target)
+        for stage, ctx in self.contexts(state, key, "estimate"):
+            batch = stage.estimate(dataclasses.replace(ctx, next_values=next_values), batch)
+        return batch
+
+    def _update(
+        self,
+        state: State,
+        batch: Batch,
+        valid_as_played: bool,
+        keys: Keys,
+        moments: Moments | LeafMoments,
+        metrics: Metrics,
+    ) -> tuple[State, Metrics]:
+        """Descends the sum of the stages' losses, `epochs` × `minibatches` times."""
+        # Every sum over the devices must come either before the updater's loop or after it.
+        params = after((metrics, state.memory, state.value_scale, moments), state.params)
+        state, rates = state.replace(params=params), self.learning_rates(state)
+        all_valid = valid_as_played and not (self.pause or getattr(self.env, "idles", False))
+        contexts = self.contexts(state, keys.loss)
+        objective = Objective(state, self.model(state), contexts, not self.sampler, all_valid)
+        optimizers = {name: self.optimizer(rate) for name, rate in rates.items()}
+        limits = self.max_grad_norm, self.target_kl, self.crosses_kl
+        problem = Problem(objective.loss, objective.after_step, optimizers, *limits)
+        epochs = self.split(state, batch, keys).with_precomputed(objective.precompute)
+        trained, losses = self.updater(problem, objective.start(), epochs)
+        scheduled = {f"schedule.{name}": x for name, x in self._scheduled(state).items()}
+        metrics = metrics | losses | scheduled | {"learning_rate": jnp.asarray(rates["policy"])}
+        return objective.finish(trained), metrics
+
+    def _commit(self, old: State, new: State, metrics: Metrics, keys: Keys) -> State:
+        """Returns the `new` state; or the `old`, if it had stopped or the update was not finite."""
+        new = new.replace(
+            key=keys.next,
+            updates=old.updates + 1,
+            memory=after(metrics["loss"], new.memory),
+            truncates=jax.tree.map(jnp.zeros_like, new.truncates),  # training rounds to the nearest
+        )
+        stops = [stage.stop(ctx) for stage, ctx in self.contexts(new, keys.stop, "stop")]
+        checked = packing.pack((metrics["loss"], new.params, new.obs_moments), CHECKED_TOGETHER)
+        finite = jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(checked)]).all()
+        new = new.replace(stopped=jnp.array(stops, bool).any())
+        new = _undo(~finite, new, old.replace(stopped=True, diverged=True))
+        return _undo(old.stopped, new, old)
+
+    @partial(jax.jit, static_argnames="updates")
+    def train(
+        self, state: State, updates: int, until: Array | int | None = None
+    ) -> tuple[State, Metrics]:
+        """Returns the state after `updates` steps of the loop, and their metrics, `[updates]`.
+
+        Steps that would take `state.updates` past `until` are undone, and their metrics are void.
+        """
+
+        def advance(state: State, _: None) -> tuple[State, Metrics]:
+            new, metrics = self.step(state)
+            return new if until is None else _undo(state.updates >= until, new, state), metrics
+
+        return jax.lax.scan(advance, state, length=updates)
+
+    # What follows from the hyperparameters, for a state.
+
+    @property
+    def updater(self) -> Updater:
+        """What takes the gradient steps. `Agent` chooses it."""
+        raise NotImplementedError
+
+    @property
+    def sampler(self) -> Stage | None:
+        """The stage that has `sample_batch`, such as a `Buffer`. There is at most one."""
+        return next((stage for stage in self.stages if overrides(stage, "sample_batch")), None)
+
+    @property
+    def whole_columns(self) -> bool:
+        """Whether minibatches keep each environment's steps together, and in order."""
+        if self.stale or self.sampler or any(stage.whole_columns for stage in self.stages):
+            return True
+        return bool(jax.tree.leaves(jax.eval_shape(lambda: self.initial_carry(1))))
+
+    def initial_carry(self, size: int) -> Carry:
+        """Returns the network's `initial_carry(size)`, or `()` if it has no such method."""
+        return self.network.initial_carry(size) if hasattr(self.network, "initial_carry") else ()
+
+    def updates_for(self, steps: float) -> int:
+        """Returns how many updates it takes to make at least `steps` environment steps."""
+        size = self.num_envs * self.num_steps
+        if not 0 <= steps / size < 2**31 - 1:
+            raise InputError(f"steps must be from 0 to {size * 2.0**31:.3g}, not {steps:g}")
+        return math.ceil(steps / size)
+
+    def elapsed(self, state: State) -> tuple[Array, Array]:
+        """Returns the environment steps made, and their share of the horizon; 0 without one."""
+        progress = jnp.minimum(state.updates, state.horizon) / jnp.maximum(state.horizon, 1)
+        return state.updates * float(self.num_envs * self.num_steps), progress
+
+    def at(self, state: State) -> Self:
+        """Returns the algorithm with each scheduled setting at its value for the next update."""
+        return parts.write(self, self._scheduled(state)) if self.schedules else self
+
+    def _scheduled(self, state: State) -> dict[str, Array]:
+        return {k: schedules.value(x, *self.elapsed(state)) for k, x in self.schedules.items()}
+
+    def learning_rates(self, state: State) -> dict[str, Scalar]:
+        """Returns that of the policy and of each stage. One with a schedule does not decay too."""
+        decay, rates = 1 - (1 - self.rate_floor) * self.elapsed(state)[1], {}
+        for name, owner in [("policy", self), *((stage.name, stage) for stage in self.stages)]:
+            if owner is self or not hasattr(owner, "learning_rate"):
+                setting, rate = "learning_rate", self.learning_rate
+            else:
+                setting, rate = f"{name}.learning_rate", owner.learning_rate
+            rates[name] = rate * (1 if setting in self.schedules else decay)
+        return rates
+
+    def split(self, state: State, batch: Batch, keys: Keys) -> Epochs:
+        """Returns the update's minibatches. A buffer's sample is in a random order already."""
+        shuffle_key, shape = None if self.sampler else keys.shuffle, (self.epochs, self.minibatches)
+        return Epochs.of(batch, shape, self.whole_columns, state.updates, shuffle_key, keys.loss)
+
+    def model(self, state: State) -> Model:
+        """Returns the network with the state's weights and statistics."""
+        env, obs = self.env, state.envs.obs
+        is_floats = hasattr(obs, "dtype") and jnp.issubdtype(obs.dtype, jnp.floating)
+        plain = is_floats and not (getattr(env, "mask_of", None) or getattr(env, "critic_only", ()))
+        first_action = spaces.first_value(env.action_space(self.env_params))
+        return Model(
+            network=self.network,
+            recurrent=bool(jax.tree.leaves(state.envs.carry)),
+            params=state.params["policy"],
+            structure=None if plain else Structure(env, self.env_params),
+            standardize=state.obs_moments.standardizer() if self.normalize_obs else None,
+            action_range=state.action_range,
+            first_action=first_action if np.any(first_action) else None,
+            value_scale=state.value_scale if self.normalize_reward else None,
+            gamma=self.gamma,
+        )
+
+    def contexts(self, state: State, key: Array, hook: str = "") -> list[tuple[Stage, Context]]:
+        """Returns each stage that has the `hook`, or else every stage, with its context."""
+        chosen = [(i, x) for i, x in enumerate(self.stages) if not hook or overrides(x, hook)]
+        if not chosen:
+            return []
+        model, (env_steps, progress) = self.model(state), self.elapsed(state)
+        context = partial(
+            Context,
+            policy_params=model.params,
+            env_steps=env_steps,
+            progress=progress,
+            action_space=self.env.action_space(self.env_params),
+            inputs=model.inputs,
+            action_range=state.action_range,
+            encoder_for=partial(model.encoder_for, state.envs.obs),
+            gamma=self.gamma,
+            lam=self.lam,
+            n_step=self.n_step,
+            minibatches=self.minibatches,
+            updates=state.updates,
+            apply=model.output,
+            scale_rewards=model.scale_rewards,
+            value_level=model.value_level(),
+        )
+        memory = (
+            {x.name: state.buffer for _, x in chosen} if hook == "sample_batch" else state.memory
+        )
+        return [
+            (x, context(jax.random.fold_in(key, i), state.params.get(x.name), memory.get(x.name)))
+            for i, x in chosen
+        ]
+
+
+def _undo(flag: Array, new: State, old: State) -> State:
+    """Returns the `old` state if `flag` is set. The buffer, never copied, keeps its writes."""
+    chosen = select(flag, old.replace(buffer=None), new.replace(buffer=None))
+    return chosen.replace(buffer=new.buffer)

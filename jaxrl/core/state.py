@@ -1,0 +1,33 @@
+"""The state of an agent's training."""
+
+import optax
+from flax import struct
+from jax import Array
+
+from jaxrl.core.action_range import ActionRange
+from jaxrl.core.normalization import LeafMoments, Moments
+from jaxrl.core.value_scale import ValueScale
+from jaxrl.rollout import Batch, Envs
+from jaxrl.types import Memory, Params
+
+
+class State(struct.PyTreeNode):
+    """All that changes while an agent trains."""
+
+    key: Array
+    params: dict[str, Params]  # under "policy" and each stage's name, as are `opt_states`
+    opt_states: dict[str, optax.OptState]
+    memory: dict[str, Memory]  # under each stage's name
+    envs: Envs
+    obs_moments: Moments | LeafMoments
+    value_scale: ValueScale
+    updates: Array  # how many have been made
+    horizon: Array  # the updates over which the learning rate decays; with 0 it is constant
+    stopped: Array
+    diverged: Array  # stopped because update number `updates + 1` was not finite, and was undone
+    action_range: ActionRange | None = None  # if the network's actions are scaled
+    truncates: Array | None = None  # whether it plays a whole-numbered Box by rounding towards 0
+    pending: Batch | None = None  # with `overlap`: the rollout that the next update learns from
+    # The memory of the stage that has `sample_batch`. It is too large to be copied, so whatever
+    # selects or copies a state does so on `state.replace(buffer=None)`.
+    buffer: Memory = None

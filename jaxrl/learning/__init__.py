@@ -1,1 +1,0 @@
-"""The loop's parts between a rollout and the new weights."""

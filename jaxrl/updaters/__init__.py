@@ -1,0 +1,1 @@
+"""How minibatches become gradient steps. Begin with `plain.py`."""
