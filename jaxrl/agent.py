@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxrl import rollout
 from jaxrl.core import parts, schedules
-from jaxrl.core.hyperparameters import NO_SETTING, Optimizer
+from jaxrl.core.definition import NO_SETTING, Optimizer
 from jaxrl.core.loop import Algorithm
 from jaxrl.core.stage import Stage
 from jaxrl.core.state import State

@@ -1,31 +1,26 @@
 """The one training loop, which every algorithm and study shares. All of it is traced."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxrl import distributions, returns, rollout, spaces
+from jaxrl import distributions, returns, rollout
 from jaxrl.core import acting, bootstrap, clocks, episode_metrics, parts, schedules
-from jaxrl.core.hyperparameters import Hyperparameters
+from jaxrl.core.definition import Definition
 from jaxrl.core.minibatches import Epochs
-from jaxrl.core.model import Model
 from jaxrl.core.normalization import LeafMoments, Moments
 from jaxrl.core.objective import Objective
-from jaxrl.core.observations import Structure
-from jaxrl.core.stage import Context, Stage, overrides, prefixed
+from jaxrl.core.stage import prefixed
 from jaxrl.core.state import State
 from jaxrl.core.updater import Problem, Updater
-from jaxrl.errors import InputError
 from jaxrl.fast import packing
 from jaxrl.rollout import Batch, Envs
-from jaxrl.types import Carry, Metrics, Scalar
+from jaxrl.types import Metrics
 from jaxrl.utils import after, select
 
 CHECKED_TOGETHER = 2**17  # an array up to this size costs less to copy than a launch of its own
@@ -49,7 +44,7 @@ class Keys(NamedTuple):
         return cls(*jax.random.split(key, len(cls._fields)))
 
 
-class Algorithm(Hyperparameters):
+class Algorithm(Definition):
     """The pure half of an `Agent`: functions from one `State` to the next."""
 
     def step(self, state: State) -> tuple[State, Metrics]:
@@ -70,9 +65,9 @@ class Algorithm(Hyperparameters):
         new, batch, metrics = self._process(state.replace(envs=envs), played, moments, keys.process)
         new, batch = self._sample(new, batch, keys.sample)
         batch = self._estimate_advantages(new, batch, keys.estimate)
-        new, metrics = self._update(new, batch, batch.valid is played.valid, keys, moments, metrics)
+        new, losses = self._update(new, batch, played, keys, sums=(metrics, moments))
         # The observations' moments move last, so that acting and updating saw the same inputs.
-        return self._commit(state, new.replace(obs_moments=moments), metrics, keys), metrics
+        return self._commit(state, new.replace(obs_moments=moments), losses, keys), metrics | losses
 
     def collect(self, state: State) -> tuple[Envs, Batch]:
         """Returns the environments after the state's next rollout, and that rollout."""
@@ -144,40 +139,35 @@ class Algorithm(Hyperparameters):
         return batch
 
     def _update(
-        self,
-        state: State,
-        batch: Batch,
-        valid_as_played: bool,
-        keys: Keys,
-        moments: Moments | LeafMoments,
-        metrics: Metrics,
+        self, state: State, batch: Batch, played: Batch, keys: Keys, sums: object
     ) -> tuple[State, Metrics]:
         """Descends the sum of the stages' losses, `epochs` × `minibatches` times."""
         # Every sum over the devices must come either before the updater's loop or after it.
-        params = after((metrics, state.memory, state.value_scale, moments), state.params)
+        params = after((sums, state.memory, state.value_scale), state.params)
         state, rates = state.replace(params=params), self.learning_rates(state)
-        all_valid = valid_as_played and not (self.pause or getattr(self.env, "idles", False))
+        waits = self.pause or getattr(self.env, "idles", False)
+        all_valid = batch.valid is played.valid and not waits
         contexts = self.contexts(state, keys.loss)
         objective = Objective(state, self.model(state), contexts, not self.sampler, all_valid)
         optimizers = {name: self.optimizer(rate) for name, rate in rates.items()}
         limits = self.max_grad_norm, self.target_kl, self.crosses_kl
         problem = Problem(objective.loss, objective.after_step, optimizers, *limits)
-        epochs = self.split(state, batch, keys).with_precomputed(objective.precompute)
+        epochs = self.minibatches_of(state, batch, keys).with_precomputed(objective.precompute)
         trained, losses = self.updater(problem, objective.start(), epochs)
         scheduled = {f"schedule.{name}": x for name, x in self._scheduled(state).items()}
-        metrics = metrics | losses | scheduled | {"learning_rate": jnp.asarray(rates["policy"])}
+        metrics = losses | scheduled | {"learning_rate": jnp.asarray(rates["policy"])}
         return objective.finish(trained), metrics
 
-    def _commit(self, old: State, new: State, metrics: Metrics, keys: Keys) -> State:
+    def _commit(self, old: State, new: State, losses: Metrics, keys: Keys) -> State:
         """Returns the `new` state; or the `old`, if it had stopped or the update was not finite."""
         new = new.replace(
             key=keys.next,
             updates=old.updates + 1,
-            memory=after(metrics["loss"], new.memory),
+            memory=after(losses["loss"], new.memory),
             truncates=jax.tree.map(jnp.zeros_like, new.truncates),  # training rounds to the nearest
         )
         stops = [stage.stop(ctx) for stage, ctx in self.contexts(new, keys.stop, "stop")]
-        checked = packing.pack((metrics["loss"], new.params, new.obs_moments), CHECKED_TOGETHER)
+        checked = packing.pack((losses["loss"], new.params, new.obs_moments), CHECKED_TOGETHER)
         finite = jnp.array([jnp.isfinite(x).all() for x in jax.tree.leaves(checked)]).all()
         new = new.replace(stopped=jnp.array(stops, bool).any())
         new = _undo(~finite, new, old.replace(stopped=True, diverged=True))
@@ -198,40 +188,10 @@ class Algorithm(Hyperparameters):
 
         return jax.lax.scan(advance, state, length=updates)
 
-    # What follows from the hyperparameters, for a state.
-
     @property
     def updater(self) -> Updater:
         """What takes the gradient steps. `Agent` chooses it."""
         raise NotImplementedError
-
-    @property
-    def sampler(self) -> Stage | None:
-        """The stage that has `sample_batch`, such as a `Buffer`. There is at most one."""
-        return next((stage for stage in self.stages if overrides(stage, "sample_batch")), None)
-
-    @property
-    def whole_columns(self) -> bool:
-        """Whether minibatches keep each environment's steps together, and in order."""
-        if self.stale or self.sampler or any(stage.whole_columns for stage in self.stages):
-            return True
-        return bool(jax.tree.leaves(jax.eval_shape(lambda: self.initial_carry(1))))
-
-    def initial_carry(self, size: int) -> Carry:
-        """Returns the network's `initial_carry(size)`, or `()` if it has no such method."""
-        return self.network.initial_carry(size) if hasattr(self.network, "initial_carry") else ()
-
-    def updates_for(self, steps: float) -> int:
-        """Returns how many updates it takes to make at least `steps` environment steps."""
-        size = self.num_envs * self.num_steps
-        if not 0 <= steps / size < 2**31 - 1:
-            raise InputError(f"steps must be from 0 to {size * 2.0**31:.3g}, not {steps:g}")
-        return math.ceil(steps / size)
-
-    def elapsed(self, state: State) -> tuple[Array, Array]:
-        """Returns the environment steps made, and their share of the horizon; 0 without one."""
-        progress = jnp.minimum(state.updates, state.horizon) / jnp.maximum(state.horizon, 1)
-        return state.updates * float(self.num_envs * self.num_steps), progress
 
     def at(self, state: State) -> Self:
         """Returns the algorithm with each scheduled setting at its value for the next update."""
@@ -240,71 +200,10 @@ class Algorithm(Hyperparameters):
     def _scheduled(self, state: State) -> dict[str, Array]:
         return {k: schedules.value(x, *self.elapsed(state)) for k, x in self.schedules.items()}
 
-    def learning_rates(self, state: State) -> dict[str, Scalar]:
-        """Returns that of the policy and of each stage. One with a schedule does not decay too."""
-        decay, rates = 1 - (1 - self.rate_floor) * self.elapsed(state)[1], {}
-        for name, owner in [("policy", self), *((stage.name, stage) for stage in self.stages)]:
-            if owner is self or not hasattr(owner, "learning_rate"):
-                setting, rate = "learning_rate", self.learning_rate
-            else:
-                setting, rate = f"{name}.learning_rate", owner.learning_rate
-            rates[name] = rate * (1 if setting in self.schedules else decay)
-        return rates
-
-    def split(self, state: State, batch: Batch, keys: Keys) -> Epochs:
+    def minibatches_of(self, state: State, batch: Batch, keys: Keys) -> Epochs:
         """Returns the update's minibatches. A buffer's sample is in a random order already."""
         shuffle_key, shape = None if self.sampler else keys.shuffle, (self.epochs, self.minibatches)
         return Epochs.of(batch, shape, self.whole_columns, state.updates, shuffle_key, keys.loss)
-
-    def model(self, state: State) -> Model:
-        """Returns the network with the state's weights and statistics."""
-        env, obs = self.env, state.envs.obs
-        is_floats = hasattr(obs, "dtype") and jnp.issubdtype(obs.dtype, jnp.floating)
-        plain = is_floats and not (getattr(env, "mask_of", None) or getattr(env, "critic_only", ()))
-        first_action = spaces.first_value(env.action_space(self.env_params))
-        return Model(
-            network=self.network,
-            recurrent=bool(jax.tree.leaves(state.envs.carry)),
-            params=state.params["policy"],
-            structure=None if plain else Structure(env, self.env_params),
-            standardize=state.obs_moments.standardizer() if self.normalize_obs else None,
-            action_range=state.action_range,
-            first_action=first_action if np.any(first_action) else None,
-            value_scale=state.value_scale if self.normalize_reward else None,
-            gamma=self.gamma,
-        )
-
-    def contexts(self, state: State, key: Array, hook: str = "") -> list[tuple[Stage, Context]]:
-        """Returns each stage that has the `hook`, or else every stage, with its context."""
-        chosen = [(i, x) for i, x in enumerate(self.stages) if not hook or overrides(x, hook)]
-        if not chosen:
-            return []
-        model, (env_steps, progress) = self.model(state), self.elapsed(state)
-        context = partial(
-            Context,
-            policy_params=model.params,
-            env_steps=env_steps,
-            progress=progress,
-            action_space=self.env.action_space(self.env_params),
-            inputs=model.inputs,
-            action_range=state.action_range,
-            encoder_for=partial(model.encoder_for, state.envs.obs),
-            gamma=self.gamma,
-            lam=self.lam,
-            n_step=self.n_step,
-            minibatches=self.minibatches,
-            updates=state.updates,
-            apply=model.output,
-            scale_rewards=model.scale_rewards,
-            value_level=model.value_level(),
-        )
-        memory = (
-            {x.name: state.buffer for _, x in chosen} if hook == "sample_batch" else state.memory
-        )
-        return [
-            (x, context(jax.random.fold_in(key, i), state.params.get(x.name), memory.get(x.name)))
-            for i, x in chosen
-        ]
 
 
 def _undo(flag: Array, new: State, old: State) -> State:

@@ -7,15 +7,15 @@ import jax
 import numpy as np
 
 from jaxrl import settings
-from jaxrl.core.hyperparameters import Hyperparameters
+from jaxrl.core.definition import Definition
 from jaxrl.core.stage import Stage
 from jaxrl.errors import InputError, unknown
 from jaxrl.settings import Value, derived
 
-Own = TypeVar("Own", bound=Hyperparameters)
+Own = TypeVar("Own", bound=Definition)
 
 
-def of(agent: Hyperparameters) -> dict[str, object]:
+def of(agent: Definition) -> dict[str, object]:
     """Returns what holds settings, by the prefix of their names."""
     parts: dict[str, object] = {"": agent, "env.": agent.env_params}
     for stage in agent.stages:
@@ -29,16 +29,16 @@ def of(agent: Hyperparameters) -> dict[str, object]:
     return parts
 
 
-def read(agent: Hyperparameters) -> dict[str, Value]:
+def read(agent: Definition) -> dict[str, Value]:
     found = {k: x for at, part in of(agent).items() for k, x in settings.read(part, at).items()}
     return found | derived.read(agent.env_params)
 
 
-def names(agent: Hyperparameters) -> list[str]:
+def names(agent: Definition) -> list[str]:
     return [name for at, part in of(agent).items() for name in settings.names(part, at)]
 
 
-def require(agent: Hyperparameters, wanted: Iterable[str]) -> None:
+def require(agent: Definition, wanted: Iterable[str]) -> None:
     """Refuses a name that is no setting."""
     known = names(agent)
     for name in wanted:
@@ -53,11 +53,11 @@ def write(agent: Own, values: Mapping[str, object]) -> Own:
     return settings.write(agent, values).replace(env_params=env_params, stages=stages)
 
 
-def is_float(agent: Hyperparameters, name: str) -> bool:
+def is_float(agent: Definition, name: str) -> bool:
     return any(name in settings.floats(part, at) for at, part in of(agent).items())
 
 
-def is_free(agent: Hyperparameters, name: str) -> bool:
+def is_free(agent: Definition, name: str) -> bool:
     """Returns whether a setting is a float that can change without compiling again."""
     mark = np.zeros(())
     leaves = jax.tree.leaves(write(agent, {name: mark})) if is_float(agent, name) else ()

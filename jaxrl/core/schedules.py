@@ -10,7 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxrl.core import parts
-from jaxrl.core.hyperparameters import Hyperparameters, Schedule
+from jaxrl.core.definition import Definition, Schedule
 from jaxrl.core.parts import Own
 from jaxrl.errors import InputError
 
@@ -43,7 +43,7 @@ def value(schedule: Schedule, env_steps: Array, progress: Array) -> Array:
     return jnp.interp(progress, knots, jnp.array(schedule)).astype(jnp.float32)
 
 
-def described(agent: Hyperparameters) -> dict[str, str | Partial]:
+def described(agent: Definition) -> dict[str, str | Partial]:
     """Returns each schedule in the form that `Agent.set` takes."""
     own = agent.schedules.items()
     return {name: x if callable(x) else ":".join(map(str, x)) for name, x in own}
