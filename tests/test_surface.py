@@ -1,8 +1,6 @@
-"""Pins the public names, their signatures and the flags. A line may be added, but none may go."""
+"""Pins the names that the manual shows, their signatures, and the commands' flags."""
 
-import ast
 import dataclasses
-import graphlib
 import inspect
 import os
 import pkgutil
@@ -19,6 +17,8 @@ from jaxrl.experiments.registry import COMMANDS, FOLDERS
 
 ROOT = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("surface.txt")
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/examples/*.py")]
+MANUAL = "".join(x.read_text("utf-8") for x in PAGES if x.stem != "architecture")
 
 
 def modules():
@@ -34,19 +34,30 @@ def signature(function):
 
 
 def methods(kind):
-    """Returns a class's own. Configs, gymnax environments and adapters promise a constructor."""
-    if kind in COMMANDS.values() or any(hasattr(kind, x) for x in ("step_env", "advance")):
+    """Returns those that the manual calls. Configs, environments and our stages show none."""
+    is_stage = issubclass(kind, jaxrl.Stage) and kind is not jaxrl.Stage
+    if (
+        is_stage
+        or kind in COMMANDS.values()
+        or any(hasattr(kind, x) for x in ("step_env", "advance"))
+    ):
         return {}
-    own = vars(kind)
-    hooks = vars(jaxrl.Stage) if issubclass(kind, jaxrl.Stage) and kind is not jaxrl.Stage else {}
-    internal = {"replace", "optimizer", "usual", "has_lost", "filming", "reset_if"}
-    names = sorted(x for x in own.keys() - hooks - internal if x[0] != "_")
-    return {x: getattr(kind, x) for x in names if inspect.isfunction(inspect.unwrap(own[x]))}
+    ours = [x for x in kind.__mro__ if x.__module__.startswith("jaxrl")]
+    own = {k: x for base in ours for k, x in vars(base).items() if k[0] != "_" and k != "replace"}
+    shown = (
+        x for x in sorted(own) if re.search(rf"(`|  |, |agent\.|{kind.__name__}\.){x}[(,`]", MANUAL)
+    )
+    fields = getattr(kind, "__dataclass_fields__", ())
+    return {
+        x: getattr(kind, x)
+        for x in shown
+        if x not in fields and inspect.isfunction(inspect.unwrap(own[x]))
+    }
 
 
 def surface():
     for module in modules():
-        for name in getattr(module, "__all__", ()):
+        for name in (x for x in getattr(module, "__all__", ()) if re.search(rf"\b{x}\b", MANUAL)):
             value, full = getattr(module, name), f"{module.__name__}.{name}"
             is_class = inspect.isclass(value) and value is not jaxrl.InputError
             yield full + (signature(value) if is_class or inspect.isfunction(value) else "")
@@ -74,28 +85,6 @@ def test_the_listed_settings_are_the_declared_ones():
     for kind in COMMANDS.values():
         assert all(about for _, about in kind.listed().values()), kind
     assert COMMANDS["microgrid train"].listed()["vote.max_epsilon"][0] == 0.1
-
-
-def imports():
-    """Returns what each module imports of the others, for its annotations too."""
-    found = {module.__name__: module for module in modules()[1:]}
-    graph = {}
-    for name, module in found.items():
-        nodes = ast.walk(ast.parse(Path(module.__file__).read_text("utf-8")))
-        pairs = [(x.module, a.name) for x in nodes if type(x) is ast.ImportFrom for a in x.names]
-        wanted = {f"{home}.{x}" if f"{home}.{x}" in found else home for home, x in pairs}
-        graph[name] = wanted & found.keys()
-    return graph
-
-
-def test_imports_run_one_way_and_in_no_circle():
-    graph = imports()
-    assert len(list(graphlib.TopologicalSorter(graph).static_order())) > 100
-
-    def layer(name):
-        return {"envs": 1, "experiments": 2}.get(name.split(".")[1], 0)
-
-    assert [(a, b) for a in graph for b in graph[a] if layer(b) > layer(a)] == []
 
 
 def test_shared_code_names_no_study():

@@ -5,6 +5,7 @@ group is rotated by a random offset, and every minibatch gets one member of ever
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import jax
@@ -79,8 +80,11 @@ class Epochs(struct.PyTreeNode):
         if members is None:
             batch = jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), self.grouped)
         else:
-            pick = jax.vmap(
-                lambda x, i: x.at[:, i].get(mode="promise_in_bounds").swapaxes(0, 1), 1, 2
-            )
-            batch = jax.tree.map(lambda x: pick(x, members), self.grouped)
+            batch = jax.tree.map(lambda x: _take(x, members), self.grouped)
         return Minibatch(batch, jax.tree.map(lambda x: x[:, 0], batch.carry), *extras)
+
+
+@jax.jit  # so that it is traced once for each shape
+@partial(jax.vmap, in_axes=1, out_axes=2)
+def _take(group: Array, members: Array) -> Array:
+    return group.at[:, members].get(mode="promise_in_bounds").swapaxes(0, 1)

@@ -118,9 +118,8 @@ def _estimate(hook: Method, ctx: Context, batch: Batch) -> Batch:
 
 
 def _gradient_step(agent: Algorithm, state: State, batch: Batch) -> None:
-    epochs = agent.minibatches_of(state, batch, Keys.split(state.key))
-    shapes = jax.eval_shape(lambda: jax.vmap(epochs.gather)(epochs.members, epochs.extras).batch)
-    batch = jax.tree.map(lambda x: jnp.zeros(x.shape[2:], x.dtype), shapes)
+    grouped = agent.minibatches_of(state, batch, Keys.split(state.key)).grouped
+    batch = jax.tree.map(lambda x: x[:, :, 0], grouped)
     carry = jax.tree.map(lambda x: x[0], batch.carry)
     carries, out = agent.model(state)(carry, batch.obs, batch.first)
     network(

@@ -250,7 +250,9 @@ def test_the_loop_is_traced_once_whatever_the_floats():
             return False
 
     agent = plus(tiny("CartPole-v1", "ppo", True), Count())
-    state, _ = agent.train(agent.train(agent.init(KEY), 1)[0], 1)
+    state = agent.init(KEY)
+    traces.clear()  # of the check that `init` makes
+    state, _ = agent.train(agent.train(state, 1)[0], 1)
     agent.set({"learning_rate": 0, "icm.scale": 0.5, "env.gravity": 9}).train(state, 1)
     assert len(traces) == 1
 
@@ -346,7 +348,7 @@ def test_importing_leaves_the_devices_to_be_chosen():
 import sys, jax, jaxrl.__main__
 from jaxrl import *
 from jaxrl.experiments import generic, saved, sweep
-assert "jaxrl.loop" in sys.modules
+assert "jaxrl.core.loop" in sys.modules
 jax.config.update("jax_num_cpu_devices", 3)
 print(jax.device_count(), "gymnax" in sys.modules)
 """

@@ -46,25 +46,23 @@ class Until(Stage):
     poison: float = 1e9
 
     def loss(self, ctx, batch, out):
-        TRACES.append(1)
         return jnp.where(ctx.env_steps >= self.poison, jnp.nan, 0) * out.value.sum(), {}
 
     def stop(self, ctx):
         return ctx.env_steps >= self.steps
 
 
-TRACES = []
-
-
 @pytest.mark.slow
-def test_a_free_slot_takes_the_next_run_and_no_result_depends_on_it(agent):
+def test_a_free_slot_takes_the_next_run_and_no_result_depends_on_it(agent, caplog):
     agent = agent.replace(stages=(*agent.stages, Until()))
     lengths, order = [6, 1, 2, 1, 2], []
     rows = [{"until.steps": 16.0 * n, "env.gravity": 5.0 + i} for i, n in enumerate(lengths)]
     rows[2]["until.poison"] = 16.0
-    TRACES.clear()
-    narrow = agent.sweep(KEY, 100, rows=rows, slots=2, callback=lambda run, _: order.append(run))
-    assert len(TRACES) == 1
+    with jax.log_compiles():
+        narrow = agent.sweep(
+            KEY, 100, rows=rows, slots=2, callback=lambda run, _: order.append(run)
+        )
+    assert sum("Compiling jit(_advance)" in line for line in caplog.messages) == 1
     assert order == [0, 1, 0, 2, 0, 0, 3, 0, 4, 0, 4]  # run 2's second update is undone
     assert narrow.diverged == [False, False, True, False, False]
     assert [int(state.updates) for _, state in narrow] == [6, 1, 1, 1, 2]
