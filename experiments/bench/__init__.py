@@ -1,9 +1,9 @@
-"""`jaxrl bench`: each part beside its peer or a baseline, on the same work."""
+"""`jaxrl bench`: how fast this machine trains, and how many kernels a GPU would launch."""
 
 from jaxrl.experiments.bench import config
 from jaxrl.experiments.commands import Study
 
 __all__ = ["run"]
 
-STUDY = Study(__name__, {config.Bench: "suite:run"})
+STUDY = Study(__name__, {config.Bench: "command:run"})
 __getattr__ = STUDY.export

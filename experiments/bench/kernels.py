@@ -7,10 +7,11 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
+
+Costs = dict[str, float | str]
 
 _H100 = {
     "core_count": 132,
@@ -38,7 +39,7 @@ _NO_KERNEL = re.compile(
 
 
 @functools.cache
-def card() -> Any:
+def card() -> jax.Device:
     """Returns this machine's GPU, or else an H100 that can only be compiled for."""
     if jax.default_backend() == "gpu":
         return jax.devices()[0]
@@ -49,7 +50,7 @@ def card() -> Any:
         f'gpu_device_info {{{about}}} platform_name: "CUDA" dnn_version_info {{major: 9 minor: 10}}'
         ' device_description_str: "NVIDIA H100 80GB HBM3"'
     )
-    topology: Any = xla_bridge._topology_factories["cuda"]
+    topology: Callable = xla_bridge._topology_factories["cuda"]
     return topology("", target_config=target, topology="1x1x1")._make_compile_only_devices()[0]
 
 
@@ -57,7 +58,7 @@ def mesh() -> jax.sharding.Mesh:
     return jax.sharding.Mesh(np.array([card()]), ("devices",))
 
 
-def measure(function: Callable, *arguments: Any, side: Callable = min) -> dict[str, Any]:
+def measure(function: Callable, *arguments: object, side: Callable = min) -> Costs:
     """Returns the `costs` of a call on the card, and its name. Only the arguments' shapes count."""
     where = jax.sharding.NamedSharding(mesh(), jax.sharding.PartitionSpec())
     shapes = jax.tree.map(
@@ -67,9 +68,10 @@ def measure(function: Callable, *arguments: Any, side: Callable = min) -> dict[s
     return costs(jax.jit(function).lower(*shapes).compile(), side) | {"card": card().device_kind}
 
 
-def costs(compiled: Any, side: Callable = min) -> dict[str, Any]:
-    found = count(compiled.as_text(), side)
-    megabytes = compiled.memory_analysis().temp_size_in_bytes / 2**20
+def costs(compiled: jax.stages.Compiled, side: Callable = min) -> Costs:
+    text, memory = compiled.as_text(), compiled.memory_analysis()
+    assert text and memory, "this backend does not describe its programs"
+    found, megabytes = count(text, side), memory.temp_size_in_bytes / 2**20
     names = "launches", "branches", "all_reduces"
     return {name: found[name] for name in names} | {"temporary_mb": megabytes}
 

@@ -1,60 +1,69 @@
 """`jaxrl bench launches`: what each program costs a GPU, counted from XLA's compiled code."""
 
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 import jax
 import pandas as pd
 
 from jaxrl.errors import InputError
-from jaxrl.experiments.bench.config import Bench
-from jaxrl.experiments.bench.race import Contender, deadline, race
-from jaxrl.experiments.bench.sizes import SMALL, TRAIN
+from jaxrl.experiments.bench.config import chosen
+from jaxrl.experiments.commands import Command
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
 from jaxrl.utils import cores
 
-_COLUMNS = ["launches", "branches", "all_reduces", "temporary_mb", "compile_seconds", "card"]
-_REJAX = {  # it has no convolution or memory
-    "sweep": {"settings": SMALL, "seeds": 1024},
-    **{
-        "standard" if algo == "ppo" else algo: {"algo": algo, "env": env, "settings": x, "seeds": 1}
-        for algo, (env, x, _) in TRAIN.items()
-    },
+# For each program and library, the command line of a process that prints its costs as JSON.
+Jobs = Mapping[tuple[str, str], Sequence[str]]
+
+VARIABLES = {  # of a process that is measured
+    "JAX_ENABLE_COMPILATION_CACHE": "false",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "JAX_TRACEBACK_FILTERING": "off",
 }
+_COLUMNS = ["launches", "branches", "all_reduces", "temporary_mb", "compile_seconds", "card"]
 
 
-def run(config: Bench) -> Result:
-    """Returns the `launches` table: a row for each program and library."""
-    from jaxrl.experiments.bench.programs import PROGRAMS
+def deadline(minutes: float | None) -> float:
+    return time.monotonic() + 60 * (minutes or math.inf)
 
-    names = config.chosen("program", PROGRAMS)
+
+def ours(only: Collection[str]) -> Jobs:
+    """Returns the jobs of those programs, or of all."""
+    from jaxrl.experiments.bench import programs
+
+    names = chosen("program", only, programs.PROGRAMS)
     if names != ["two-devices"] and not any(find_spec(f"jax_cuda{n}_plugin") for n in (12, 13)):
         raise InputError(
             "bench launches needs XLA's GPU compiler, though no GPU: "
             'pip install "PATH/jaxrl[cuda]"'
         )
-    # Without a GPU, the plugin offers its compiler only if JAX is told to use the CPU alone.
-    contender = partial(Contender, cpu_only=jax.default_backend() != "gpu")
-    jobs = {}
-    for name in names:
-        devices: Any = {"cpu_devices": 2, "cpu_only": True} if name == "two-devices" else {}
-        jobs[name, "jaxrl"] = contender("programs:count", {"name": name}, **devices)
-        if config.peer_python and name in _REJAX:
-            work = _REJAX[name] | {"with_replacement": True}
-            jobs[name, "rejax"] = contender("peer:count", work, config.peer_python)
-    folder, end, failures = Folder(config, ["launches.csv"]), deadline(config.minutes), []
+    return {(x, "jaxrl"): [sys.executable, "-P", "-m", programs.__name__, x] for x in names}
 
-    def count(job: tuple[str, str]) -> dict[str, Any]:
-        try:
-            found = race({job[0]: jobs[job]}, range(1), end, lambda x: advance(1, x)).iloc[0]
-        except ChildProcessError as error:
-            failures.append(f"{job[0]}: {error}")
+
+def tabulate(config: Command, jobs: Jobs, end: float) -> Result:
+    """Runs the jobs side by side, and returns the `launches` table, with a row for each."""
+    folder, failures = Folder(config, ["launches.csv"]), []
+
+    def count(job: tuple[str, str]) -> dict[str, float | str]:
+        program, _ = job
+        advance(1, program)
+        if time.monotonic() > end:
+            failures.append(f"{program}: out of time")
             return {}
-        return {"compile_seconds": found["seconds"], **found}
+        done = subprocess.run(jobs[job], capture_output=True, text=True, env=_variables(program))
+        if done.returncode:
+            failures.append(f"{program}: {_last_line(done.stderr) or 'it was killed'}")
+            return {}
+        return json.loads(_last_line(done.stdout))
 
     with progress(config.quiet, len(jobs)) as advance, ThreadPoolExecutor(min(cores(), 4)) as pool:
         table = pd.DataFrame(list(pool.map(count, jobs)), columns=_COLUMNS)
@@ -62,3 +71,16 @@ def run(config: Bench) -> Result:
     folder.write_table("launches.csv", table)
     summary = {"launches": table.to_dict("records")}
     return folder.finish(Result(summary, {"launches": table}, failure="; ".join(failures) or None))
+
+
+def _variables(program: str) -> dict[str, str]:
+    devices = 2 if program == "two-devices" else 1
+    variables = os.environ | VARIABLES | {"JAX_NUM_CPU_DEVICES": str(devices)}
+    # Without a GPU, the plugin offers its compiler only if JAX is told to use the CPU alone.
+    if devices > 1 or jax.default_backend() != "gpu":
+        variables["JAX_PLATFORMS"] = "cpu"
+    return variables
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]

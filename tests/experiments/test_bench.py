@@ -7,53 +7,8 @@ import pandas as pd
 import pytest
 
 from folders import read
-from jaxrl.experiments.bench import kernels, sizes, solve, suite, worker, workloads
-
-
-def test_a_ratio_is_taken_within_each_round():
-    seconds = {"a": [11, 1, 2, 4], "b": [7, 2, 6, 4]}
-    rounds = pd.DataFrame(
-        {"round": n, "contender": name, "seconds": x, "cpu_seconds": 2 * x, "work": 8}
-        | {"result": len(name) + (name == "b"), "peak_mb": n}
-        for name, times in seconds.items()
-        for n, x in enumerate(times)
-    )
-    benchmark = suite.Benchmark("steps", {}, [("a", "b"), ("a", "absent")], suite._learns_as_well)
-    speeds, ratios = suite.summarize(benchmark, rounds)
-    columns = ["median_per_second", "per_cpu_second", "compile_seconds", "peak_mb"]
-    assert speeds[columns].to_numpy().tolist() == [[4, 2, 9, 3], [2, 1, 3, 3]]
-    assert ratios.to_numpy().tolist() == [["a / b", 2, 1, 3, False]]
-
-
-@pytest.mark.slow
-def test_contenders_do_the_same_work_in_their_own_processes(cli):
-    cli("bench microgrid --rounds 1 --num-envs 4 --out grid")
-    summary, rounds = read("grid/summary.json"), pd.read_csv("grid/rounds.csv").query("round == 1")
-    assert rounds["work"].tolist() == [4 * 240] * 3
-    speeds = [x["median_per_second"] for x in summary["contenders"]]
-    assert speeds == pytest.approx((4 * 240 / rounds["seconds"]).tolist())
-    assert summary["ratios"][0]["agree"]
-
-
-@pytest.mark.slow
-def test_the_host_benchmark_leaves_out_the_first_update():
-    settings = sizes.HOST | {"num_steps": 4, "epochs": 1}
-    work, result = workloads.host("CartPole-v1", settings, 96, 4)(timer := worker.Timer(), 0)
-    assert work == 64
-    assert timer.seconds > 0
-    assert 8 <= result <= 500
-
-
-def test_a_benchmark_that_runs_out_of_time_says_so(cli):
-    assert "out of time" in cli("bench bloch --minutes 0.01", code=1).err
-
-
-@pytest.mark.slow
-def test_the_bloch_gradient_in_blocks_is_that_of_float64(optimized):
-    pulses, error = workloads.bloch(gradient=True, fast=True, pulses=35)(worker.Timer(), 0)
-    assert pulses == 20 * 35
-    assert 0 < error < 1e-4
-
+from jaxrl.experiments.bench import command, kernels, launches
+from jaxrl.experiments.bench.config import Bench
 
 PROGRAM = """HloModule example
 
@@ -98,45 +53,47 @@ def test_a_compiled_loop_counts_once_for_each_turn():
     assert launches(30) - launches(20) == launches(20) - launches(10) >= 20
 
 
-def test_solving_stops_at_the_score_or_the_last_step():
-    def rounds(score):
-        play = worker.to_score(
-            lambda _: jnp.zeros(()), lambda x: x + 1, lambda x, _: x, 10, score, 50
-        )
-        return play(worker.Timer(), 0)
-
-    assert [rounds(3), rounds(99)] == [(30, 3), (50, 5)]
+@pytest.mark.slow
+def test_a_programs_costs_come_from_a_process_of_its_own(cli):
+    cli("bench launches --only two-devices --out run")
+    (row,) = read("run/summary.json")["launches"]
+    assert (row["program"], row["card"]) == ("two-devices", "2 CPU devices")
+    assert 32 < row["all_reduces"] <= 40  # one for each of the 32 minibatches, and a few more
 
 
-def test_a_seed_that_never_solves_counts_as_for_ever():
-    runs = {"jaxrl": [(1, 500), (2, 500), (1, 9)], "rejax": [(4, 475), (8, 480), (6, 500)]}
-    rounds = pd.DataFrame(
-        {"task": "CartPole-v1", "contender": name, "seconds": seconds, "result": result}
-        | {"work": 1, "compile_seconds": 2}
-        for name, own in runs.items()
-        for seconds, result in own
-    )
-    columns = ["solved", "seconds", "slowest", "with_compiling", "over_ours", "over_ours_compiling"]
-    found = solve.summarize(rounds)[columns].to_numpy().tolist()
-    assert found == [[2, 2, math.inf, 4, 1, 1], [3, 6, 8, 8, 3, 2]]
+def test_a_program_that_fails_or_comes_too_late_is_named():
+    jobs = {("standard", "jaxrl"): [sys.executable, "-c", "raise SystemExit('no compiler')"]}
+    assert launches.tabulate(Bench("launches"), jobs, math.inf).failure == "standard: no compiler"
+    assert launches.tabulate(Bench("launches"), jobs, -math.inf).failure == "standard: out of time"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "steps"), [("train --num-envs 8", 128), ("sweep --seeds 3", 192)]
+)
+def test_the_speed_is_that_of_the_rounds_after_the_first(words, steps, cli, monkeypatch):
+    small = {"num_envs": 4, "num_steps": 8, "epochs": 1, "minibatches": 2}
+    monkeypatch.setitem(command.TRAIN, "ppo", ("CartPole-v1", small, 64))
+    monkeypatch.setattr(command, "SMALL", small)
+    monkeypatch.setattr(command, "SMALL_STEPS", 64)
+    cli("bench", words, "--rounds 1 --out run")
+    summary, rounds = read("run/summary.json"), pd.read_csv("run/rounds.csv")
+    assert rounds["env_steps"].tolist() == [steps] * 2
+    assert summary["median_steps_per_second"] == pytest.approx(steps / rounds["run_seconds"][1])
+    assert summary["compile_seconds"] == pytest.approx(rounds["compile_seconds"][0])
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
+        ("trian", "nearest is 'train'"),
         ("launches --only standerd", "nearest is 'standard'"),
-        ("solve --only Pong", "Pong"),
-        ("train --only standard", "--only is for host, solve and launches"),
-        ("sweep --algo dqn", "--algo and --env are for train"),
+        ("train --only standard", "--only is for launches"),
+        ("sweep --algo dqn", "are for train"),
         ("train --algo sac --env Acrobot-v1", "use ppo, a2c, a3c, a3c++, pqn or dqn"),
+        ("all --minutes 5", "run `python -m benchmarks all`"),
+        ("train --peer-python rejax-env/bin/python", "run `python -m benchmarks train`"),
     ],
 )
-def test_a_wrong_name_is_refused(cli, words, message):
+def test_what_is_not_here_is_refused(cli, words, message):
     assert message in cli("bench", words, code=2).err
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="the peer is a shell script")
-def test_a_peer_with_another_jax_is_refused(cli, tmp_path):
-    (peer := tmp_path / "python").write_text("#!/bin/sh\necho '0.4.1 [CpuDevice(id=0)]'")
-    peer.chmod(0o700)
-    assert "has JAX 0.4.1" in cli("bench train --peer-python", peer, code=2).err

@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from benchmarks.worker import Round, Timer, to_score
 from jaxrl import envs, make_agent
 from jaxrl.environment import HostEnv
 from jaxrl.envs.bloch import magnetization
 from jaxrl.envs.files.series import HOURS
 from jaxrl.experiments import generic
-from jaxrl.experiments.bench.worker import Round, Timer, to_score
 from jaxrl.experiments.maze import trial
 from jaxrl.experiments.runs import training
 from jaxrl.experiments.train.config import Train

@@ -1,4 +1,4 @@
-"""The peers of `bench host` and `bench curiosity`: Stable-Baselines3, SBX and RLeXplore.
+"""The peers of `host` and `curiosity`: Stable-Baselines3, SBX and RLeXplore.
 
 Another Python runs it.
 """
@@ -6,8 +6,10 @@ Another Python runs it.
 import importlib
 from typing import Any
 
+from benchmarks.worker import Round, Timer
 
-def ppo(package: str, env: str, settings: dict[str, Any], steps: int, episodes: int) -> Any:
+
+def ppo(package: str, env: str, settings: dict[str, Any], steps: int, episodes: int) -> Round:
     """The first update is not timed, as SBX compiles in it. The result is by drawn actions."""
     import torch
     from stable_baselines3.common.env_util import make_vec_env
@@ -30,7 +32,7 @@ def ppo(package: str, env: str, settings: dict[str, Any], steps: int, episodes: 
         # By default they are made ready to draw, and LunarLander then simulates its exhaust too.
         return make_vec_env(env, count, seed, env_kwargs={"render_mode": None})
 
-    def play(timer: Any, seed: int) -> tuple[float, float]:
+    def play(timer: Timer, seed: int) -> tuple[float, float]:
         envs = made(settings["num_envs"], seed)
         model = importlib.import_module(package).PPO("MlpPolicy", envs, seed=seed, **own)
         curious = _icm(envs, settings) if "curiosity" in settings else None

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import wrappers
 from jax import Array
 
+from benchmarks.worker import Round, Timer
 from jaxrl.envs.mario import Mario, console, observations
-from jaxrl.experiments.bench.worker import Round, Timer
 
 ENVS, STEPS, SKIP = 8, 80, 4
 FRAMES = ENVS * STEPS * SKIP

@@ -1,9 +1,10 @@
 """rejax's side of the benchmarks. It needs an older gymnax, so another Python runs it."""
 
 import copy
-import importlib
 import math
 from typing import Any
+
+from benchmarks.worker import Round, Timer, to_score
 
 # PPO's tuned settings in rejax's repository: configs/gymnax/, and benchmark/breakout_1m.yaml.
 _NAMES = (
@@ -38,16 +39,16 @@ _OWN: dict[str, dict[str, Any]] = {  # where rejax's defaults are not ours
 }
 
 
-def train(steps: int, seeds: int, **work: Any) -> Any:
+def train(steps: int, seeds: int, **work: Any) -> Round:
     """The result is the mean return of rejax's own evaluation."""
     import jax
 
-    agent = _agent(steps, **work)
+    agent = make_agent(steps, **work)
     each: Any = jax.vmap if seeds > 1 else lambda function: function
     run = jax.jit(each(agent.replace(eval_callback=lambda *_: ()).train))
     evaluate = jax.jit(each(lambda state, key: agent.eval_callback(agent, state, key)[1]))
 
-    def play(timer: Any, seed: int) -> tuple[float, float]:
+    def play(timer: Timer, seed: int) -> tuple[float, float]:
         key = jax.random.PRNGKey(seed)
         keys = jax.random.split(key, seeds) if seeds > 1 else key
         with timer:
@@ -57,7 +58,7 @@ def train(steps: int, seeds: int, **work: Any) -> Any:
     return play
 
 
-def solve(env: str, score: float, every: int, steps: int) -> Any:
+def solve(env: str, score: float, every: int, steps: int) -> Round:
     """The tuned agent. The result is the mean of 128 episodes with the likeliest actions."""
     import jax
     import rejax
@@ -92,28 +93,10 @@ def solve(env: str, score: float, every: int, steps: int) -> Any:
 
         return evaluate(act, key, agent.env, agent.env_params, 128)[1].mean()
 
-    to_score = importlib.import_module("worker").to_score
     return to_score(init, advance, mean_return, updates * size, score, steps)
 
 
-def count(seeds: int, **work: Any) -> Any:
-    """Counts the launches of one update. Learning from a buffer is a `cond`'s dearer side."""
-    import jax
-
-    agent, keys = _agent(2**20, **work), jax.random.split(jax.random.PRNGKey(0), seeds)
-    each: Any = jax.vmap if seeds > 1 else lambda function: function
-    state = jax.eval_shape(each(agent.init_state), keys if seeds > 1 else keys[0])
-
-    def play(timer: Any, seed: int) -> tuple[float, float]:
-        with timer:
-            measure = importlib.import_module("kernels").measure
-            timer.notes = measure(each(agent.train_iteration), state, side=max)
-        return 1, 0
-
-    return play
-
-
-def _agent(
+def make_agent(
     steps: int,
     settings: dict[str, Any],
     algo: str = "ppo",

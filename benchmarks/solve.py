@@ -1,11 +1,13 @@
-"""`jaxrl bench solve`: the seconds that training takes to reach a score."""
+"""The benchmark `solve`: the seconds that training takes to reach a score."""
 
 import math
 
 import pandas as pd
 
-from jaxrl.experiments.bench.config import Bench
-from jaxrl.experiments.bench.race import Contender, deadline, race
+from benchmarks.config import Benchmarks
+from benchmarks.race import Contender, race
+from jaxrl.experiments.bench.config import chosen
+from jaxrl.experiments.bench.launches import deadline
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
@@ -20,9 +22,9 @@ TASKS = {
 }
 
 
-def run(config: Bench) -> Result:
+def run(config: Benchmarks) -> Result:
     """Returns each seed's `rounds`, and the medians for each task and library in `solve`."""
-    tasks = config.chosen("task", TASKS)
+    tasks = chosen("task", config.only, TASKS)
     folder, end = Folder(config, ["rounds.csv", "solve.csv"]), deadline(config.minutes)
     seeds = range(config.seed, config.seed + config.rounds)
     found, failures = {}, []

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import os
 import subprocess
 import sys
@@ -17,13 +16,10 @@ from typing import Any
 
 import pandas as pd
 
+from jaxrl.experiments.bench.launches import VARIABLES
 from jaxrl.utils import cores
 
-VARIABLES = {
-    "JAX_ENABLE_COMPILATION_CACHE": "false",
-    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-    "JAX_TRACEBACK_FILTERING": "off",
-}
+CHECKOUT = Path(__file__).parents[1]
 
 
 class OutOfTime(ChildProcessError):
@@ -36,12 +32,7 @@ class Contender:
     arguments: Mapping[str, Any]
     python: Path | None = None  # a peer's
     cpu_devices: int = 1
-    cpu_only: bool = False
     one_core: bool = False  # idle threads spin, which would count as CPU time
-
-
-def deadline(minutes: float | None) -> float:
-    return time.monotonic() + 60 * (minutes or math.inf)
 
 
 def race(
@@ -70,13 +61,10 @@ def race(
 
 def _start(exits: ExitStack, contender: Contender, deadline: float) -> Callable[[int], Any]:
     """Returns a function that plays a round. The process begins with its first."""
-    name = contender.workload if contender.python else f"{__package__}.{contender.workload}"
-    script = Path(__file__).with_name("worker.py")
-    python = [contender.python] if contender.python else [sys.executable, "-P"]
-    command = [*python, script, name, json.dumps(contender.arguments)]
+    python = Path(contender.python or sys.executable).absolute()
+    workload, arguments = f"benchmarks.{contender.workload}", json.dumps(contender.arguments)
+    command = [str(python), "-m", "benchmarks.worker", workload, arguments]
     variables = os.environ | VARIABLES | {"JAX_NUM_CPU_DEVICES": str(contender.cpu_devices)}
-    if contender.cpu_only:
-        variables["JAX_PLATFORMS"] = "cpu"
     errors, pipe = exits.enter_context(tempfile.TemporaryFile("w+")), subprocess.PIPE  # noqa: SIM115
     process: Any = None
 
@@ -84,7 +72,9 @@ def _start(exits: ExitStack, contender: Contender, deadline: float) -> Callable[
         nonlocal process
         if process is None:
             options: Any = {"stdin": pipe, "stdout": pipe, "stderr": errors, "env": variables}
-            process = exits.enter_context(subprocess.Popen(command, bufsize=0, **options))
+            process = exits.enter_context(
+                subprocess.Popen(command, bufsize=0, cwd=CHECKOUT, **options)
+            )
             exits.callback(process.terminate)
             if contender.one_core and hasattr(os, "sched_setaffinity"):
                 os.sched_setaffinity(process.pid, {min(os.sched_getaffinity(0))})

@@ -1,6 +1,7 @@
 """The benchmarks: who runs against whom, and what is made of their rounds."""
 
 import dataclasses
+import json
 import math
 import os
 import subprocess
@@ -15,21 +16,16 @@ import jax
 import pandas as pd
 from matplotlib.figure import Figure
 
+from benchmarks import solve
+from benchmarks.config import Benchmarks
+from benchmarks.race import Contender, OutOfTime, race
+from benchmarks.sizes import CURIOUS, CURIOUS_STEPS, HOST_TASKS
 from jaxrl import envs, make_agent
 from jaxrl.envs.mario.console import installed, require_extra
 from jaxrl.errors import InputError
-from jaxrl.experiments.bench import launches, solve
-from jaxrl.experiments.bench.config import Bench
-from jaxrl.experiments.bench.race import VARIABLES, Contender, OutOfTime, deadline, race
-from jaxrl.experiments.bench.sizes import (
-    CURIOUS,
-    CURIOUS_STEPS,
-    HOST_TASKS,
-    PPO,
-    SMALL,
-    SMALL_STEPS,
-    TRAIN,
-)
+from jaxrl.experiments.bench import launches
+from jaxrl.experiments.bench.config import chosen
+from jaxrl.experiments.bench.sizes import PPO, SMALL, SMALL_STEPS, TRAIN
 from jaxrl.experiments.runs import Result, plots
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
@@ -48,18 +44,20 @@ class Benchmark:
     agree: Agree  # whether their mean results show the same work, or as much learning
 
 
-def run(config: Bench) -> Result:
+def run(config: Benchmarks) -> Result:
     """Returns the `rounds`, and from them the `contenders`' speeds and their `ratios`."""
     if config.peer_python is not None:
         _check_peer(config.peer_python, _PEERS.get(config.name, "rejax"))
-    if config.name in ("launches", "solve"):
-        return {"launches": launches, "solve": solve}[config.name].run(config)
+    if config.name == "launches":
+        return _launches(config)
+    if config.name == "solve":
+        return solve.run(config)
     if config.name == "mario":
         require_extra()
     if config.env:
         make_agent(*envs.make(config.env), config.algo)  # which refuses what does not fit
     folder = Folder(config, ["rounds.csv", "contenders.csv", "ratios.csv", "scaling.png"])
-    end = deadline(config.minutes)
+    end = launches.deadline(config.minutes)
     seeds = range(config.seed, config.seed + config.rounds + 1)
     found: dict[str, list[pd.DataFrame]] = {"rounds": [], "contenders": [], "ratios": []}
     failures, skipped = [], {}
@@ -123,7 +121,21 @@ def summarize(benchmark: Benchmark, rounds: pd.DataFrame) -> tuple[pd.DataFrame,
     return speeds.reset_index(), table
 
 
-def _train(config: Bench) -> Benchmark:
+def _launches(config: Benchmarks) -> Result:
+    """Counts our programs, and after each any like it of rejax's."""
+    alike: dict[str, dict[str, Any]] = {"sweep": {"settings": SMALL, "seeds": 1024}}
+    for algo, (env, settings, _) in TRAIN.items():
+        work = {"algo": algo, "env": env, "settings": settings, "seeds": 1}
+        alike["standard" if algo == "ppo" else algo] = work
+    jobs, script = {}, str(Path(__file__).with_name("peer_launches.py"))
+    for (name, library), command in launches.ours(config.only).items():
+        jobs[name, library] = command
+        if config.peer_python and name in alike:
+            jobs[name, "rejax"] = [str(config.peer_python), script, json.dumps(alike[name])]
+    return launches.tabulate(config, jobs, launches.deadline(config.minutes))
+
+
+def _train(config: Benchmarks) -> Benchmark:
     env, settings, steps = TRAIN[config.algo]
     work = {"algo": config.algo, "env": config.env or env, "settings": settings, "steps": steps}
     contenders = {"jaxrl": Contender("workloads:train", work), **_rejax(config, work, 1)}
@@ -135,7 +147,7 @@ def _train(config: Bench) -> Benchmark:
     return Benchmark("steps", contenders, pairs, _learns_as_well)
 
 
-def _sweep(config: Bench) -> Benchmark:
+def _sweep(config: Benchmarks) -> Benchmark:
     work = {"settings": SMALL, "steps": SMALL_STEPS, "seeds": config.seeds}
     contenders = {
         "jaxrl": Contender("workloads:sweep", work),
@@ -149,7 +161,7 @@ def _sweep(config: Bench) -> Benchmark:
     return Benchmark("steps", contenders, pairs, _learns_as_well)
 
 
-def _bloch(config: Bench) -> Benchmark:
+def _bloch(config: Benchmarks) -> Benchmark:
     contenders = {
         f"{what} {path}": Contender(
             "workloads:bloch", {"gradient": what != "value", "fast": path == "fast", "pulses": 64}
@@ -161,7 +173,7 @@ def _bloch(config: Bench) -> Benchmark:
     return Benchmark("pulses", contenders, pairs, lambda *errors: max(errors) < 1e-4)
 
 
-def _microgrid(config: Bench) -> Benchmark:
+def _microgrid(config: Benchmarks) -> Benchmark:
     size = config.num_envs or (1024 if jax.default_backend() == "cpu" else 16_384)
     ours = Contender("workloads:microgrid", {"plain": False, "num_envs": size})
     contenders = {
@@ -172,7 +184,7 @@ def _microgrid(config: Bench) -> Benchmark:
     return Benchmark("steps", contenders, [("jaxrl", "plain")], lambda a, b: abs(a - b) < 1e-4)
 
 
-def _maze(config: Bench) -> Benchmark:
+def _maze(config: Benchmarks) -> Benchmark:
     many = 24 if jax.default_backend() == "cpu" else 1024
     contenders = {
         "jaxrl": Contender("workloads:maze", {"in_turn": False, "trials": many}),
@@ -181,7 +193,7 @@ def _maze(config: Bench) -> Benchmark:
     return Benchmark("trials", contenders, [("jaxrl", "in turn")], lambda a, b: 0.8 < a / b < 1.25)
 
 
-def _mario(config: Bench) -> Benchmark:
+def _mario(config: Benchmarks) -> Benchmark:
     threads, ours = {"threads": min(cores(), 8)}, ("pixels", "tiles")
     contenders = {
         **{name: Contender("emulators:bridge", {"observation": name, **threads}) for name in ours},
@@ -192,7 +204,7 @@ def _mario(config: Bench) -> Benchmark:
     return Benchmark("frames", contenders, pairs, lambda a, b: math.isnan(b) or abs(a - b) < 1e-3)
 
 
-def _scaling(config: Bench) -> Benchmark:
+def _scaling(config: Benchmarks) -> Benchmark:
     """Each point has the same number of updates, and ten times the last one's size or so."""
     on_cpu = jax.default_backend() == "cpu"
 
@@ -215,7 +227,7 @@ def _scaling(config: Bench) -> Benchmark:
     return Benchmark("steps", contenders, pairs, lambda a, b: math.isfinite(a + b))
 
 
-def _start(config: Bench) -> Benchmark:
+def _start(config: Benchmarks) -> Benchmark:
     contenders = {
         name: Contender("workloads:start", {"steps": SOLVING_STEPS, "warm": name == "warm"})
         for name in ("warm", "cold")
@@ -223,8 +235,8 @@ def _start(config: Bench) -> Benchmark:
     return Benchmark("commands", contenders, [("warm", "cold")], lambda a, b: min(a, b) >= 475)
 
 
-def _host(config: Bench) -> Benchmark:
-    tasks, contenders, pairs = config.chosen("task", HOST_TASKS), dict[str, Contender](), []
+def _host(config: Benchmarks) -> Benchmark:
+    tasks, contenders, pairs = chosen("task", config.only, HOST_TASKS), dict[str, Contender](), []
     if "LunarLander-v3" in tasks and not find_spec("Box2D"):
         cause = 'LunarLander-v3 needs Box2D: pip install "gymnasium[box2d]"'
         if config.only:
@@ -247,7 +259,7 @@ def _host(config: Bench) -> Benchmark:
     return Benchmark("steps", contenders, pairs, lambda ours, rival: ours >= rival - 50)
 
 
-def _curiosity(config: Bench) -> Benchmark:
+def _curiosity(config: Benchmarks) -> Benchmark:
     work = {"env": "CartPole-v1", "settings": CURIOUS, "steps": CURIOUS_STEPS}
     contenders = {"jaxrl": Contender("workloads:train", work)}
     if config.peer_python:
@@ -269,7 +281,7 @@ def _learns_as_well(ours: float, rival: float) -> bool:
     return ours >= rival - 0.1 * abs(rival)
 
 
-def _rejax(config: Bench, work: dict[str, Any], seeds: int) -> dict[str, Contender]:
+def _rejax(config: Benchmarks, work: dict[str, Any], seeds: int) -> dict[str, Contender]:
     peer = Contender("peer:train", work | {"seeds": seeds}, config.peer_python)
     return {"rejax": peer} if config.peer_python else {}
 
@@ -278,7 +290,11 @@ def _check_peer(python: Path, package: str) -> None:
     on_jax = package != _PEERS["curiosity"]
     try:
         script = f"import {package}" + ", jax; print(jax.__version__, jax.devices())" * on_jax
-        options: Any = {"capture_output": True, "text": True, "env": os.environ | VARIABLES}
+        options: Any = {
+            "capture_output": True,
+            "text": True,
+            "env": os.environ | launches.VARIABLES,
+        }
         tried = subprocess.run([python, "-c", script], **options)
     except OSError as error:
         raise InputError(f"--peer-python {python}: {error.strerror}") from error
