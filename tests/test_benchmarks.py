@@ -23,7 +23,11 @@ def benchmarks(capsys, monkeypatch, tmp_path):
     """Runs the command in a fresh folder, checks its exit code, and returns its errors."""
 
     def run(words, code=0):
-        status, errors = main(words.split()), capsys.readouterr().err
+        try:
+            status = main(words.split())
+        except SystemExit as stop:
+            status = stop.code
+        errors = capsys.readouterr().err
         assert status == code, errors
         return errors
 

@@ -7,6 +7,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -68,10 +69,9 @@ def measure(function: Callable, *arguments: object, side: Callable = min) -> Cos
     return costs(jax.jit(function).lower(*shapes).compile(), side) | {"card": card().device_kind}
 
 
-def costs(compiled: jax.stages.Compiled, side: Callable = min) -> Costs:
-    text, memory = compiled.as_text(), compiled.memory_analysis()
-    assert text and memory, "this backend does not describe its programs"
-    found, megabytes = count(text, side), memory.temp_size_in_bytes / 2**20
+def costs(compiled: Any, side: Callable = min) -> Costs:
+    found = count(compiled.as_text(), side)
+    megabytes = compiled.memory_analysis().temp_size_in_bytes / 2**20
     names = "launches", "branches", "all_reduces"
     return {name: found[name] for name in names} | {"temporary_mb": megabytes}
 

@@ -51,7 +51,7 @@ def ours(only: Collection[str]) -> Jobs:
 
 def tabulate(config: Command, jobs: Jobs, end: float) -> Result:
     """Runs the jobs side by side, and returns the `launches` table, with a row for each."""
-    folder, failures = Folder(config, ["launches.csv"]), []
+    folder, failures = Folder(config, ["launches.csv"]), list[str]()
 
     def count(job: tuple[str, str]) -> dict[str, float | str]:
         program, _ = job
