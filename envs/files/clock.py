@@ -88,10 +88,10 @@ def _dated(path: str | os.PathLike, times: Times) -> pd.Series:
     if times.kind == "date":
         minutes = minutes.ffill().bfill()
         sizes, backwards = minutes.value_counts(), not minutes.is_monotonic_increasing
-        if backwards or (usual := sizes.max()) not in _ROWS_IN_A_DAY:
-            cause = "are not in order" if backwards else f"have up to {usual} rows each"
+        if backwards or (rows := sizes.max()) not in _ROWS_IN_A_DAY:
+            cause = "are not in order" if backwards else f"have up to {rows} rows each"
             raise InputError(f"{path}: its days {cause}, and no column gives the time of day")
-        return minutes + minutes.groupby(minutes).cumcount() * DAY // usual
+        return minutes + minutes.groupby(minutes).cumcount() * DAY // rows
     known = minutes.dropna()
     if times.kind == "clock":  # each step is the shortest way round
         absolute = known - times.offsets[known.index]
@@ -108,7 +108,5 @@ def _dated(path: str | os.PathLike, times: Times) -> pd.Series:
 
 def _is_first_of_march(minutes: pd.Series) -> pd.Series:
     """Returns whether each time is the midnight after a 29 February, which some years leave out."""
-    days = (minutes.clip(-1e9, 1e9) // DAY - 1).astype(int).to_numpy().astype("datetime64[D]")
-    months = days.astype("datetime64[M]")
-    leap_day = (months.astype(int) % 12 == 1) & ((days - months).astype(int) == 28)
-    return (minutes % DAY == 0) & leap_day
+    day_before = pd.to_datetime(minutes.clip(-1e8, 1e8) - DAY, unit="m").dt
+    return (minutes % DAY == 0) & (day_before.month == 2) & (day_before.day == 29)

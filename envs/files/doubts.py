@@ -32,11 +32,11 @@ def check_units(path: str | os.PathLike, hours: pd.DataFrame, header: Collection
         unit = "kelvin" if hours["outdoor_c"].median() > 150 else "°F"
         doubts["outdoor_c"] = f"{unit}, as it reaches {hottest:.4g}. Convert it to °C"
     for name in ("buy_cents_kwh", "sell_cents_kwh"):
-        usual = hours[name][hours[name] != 0].abs().median()  # which a spike does not move
-        if usual < 0.5:
-            doubts[name] = f"euros per kWh, as its median is {usual:.4g}. Multiply it by 100"
-        elif usual > 20:
-            doubts[name] = f"euros per MWh, as its median is {usual:.4g}. Divide it by 10"
+        median = hours[name][hours[name] != 0].abs().median()  # which a spike does not move
+        if median < 0.5:
+            doubts[name] = f"euros per kWh, as its median is {median:.4g}. Multiply it by 100"
+        elif median > 20:
+            doubts[name] = f"euros per MWh, as its median is {median:.4g}. Divide it by 10"
     found = [
         f"{name} looks like {doubt}; or, if its values are right, name it {name}{CHECKED}"
         for name, doubt in doubts.items()

@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -63,7 +63,7 @@ class Series(struct.PyTreeNode):
         return (*COLUMNS, *site), rows
 
 
-def load_series(data: Any) -> Series:
+def load_series(data: Series | str | os.PathLike | None) -> Series:
     """Returns a series as it is, a path's series, or for `None` the synthetic one."""
     if isinstance(data, Series):
         return data
@@ -178,9 +178,8 @@ def parse_days(days: Any, count: int, name: str = "days") -> list[int]:
 
     "5-99/10" is every tenth day from 5 to 99, and "w4-42/5" the days of every fifth week.
     """
-    text = (
-        ",".join(map(str, days)) if np.iterable(days) and not isinstance(days, str) else str(days)
-    )
+    is_list = isinstance(days, Iterable) and not isinstance(days, str)
+    text = ",".join(map(str, days)) if is_list else str(days)
     chosen: set[int] = set()
     for part in text.split(","):
         match = re.fullmatch(

@@ -6,7 +6,6 @@ import os
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import dropwhile, islice
 
 import numpy as np
@@ -21,6 +20,8 @@ _NUMBER = re.compile(r"[-−+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
 _HEAD = 100_000  # characters in which the separator and the header are looked for
 _TITLE_ROWS = 100  # how far down the header may be
 
+Header = tuple[str, int, list[str]]  # the separator, the row's number, and its names
+
 
 def read_table(
     path: str | os.PathLike, columns: Sequence[str], max_rows: int
@@ -31,14 +32,9 @@ def read_table(
     those between are kept, and marked in a further column of the first, `blank`.
     """
     text = read_sheet(path)
-    try:
-        separator, header_row, header = _find_header(path, text[:_HEAD], columns)
-        below = ((n, row) for n, row in _rows(text, separator) if n > header_row)
-        rows = dict(
-            islice(((n, row) for n, row in below if len(row) > 1 or any(row)), 2 * max_rows + 1)
-        )
-    except csv.Error as error:
-        raise InputError(f"{path}: not a CSV file ({error})") from error
+    separator, header_row, header = _find_header(path, text, columns)
+    below = ((n, row) for n, row in _rows(path, text, separator) if n > header_row)
+    rows = dict(islice(((n, x) for n, x in below if len(x) > 1 or any(x)), 2 * max_rows + 1))
     filled = [n for n, row in rows.items() if any(row)]
     if filled and _are_units(dict(zip(header, rows[filled[0]], strict=False)), columns):
         del rows[filled.pop(0)]
@@ -61,15 +57,9 @@ def read_table(
 
 def find_columns(path: str | os.PathLike, choices: Sequence[Sequence[str]]) -> Sequence[str]:
     """Returns the choice of columns of which a table's header has most, or else the first."""
-    text, names = read_sheet(path)[:_HEAD], [name for choice in choices for name in choice]
-    with suppress(csv.Error):  # `read_table` will say so
-        rows = [
-            {plain_name(cell, names) for cell in row}
-            for separator in _SEPARATORS
-            for _, row in islice(_rows(text, separator), _TITLE_ROWS)
-        ]
-        return max(choices, key=lambda x: max((len(row & set(x)) for row in rows), default=0))
-    return choices[0]
+    names = list(dict.fromkeys(name for choice in choices for name in choice))
+    rows = [set(row) for _, _, row in _possible_headers(path, read_sheet(path), names)]
+    return max(choices, key=lambda x: max((len(row & set(x)) for row in rows), default=0))
 
 
 def read_grid(path: str | os.PathLike, max_size: int) -> pd.DataFrame:
@@ -82,12 +72,9 @@ def read_grid(path: str | os.PathLike, max_size: int) -> pd.DataFrame:
         return sum(bool(_NUMBER.fullmatch(x)) for _, row in rows for x in row)
 
     text = read_sheet(path)
-    try:
-        separator = max(_SEPARATORS, key=lambda s: count(islice(_rows(text[:_HEAD], s), 200)))
-        filled = (pair for pair in _rows(text, separator) if any(pair[1]))
-        rows = dict(islice(dropwhile(lambda pair: not count([pair]), filled), max_size + 1))
-    except csv.Error as error:
-        raise InputError(f"{path}: not a CSV file ({error})") from error
+    separator = max(_SEPARATORS, key=lambda s: count(islice(_rows(path, text[:_HEAD], s), 200)))
+    filled = (pair for pair in _rows(path, text, separator) if any(pair[1]))
+    rows = dict(islice(dropwhile(lambda pair: not count([pair]), filled), max_size + 1))
     if not rows:
         raise InputError(f"{path}: found no numbers; the file must be a CSV or a workbook")
 
@@ -106,9 +93,19 @@ def read_grid(path: str | os.PathLike, max_size: int) -> pd.DataFrame:
     return numbers.parse(path, pd.DataFrame(cells, list(rows), names), separator)
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: str | os.PathLike, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yields each row's number in the file, and its cells."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+    try:
+        yield from ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+    except csv.Error as error:
+        raise InputError(f"{path}: not a CSV file ({error})") from error
+
+
+def _possible_headers(path: str | os.PathLike, text: str, names: Sequence[str]) -> Iterator[Header]:
+    for separator in _SEPARATORS:
+        for n, row in islice(_rows(path, text[:_HEAD], separator), _TITLE_ROWS):
+            yield separator, n, [plain_name(cell, names) for cell in row]
 
 
 def _are_units(row: dict[str, str], columns: Sequence[str]) -> bool:
@@ -118,15 +115,9 @@ def _are_units(row: dict[str, str], columns: Sequence[str]) -> bool:
     return any(cells) and all(map(str.endswith, columns, units))
 
 
-def _find_header(
-    path: str | os.PathLike, text: str, columns: Sequence[str]
-) -> tuple[str, int, list[str]]:
-    """Returns the separator, row number and names of the row that has most of `columns`."""
-    candidates = [
-        (separator, n, [plain_name(cell, columns) for cell in row])
-        for separator in _SEPARATORS
-        for n, row in islice(_rows(text, separator), _TITLE_ROWS)
-    ]
+def _find_header(path: str | os.PathLike, text: str, columns: Sequence[str]) -> Header:
+    """Returns the row that has most of `columns`."""
+    candidates = _possible_headers(path, text, columns)
     separator, n, header = max(
         candidates, key=lambda c: len(set(columns) & set(c[2])), default=(",", 0, [])
     )

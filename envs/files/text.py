@@ -11,13 +11,14 @@ from typing import Any
 from jaxrl.errors import InputError
 
 MAX_BYTES = 32 * 2**20  # a century of hours
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: almost any bytes pass for the last
+# By preference. The library's own choice is made for prose, and takes some UTF-8 for cp1252.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_bytes(path: str | os.PathLike) -> bytes:
     """Returns a file's content, unless it is past the size limit."""
     try:
-        with open(os.fspath(path), "rb") as file:
+        with Path(path).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
@@ -37,9 +38,9 @@ def read_text(path: str | os.PathLike) -> str:
 
 def read_sheet(path: str | os.PathLike) -> str:
     """Returns a text file, or the first sheet of a workbook as a CSV file would hold it."""
-    if Path(path).suffix.lower() in (".xls", ".ods", ".numbers"):
+    if (suffix := Path(path).suffix.lower()) in (".xls", ".ods", ".numbers"):
         raise InputError(f"{path}: this kind of workbook is not read; save it as .xlsx or .csv")
-    if Path(path).suffix.lower() not in (".xlsx", ".xlsm"):
+    if suffix not in (".xlsx", ".xlsm"):
         return read_text(path)
     import pandas as pd
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +11,19 @@ import pandas as pd
 from jaxrl.envs.files.numbers import EMPTY
 
 HOUR, DAY = 60, 1440  # times are in minutes
+_MINUTE = np.timedelta64(1, "m")
 
+# Splits a stamp into the parts that pandas reads. Whole stamps would take it far longer.
 _STAMP = (
     r"(?i)^(?P<date>.*?)(?:(?:^|,?[\sT_]+)(?!\d\d?\.(?:0[1-9]|1[0-2])\.\d)"  # 31.01.24 is a date
-    r"(?P<hour>\d\d?)[:.h](?P<minute>\d\d)"
-    r"(?:[:.](?P<second>\d\d))?(?:[.,]\d+)?\s*(?:(?P<half>[ap])\.?m\.?)?\s*[a-z]*\s*)?"
-    r"(?:(?P<sign>\+|-(?=\d\d:\d\d$))(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?$"
+    r"(?P<clock>\d\d?(?:[:.h]\d\d){1,2})(?:[.,]\d+)?\s*(?:(?P<half>[ap])\.?m\.?)?\s*[a-z]*\s*)?"
+    r"(?P<offset>\+\d\d:?(?:\d\d)?|-\d\d:\d\d|(?<=:\d\d)-\d\d(?:\d\d)?)?$"
 )
+_RESPELLED = {
+    r"\s*\(.*?\)|\s+(?:[-–]|to)\s+.*$": "",  # of "00:00 - 01:00 (CET)", the start is kept
+    r"^(\d\d?)(?:\s*[-–]\s*\d\d?)?$": r"\1:00",  # an hour alone, or a span such as 00-01
+    r"(T\d\d)(?=[-+Z]|$)": r"\1:00",
+}
 _LOOKS_LIKE_TIME = (
     r"(?i).*(?:\d:\d\d|\d[-/.]\d\d?[-/.]\d|\d{8}T\d|\d[ .-]*[a-z]{3,9}\.?[ ,-]+\d"
     r"|[a-z]{3} \d\d?,? \d{4}).*|\d\d?\s*[-–]\s*\d\d?"
@@ -117,10 +124,8 @@ def _read(name: str, cells: pd.Series) -> Iterator[tuple[str, Times]]:
         return
     text = cells
     if filled.str.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d:?(\d\d){0,3}").all():  # as in 2024013123
-        parts = r"^(....)(..)(..)(..)(..).*"
-        text = cells.str.replace(":", "").str.ljust(12, "0")
-        text = text.str.replace(parts, r"\1-\2-\3 \4:\5", regex=True)
-        text = text.where(cells != "", "")
+        digits = cells.str.replace(":", "").str.ljust(12, "0").where(cells != "", "")
+        text = digits.str.replace(r"^(....)(..)(..)(..)(..).*", r"\1-\2-\3 \4:\5", regex=True)
     numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
     numbers = numbers.where(numbers.abs() < 1e19)
     if numbers.count() == len(filled):
@@ -193,54 +198,42 @@ def _from_zero(clock: pd.Series) -> pd.Series:
 
 
 def _from_text(cells: pd.Series) -> tuple[pd.Series, pd.Series, str]:
-    # Of a span such as "00:00 - 01:00 (CET)" or "00-01", the start is kept.
-    starts = cells.str.replace(r"\s*\(.*?\)|\s+(?:[-–]|to)\s+.*$", "", regex=True)
-    starts = (
-        starts.str.replace(r"^((?:.*\s)?\d\d?:\d\d)[-–]\d\d?:\d\d$", r"\1", regex=True)
-        if _are_spans(starts)
-        else starts
-    )
-    starts = starts.str.replace(r"^(\d\d?)(?:\s*[-–]\s*\d\d?)?$", r"\1:00", regex=True)
-    starts = starts.str.replace(r"(T\d\d)(?=[-+Z]|$)", r"\1:00", regex=True)
-    starts = starts.str.replace(
-        r"(:\d\d)-(\d\d)(\d\d)?$", lambda x: f"{x[1]}-{x[2]}:{x[3] or '00'}", regex=True
-    )
-    parts = starts.str.extract(_STAMP)
-    hour, minute, second, zone, zone_minute = (
-        pd.to_numeric(parts[name], errors="coerce").fillna(0)
-        for name in ("hour", "minute", "second", "zone", "zone_minute")
-    )
-    half = parts["half"].fillna("").str.lower()
-    hour = (hour % 12 + 12 * (half == "p")).where(half != "", hour)
-    clock = (hour * HOUR + minute + second / 60).round().where(cells.notna())
-    clock = _from_zero(clock.where(clock <= DAY))
-    offsets = (zone * HOUR + zone_minute) * np.where(parts["sign"] == "-", -1, 1)
-    if not any(names := list(parts["date"].dropna().unique())):
+    """Returns the minutes on the wall clock, their offsets from UTC, and their kind."""
+    for spelling, plain in _RESPELLED.items():
+        cells = cells.str.replace(spelling, plain, regex=True)
+    # What follows a hyphen is a period's end if it varies. An offset hardly ever does.
+    if cells.str.extract(r"\d:\d\d[-–](\d\d?:\d\d)$")[0].nunique() > 2:
+        cells = cells.str.replace(r"(\d:\d\d)[-–]\d\d?:\d\d$", r"\1", regex=True)
+    parts = cells.str.extract(_STAMP)
+    clock = parts["clock"].fillna("0:00").str.replace("[.hH]", ":", regex=True)
+    clock = pd.to_timedelta(clock.mask(clock.str.len() < 6, clock + ":00"), errors="coerce")
+    clock = (clock / _MINUTE).round().where(cells.notna())
+    half = parts["half"].str.lower().map({"a": 0, "p": DAY / 2})
+    clock = _from_zero((clock % (DAY / 2) + half).fillna(clock).where(clock <= DAY))
+    offsets = -_parsed("1970-01-01T00:00" + parts["offset"].fillna("Z"))
+    clock = clock.where(offsets.notna())
+    if not any(dates := parts["date"].dropna().unique()):
         return clock, offsets, "clock"
 
-    def read(dayfirst: bool) -> pd.Series:
-        # Where one spelling fails on many dates, trying each by itself would take minutes.
-        spelled = pd.Index(names)
-        options = {"format": "mixed", "dayfirst": dayfirst, "errors": "coerce", "utc": True}
-        if pd.to_datetime(spelled[:50], **options).isna().mean() > 0.5:
-            return clock * np.nan
-        dates = pd.Series(pd.to_datetime(spelled, **options).tz_localize(None), names)
-        return parts["date"].map(_since_1970(dates)).astype(float) + clock
-
     # Whether 01/02 is in January shows from a number past 12, or else from leaving no gaps.
-    leading = pd.Series(names).str.extract(r"^\D*(\d+)\D+(\d+)").astype(float).max()
+    leading = pd.Series(dates).str.extract(r"^\D*(\d+)\D+(\d+)").astype(float).max()
     orders = [bool(12 < leading[0] <= 31)] if leading.max() > 12 else [False, True]
-    minutes = min(map(read, orders), key=lambda x: (x.sort_values().diff() > DAY).sum())
+    readings = (_parsed(parts["date"], dayfirst) + clock for dayfirst in orders)
+    minutes = min(readings, key=lambda x: (x.sort_values().diff() > DAY).sum())
     if minutes.isna().all() and clock.nunique() > 1:  # dates in another language
         return clock, offsets, "clock"
     return minutes, offsets, "stamp" if (minutes % DAY > 0).any() else "date"
 
 
-def _are_spans(cells: pd.Series) -> bool:
-    """Returns whether what follows a hyphen is a period's end. An offset hardly ever changes."""
-    return cells.str.extract(r"\d:\d\d[-–](\d\d?:\d\d)$")[0].nunique() > 2
+def _parsed(cells: pd.Series, dayfirst: bool = False) -> pd.Series:
+    """Returns the minutes since 1970 in UTC, or NaN where pandas cannot read a cell."""
+    read = partial(pd.to_datetime, format="mixed", dayfirst=dayfirst, errors="coerce", utc=True)
+    spellings = cells.dropna().drop_duplicates()
+    if read(spellings.head(50)).isna().mean() > 0.5:  # trying all of them would take minutes
+        return pd.Series(np.nan, cells.index)
+    minutes = _since_1970(read(spellings).dt.tz_localize(None))
+    return cells.map(minutes.set_axis(spellings)).astype(float)
 
 
 def _since_1970(dates: pd.Series) -> pd.Series:
-    seconds = dates.to_numpy().astype("datetime64[s]").astype(np.int64)
-    return pd.Series(seconds / 60, dates.index).where(dates.notna())
+    return (dates.dt.as_unit("s") - np.datetime64(0, "s")) / _MINUTE

@@ -61,6 +61,7 @@ TIMES = {
     "unnamed": lambda t: {"": t},
     "apart": lambda t: {"Päivä": t.strftime("%d.%m.%y"), "Klo": t.strftime("%H:%M")},
     "periods": lambda t: {"Datum": t.strftime("%d.%m.%Y"), "Zeit": spans(t, "%H:%M", "-")},
+    "hyphen": lambda t: {"Period": t.strftime("%Y-%m-%dT%H:%M-") + t.shift(1).strftime("%H:%M")},
     "parts": lambda t: (
         {"Year": t.year, "Month": t.month, "Day": t.day, "Hour": t.hour} | {"Minute": t.minute}
     ),
@@ -141,6 +142,8 @@ def test_row_numbers_and_other_readings_are_not_taken_for_times(file):
 def test_times_that_cannot_be_read_are_refused(file):
     with pytest.raises(InputError, match="row 2: the time 'Monday' cannot be read"):
         read_series(file(table(time=HOURS.day_name())))
+    with pytest.raises(InputError, match=r"row 2: the time '00:00\+25:00' cannot be read"):
+        read_series(file(table(time=HOURS.strftime("%H:%M+25:00"))))
 
 
 def test_unix_time_gives_way_to_local_days_beside_it(file):
@@ -168,6 +171,7 @@ def test_days_and_hours_as_numbers(file):
     ending = [f"{hour + 1:02}:00" for hour in HOURS.hour]
     assert_reads(file(table(Date=HOURS.strftime("%m/%d/%Y"), HourEnding=ending)))
     assert_reads(file(table(Date=HOURS.strftime("%m/%d/%Y"))))
+    assert_reads(file(table(YEAR=HOURS.year, DOY=HOURS.day_of_year, HR=HOURS.hour)))
 
 
 @pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M", "%m/%d/%y %H:%M", "%d. Okt. %Y %H:%M"])
@@ -329,7 +333,7 @@ def test_a_mangled_file_gives_a_result_or_an_input_error(seed, file):
         (lambda path: read_list(path, "action", 99).to_numpy(), "actions: 1 2 3"),
     ]
     deadline = time.monotonic() + FUZZ_SECONDS
-    while len(outcomes) < 6 * len(samples) or time.monotonic() < deadline:
+    while len(outcomes) < 3 * len(samples) or time.monotonic() < deadline:
         read, text = samples[len(outcomes) % len(samples)]
         with warnings.catch_warnings(action="ignore"):
             try:

@@ -102,6 +102,7 @@ def test_a_view_moves_with_the_agent(mazes, view):
         "Maze 3\n\n" + HOOK.replace(",", "\t").replace("99", "99.0"),
         "".join(f",{row},,\n\n" for row in HOOK.splitlines()),
         HOOK.replace(",", "  "),
+        HOOK.replace("-", "−"),
         HOOK.replace(",", ";").replace("0", "0,0").replace("-", "−"),
     ],
 )

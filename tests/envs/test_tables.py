@@ -96,7 +96,7 @@ def timed(times, outdoor=5):
     "spelling",
     [
         *("%Y-%m-%dT%H:%M:%S+02:00", "%Y-%m-%d %H:%M:%S.000Z", "%d.%m.%Y %H.%M", "%d/%m/%y %H:%M"),
-        *("%m/%d/%Y %I:%M %p", "%d %b %Y, %H:%M", "%H:%M", "%H"),
+        *("%m/%d/%Y %I:%M %p", "%d %b %Y, %H:%M", "%H:%M", "%H", "%Y-%m-%d %H:%M-0500"),
         *(
             "%Y-%m-%dT%H+02:00",
             "%Y%m%dT%H%M%S",
