@@ -6,17 +6,20 @@ module imports it, and our environments, only when one is made.
 
 import inspect
 import pkgutil
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import metadata
+from types import ModuleType
 from typing import Any
 
 import gymnasium
 
 from jaxrl import settings
-from jaxrl.environment import require
+from jaxrl.environment import Env, require
 from jaxrl.envs import suites
 from jaxrl.errors import InputError, unknown
 from jaxrl.settings import derived
+from jaxrl.types import EnvParams
 
 __all__ = ["make", "names"]
 
@@ -37,7 +40,7 @@ def names(suite: str | None = None) -> list[str]:
     return [*_OURS, *_gymnax().registered_envs]
 
 
-def make(name: Any, /, **values: Any) -> tuple[Any, Any]:
+def make(name: object, /, **values: object) -> tuple[Env, EnvParams]:
     """Returns an environment and its parameters.
 
     Each of `values` is an argument of its constructor, or one of its parameters. In place of a name
@@ -51,7 +54,7 @@ def make(name: Any, /, **values: Any) -> tuple[Any, Any]:
     return env, params
 
 
-def assemble(name: Any, values: dict[str, Any]) -> tuple[Any, Any, list[str]]:
+def assemble(name: object, values: Mapping[str, object]) -> tuple[Env, EnvParams, list[str]]:
     """Returns what `make` does with those of `values` that it knows, and all the known names."""
     factory, accepted = _factory(name), arguments(name)
     given = {
@@ -79,7 +82,7 @@ def assemble(name: Any, values: dict[str, Any]) -> tuple[Any, Any, list[str]]:
     return env, derived.write(env, params, rest), [*known, *hosting]
 
 
-def _with_params(factory: Any, trees: bool | None) -> tuple[Any, Any]:
+def _with_params(factory: Callable, trees: bool | None) -> tuple[Env, EnvParams]:
     made = factory()
     env, *params = made if isinstance(made, tuple) else (made,)
     if isinstance(made, gymnasium.Env):
@@ -97,7 +100,7 @@ def _with_params(factory: Any, trees: bool | None) -> tuple[Any, Any]:
     return env, env.default_params
 
 
-def arguments(name: Any) -> dict[str, inspect.Parameter]:
+def arguments(name: object) -> dict[str, inspect.Parameter]:
     """Returns the arguments of an environment's constructor."""
     parameters = inspect.signature(_factory(name)).parameters
     return {
@@ -105,7 +108,7 @@ def arguments(name: Any) -> dict[str, inspect.Parameter]:
     }
 
 
-def is_argument(name: Any, key: str) -> bool:
+def is_argument(name: object, key: str) -> bool:
     """Returns whether a setting goes to an environment's constructor, and not its parameters."""
     if key in arguments(name) or (key == "trees" and not isinstance(name, str)):
         return True
@@ -114,19 +117,19 @@ def is_argument(name: Any, key: str) -> bool:
     return key != "max_steps_in_episode" or "adapters" not in _factory(name).func.__module__
 
 
-def _passes_on(name: Any) -> bool:
+def _passes_on(name: object) -> bool:
     """Returns whether only the suite knows which arguments exist."""
     parameters = inspect.signature(_factory(name)).parameters.values()
     return _has_suite(name) and any(p.kind == p.VAR_KEYWORD for p in parameters)
 
 
-def _has_suite(name: Any) -> bool:
+def _has_suite(name: object) -> bool:
     if not isinstance(name, str):
         return False
     return ":" in name and (name.partition(":")[0].lower() in suites.SUITES or name not in names())
 
 
-def _factory(name: Any) -> Any:
+def _factory(name: object) -> Any:
     if not isinstance(name, str):
         is_made = isinstance(name, tuple) or (hasattr(name, "step") and not inspect.isclass(name))
         return name if callable(name) and not is_made else lambda: name
@@ -136,15 +139,13 @@ def _factory(name: Any) -> Any:
         return partial(function, spelled)
     if name not in names():
         raise unknown("environment", name, names())
+    if name in _OURS:
+        return pkgutil.resolve_name(_OURS[name])
     # gymnax's own `make` hides the constructor, whose signature says which arguments exist.
-    return (
-        pkgutil.resolve_name(_OURS[name])
-        if name in _OURS
-        else _gymnax().registration._registry[name]
-    )
+    return _gymnax().registration._registry[name]
 
 
-def _gymnax() -> Any:
+def _gymnax() -> ModuleType:
     """Returns gymnax, unless another package has put its own files under that name."""
     import gymnax
     from gymnax.environments.environment import Environment

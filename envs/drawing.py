@@ -8,18 +8,21 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from jaxrl.environment import Env
+from jaxrl.envs.host import Episode
 from jaxrl.errors import InputError
+from jaxrl.types import EnvParams, EnvState, Obs
 
 _CHANNEL_COLOURS = 10
 
 
-def of(env: Any, params: Any, obs: Any, state: Any) -> Callable[[Any, Any], np.ndarray]:
+def of(env: Env, params: EnvParams, obs: Obs, state: EnvState) -> Callable[..., np.ndarray]:
     """Returns what draws a JAX environment's `(obs, state)`. It is tried on the given pair."""
     from gymnax.visualize import vis_gym
 
     name = str(getattr(env, "name", type(env).__name__))
 
-    def draw(obs: Any, state: Any) -> np.ndarray:
+    def draw(obs: Obs, state: EnvState) -> np.ndarray:
         if hasattr(env, "render"):
             return _pixels(env.render(state, params))
         if name in vis_gym.SUPPORTED_GYM_ENVS:
@@ -36,10 +39,10 @@ def of(env: Any, params: Any, obs: Any, state: Any) -> Callable[[Any, Any], np.n
     return draw
 
 
-def on_host(env: Any) -> Callable[[Any], Iterator[np.ndarray]]:
+def on_host(env: Any) -> Callable[[Episode | None], Iterator[np.ndarray]]:
     """Returns what plays one of a `Host`'s episodes again, and yields its frames."""
 
-    def frames(episode: Any) -> Iterator[np.ndarray]:
+    def frames(episode: Episode | None) -> Iterator[np.ndarray]:
         with closing((player := env.filming()).env):
             player.reset(episode.seed if episode else 0)
             yield _pixels(player.env.render())

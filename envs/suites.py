@@ -6,7 +6,6 @@ import pkgutil
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from importlib.util import find_spec
-from typing import Any
 
 from jaxrl.errors import InputError, nearest, unknown
 
@@ -19,25 +18,18 @@ class Suite:
     package: str
     module: str
 
-    def installed(self) -> bool:
-        return find_spec(self.package) is not None
-
-    def advice(self) -> str:
-        return f'{self.name}:NAME needs its extra: pip install "PATH/jaxrl[{self.name}]"'
-
     def names(self) -> list[str]:
-        if not self.installed():
-            raise InputError(self.advice())
+        advice = f'{self.name}:NAME needs its extra: pip install "PATH/jaxrl[{self.name}]"'
+        if find_spec(self.package) is None:
+            raise InputError(advice)
         try:
             with redirect_stdout(io.StringIO()):  # some say on import what else they could use
                 return self._function("_names")()
         except (AttributeError, ImportError) as error:
             cause = str(error).partition("\n")[0]
-            raise InputError(
-                f"{self.package} fails on import ({cause}); {self.advice()}"
-            ) from error
+            raise InputError(f"{self.package} fails on import ({cause}); {advice}") from error
 
-    def factory(self, name: str) -> tuple[Callable[..., Any], str]:
+    def factory(self, name: str) -> tuple[Callable, str]:
         """Returns the function that makes an environment, and its name as the suite spells it."""
         if self.name != "gymnasium":  # which has its own messages, and can import a module
             known = {_plain(x): x for x in self.names()}
@@ -49,7 +41,7 @@ class Suite:
             name = known[_plain(name)]
         return self._function(""), name
 
-    def _function(self, suffix: str) -> Any:
+    def _function(self, suffix: str) -> Callable:
         return pkgutil.resolve_name(f"jaxrl.envs.{self.module}:{self.name}{suffix}")
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from gymnax.environments import spaces
 from jax import Array
 
-from jaxrl.envs.adapters.base import Adapter, Limit, Running
+from jaxrl.envs.adapters.base import Adapter, Advanced, Limit, Running
 from jaxrl.errors import InputError, unknown
-from jaxrl.spaces import MultiDiscrete
+from jaxrl.spaces import MultiDiscrete, Space
+from jaxrl.types import EnvParams, EnvState, Obs
 
 View = Literal[
     "symbolic",
@@ -35,7 +36,7 @@ class Navix(Adapter):
 
         self.env, self.default_params = env, Limit(env.max_steps)
         own, view = env.observation_space, env.observation_fn
-        self._observations: Any = spaces.Box(own.minimum, own.maximum, own.shape, own.dtype)
+        self._observations: Space = spaces.Box(own.minimum, own.maximum, own.shape, own.dtype)
         if view in (observations.symbolic, observations.symbolic_first_person):
             # What is there, its colour, and a door's state or the player's direction.
             sizes = MAX_CATEGORICAL_VALUE, len(PALETTE.as_array()), 4
@@ -45,20 +46,20 @@ class Navix(Adapter):
         if pocket and view is not observations.symbolic_first_person:
             raise InputError("env.pocket needs env.observation=symbolic_first_person")
         self._pocket = pocket
-        # A reset is 3 to 12 steps' work. An accelerator does all at once sooner than a few in turn.
-        self.dear_reset = jax.default_backend() == "cpu"
+        # A reset is 3 to 12 steps' work. An accelerator is quicker to reset them all at once.
+        self.expensive_reset = jax.default_backend() == "cpu"
 
-    def observation_space(self, params: Limit) -> Any:
+    def observation_space(self, params: Limit) -> Space:
         return self._observations
 
-    def action_space(self, params: Limit) -> Any:
+    def action_space(self, params: Limit) -> Space:
         return spaces.Discrete(len(self.env.action_set))
 
-    def begin(self, key: Array, params: Limit) -> tuple[Any, Any]:
+    def begin(self, key: Array, params: Limit) -> tuple[Obs, EnvState]:
         timestep = self.env.reset(key)
         return self._observe(timestep), timestep
 
-    def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Any:
+    def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Advanced:
         env = self.env.replace(max_steps=params.max_steps_in_episode)
         timestep = env._step(state.inner, action)  # `step` would also compute a reset
         ended = timestep.is_termination()
@@ -87,13 +88,13 @@ class Navix(Adapter):
 class XMiniGrid(Adapter):
     """An environment and its parameters, from `xminigrid.make`."""
 
-    def __init__(self, env: Any, params: Any):
+    def __init__(self, env: Any, params: EnvParams):
         self.env, self._params, self.default_params = env, params, Limit(params.max_steps)
 
-    def observation_space(self, params: Limit) -> Any:
+    def observation_space(self, params: Limit) -> Space:
         from xminigrid.core.constants import NUM_COLORS, NUM_TILES
 
-        def space(shape: Any) -> Any:
+        def space(shape: Any) -> Space:
             if isinstance(shape, dict):  # as its wrappers give
                 return spaces.Dict({name: space(x) for name, x in shape.items()})
             if len(shape := tuple(np.atleast_1d(shape).tolist())) == 3 and shape[-1] == 2:
@@ -102,14 +103,14 @@ class XMiniGrid(Adapter):
 
         return space(self.env.observation_shape(self._params))
 
-    def action_space(self, params: Limit) -> Any:
+    def action_space(self, params: Limit) -> Space:
         return spaces.Discrete(self.env.num_actions(self._params))
 
-    def begin(self, key: Array, params: Limit) -> tuple[Any, Any]:
+    def begin(self, key: Array, params: Limit) -> tuple[Obs, EnvState]:
         timestep = self.env.reset(self._params, key)
         return timestep.observation, timestep
 
-    def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Any:
+    def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Advanced:
         own = self._params.replace(max_steps=params.max_steps_in_episode)
         timestep = self.env.step(own, state.inner, action)
         ended = timestep.discount == 0
@@ -124,7 +125,7 @@ def navix(
     name: str,
     observation: Annotated[View, "one of navix.observations"] = "symbolic",
     pocket: Annotated[bool, "show what the player carries"] = False,
-    **own: Any,
+    **own: object,
 ) -> Navix:
     import navix
 
@@ -142,7 +143,7 @@ def xminigrid(
     name: str,
     benchmark: Annotated[str | None, "XLand's set of rulesets, or empty for no goal"] = None,
     task: Annotated[int, "the ruleset's number in that set"] = 0,
-    **own: Any,
+    **own: object,
 ) -> XMiniGrid:
     import xminigrid
 

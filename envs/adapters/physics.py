@@ -8,8 +8,10 @@ import numpy as np
 from gymnax.environments import spaces
 from jax import Array
 
-from jaxrl.envs.adapters.base import Adapter, Limit, Running, like, one
+from jaxrl.envs.adapters.base import Adapter, Advanced, Limit, Running, like, one
 from jaxrl.errors import InputError, unknown
+from jaxrl.spaces import Space
+from jaxrl.types import EnvState, Obs
 from jaxrl.utils import select
 
 Leaves = Annotated[tuple[str, ...], "leaves of the observation that only critics see"]
@@ -23,7 +25,7 @@ class Brax(Adapter):
     Only critics see the leaves `critic_only`: by default `privileged_state`, if there is one.
     """
 
-    dear_reset = True  # it runs the physics once
+    expensive_reset = True  # it runs the physics once
 
     def __init__(
         self,
@@ -42,23 +44,23 @@ class Brax(Adapter):
                 raise unknown("leaf in env.critic_only", name, leaves or ["[]"])
         self.critic_only = tuple(name for name in critic_only if name in leaves)
 
-    def observation_space(self, params: Limit) -> Any:
-        def space(obs: Any) -> Any:
+    def observation_space(self, params: Limit) -> Space:
+        def space(obs: Obs) -> Space:
             if isinstance(obs, dict):
                 return spaces.Dict({name: space(x) for name, x in obs.items()})
             return spaces.Box(-np.inf, np.inf, obs.shape)
 
         return space(jax.eval_shape(self.reset, jax.random.key(0))[0])
 
-    def action_space(self, params: Limit) -> Any:
+    def action_space(self, params: Limit) -> Space:
         return spaces.Box(-1.0, 1.0, (self.env.action_size,))
 
-    def begin(self, key: Array, params: Limit) -> tuple[Any, Any]:
+    def begin(self, key: Array, params: Limit) -> tuple[Obs, EnvState]:
         with jax.default_matmul_precision(PRECISION):
             state = self.env.reset(key)
         return state.obs, (state, jax.tree.map(jnp.zeros_like, state.metrics))
 
-    def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Any:
+    def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Advanced:
         going, reward, ended = self._once(state.inner, action)
         for _ in range(self._repeat - 1):  # what follows an ending is no part of the episode
             later, more, ends = self._once(going, action)
@@ -67,7 +69,7 @@ class Brax(Adapter):
         inner, sums = going
         return inner.obs, going, reward, ended, sums
 
-    def _once(self, going: Any, action: Array) -> Any:
+    def _once(self, going: EnvState, action: Array) -> tuple[EnvState, Array, Array]:
         """Returns the suite's state and the sums after one of its steps, the reward and the end."""
         inner, sums = jax.tree.map(lambda x: x, going)  # a copy, as steps write into their dicts
         with jax.default_matmul_precision(PRECISION):
@@ -105,7 +107,7 @@ def _refuse_wrappers(adapter: str, env: Any) -> None:
             raise InputError(f"{adapter} does the work of {name} itself; give it env.unwrapped")
 
 
-def brax(name: str, critic_only: Leaves = PRIVILEGED, **own: Any) -> Brax:
+def brax(name: str, critic_only: Leaves = PRIVILEGED, **own: object) -> Brax:
     from brax import envs
 
     return Brax(envs.get_environment(name, **own), critic_only=critic_only)
@@ -117,12 +119,12 @@ def brax_names() -> list[str]:
     return list(envs._envs)
 
 
-def playground(name: str, critic_only: Leaves = PRIVILEGED, **own: Any) -> Playground:
+def playground(name: str, critic_only: Leaves = PRIVILEGED, **own: object) -> Playground:
     from mujoco_playground import registry
 
     # A task that has the choice takes Warp, whose arrays are not one for each environment.
-    usual = {"impl": "jax"} if "impl" in registry.get_default_config(name) else {}
-    return Playground(registry.load(name, config_overrides=usual | own), critic_only=critic_only)
+    impl = {"impl": "jax"} if "impl" in registry.get_default_config(name) else {}
+    return Playground(registry.load(name, config_overrides=impl | own), critic_only=critic_only)
 
 
 def playground_names() -> list[str]:

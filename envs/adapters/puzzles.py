@@ -10,8 +10,9 @@ from gymnax.environments import spaces
 from jax import Array
 
 from jaxrl.core.masks import MASK
-from jaxrl.envs.adapters.base import NO_LIMIT, Adapter, Limit, Running
-from jaxrl.spaces import MultiDiscrete
+from jaxrl.envs.adapters.base import NO_LIMIT, Adapter, Advanced, Limit, Running
+from jaxrl.spaces import MultiDiscrete, Space
+from jaxrl.types import EnvState, Obs
 
 _CLOCKS = ("step", "step_count")  # its specs call them codes, and they are numbers
 _POWERS_OF_TWO = 18  # the tiles that 2048 can hold, which its spec does not bound
@@ -44,17 +45,17 @@ class Jumanji(Adapter):
             else:  # a mask is the better guide, as one spec counts a choice too many
                 self._actions = MultiDiscrete(np.minimum(sizes, mask.shape[-1]) if mask else sizes)
 
-    def observation_space(self, params: Limit) -> Any:
+    def observation_space(self, params: Limit) -> Space:
         return self._observations
 
-    def action_space(self, params: Limit) -> Any:
+    def action_space(self, params: Limit) -> Space:
         return self._actions
 
-    def begin(self, key: Array, params: Limit) -> tuple[Any, Any]:
+    def begin(self, key: Array, params: Limit) -> tuple[Obs, EnvState]:
         state, timestep = self.env.reset(key)
-        return self._shown(timestep), state
+        return self._observe(timestep), state
 
-    def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Any:
+    def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Advanced:
         if self._joint:
             action = jnp.stack(jnp.unravel_index(action, self._joint))
         action = jnp.asarray(action, self._spec.dtype)
@@ -63,14 +64,14 @@ class Jumanji(Adapter):
         if hasattr(self.env, "time_limit"):  # which most report as a termination
             ended = _limited(self.env, NO_LIMIT).step(state.inner, action)[1].last()
         info = dict(timestep.extras or {})
-        return self._shown(timestep), inner, timestep.reward.sum(), ended, info
+        return self._observe(timestep), inner, timestep.reward.sum(), ended, info
 
-    def _shown(self, timestep: Any) -> Any:
+    def _observe(self, timestep: Any) -> Obs:
         obs = _plain(timestep.observation)
         return obs | {MASK: obs[MASK].ravel()} if self._joint else obs
 
 
-def _limited(env: Any, limit: Any) -> Any:
+def _limited(env: Any, limit: int | Array) -> Any:
     """Returns a copy with another time limit, inside any wrappers."""
     twin = object.__new__(type(env))
     vars(twin).update(vars(env))
@@ -81,7 +82,7 @@ def _limited(env: Any, limit: Any) -> Any:
     return twin
 
 
-def _plain(obs: Any) -> Any:
+def _plain(obs: Obs) -> Obs:
     """Returns its records as dicts, which a user can write."""
     if dataclasses.is_dataclass(obs):
         return {field.name: _plain(getattr(obs, field.name)) for field in dataclasses.fields(obs)}
@@ -98,7 +99,7 @@ def _space(spec: Any, name: str = "") -> Any:
     return spaces.Box(np.asarray(spec.minimum), np.asarray(spec.maximum), spec.shape, spec.dtype)
 
 
-def jumanji(name: str, **own: Any) -> Jumanji:
+def jumanji(name: str, **own: object) -> Jumanji:
     import jumanji
 
     return Jumanji(jumanji.make(name, **own))

@@ -9,7 +9,6 @@ constant matrix to the nodes of a longer stretch, multiplied again, and so on.
 import functools
 import itertools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,9 +27,7 @@ class Plan(struct.PyTreeNode):
     """The constants for one number of samples and one set of z."""
 
     nodes: np.ndarray  # the z at which the samples are simulated
-    steps: tuple[
-        np.ndarray | None, ...
-    ]  # `[nodes, next nodes]` before each join; None if they stay
+    steps: tuple[np.ndarray | None, ...]  # `[nodes, next nodes]` before each join, unless they stay
     panels: np.ndarray | None  # `[panels, nodes, z]`: each run of neighbours has its own nodes
     places: np.ndarray | None  # where each z is in the panels, unless they are in its order
 
@@ -88,7 +85,7 @@ def _cos_and_sinc(square: Array) -> tuple[Array, Array]:
     square = jnp.where(turns == 0, square, rest * rest)
     sign = 1 - 2 * (turns - 2 * jnp.floor(turns / 2))
 
-    def series(first: int) -> Any:
+    def series(first: int) -> float | Array:
         terms = [(-1) ** k / math.factorial(2 * k + first) for k in reversed(range(7))]
         return functools.reduce(lambda total, term: total * square + term, terms)
 
@@ -96,7 +93,7 @@ def _cos_and_sinc(square: Array) -> tuple[Array, Array]:
 
 
 @_cos_and_sinc.defjvp
-def _slopes(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+def _slopes(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
     """Derivatives from the values, so that the series' terms need not be kept for the gradient."""
     (square,), (change,) = primals, tangents
     cos, sinc = _cos_and_sinc(square)
@@ -127,7 +124,7 @@ def _plan(samples: int, z_bytes: bytes) -> Plan | None:
     return Plan(levels[0].astype(np.float32), (None, *steps), panels, places)
 
 
-def _panels(samples: int, z: np.ndarray, before: int) -> tuple[Any, Any, Any]:
+def _panels(samples: int, z: np.ndarray, before: int) -> tuple:
     """Returns the last nodes, and `Plan.panels` and `places`, for the cheapest number of panels."""
     order = np.argsort(-z, kind="stable")  # z falls as the offset rises
 

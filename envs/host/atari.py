@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from jaxrl.agent import Agent
 from jaxrl.core.stage import Context, Stage
 from jaxrl.envs.host.vector import VectorHost
 from jaxrl.networks import Nature
@@ -43,13 +44,13 @@ class RewardSign(Stage):
 class Atari(VectorHost):
     """A batch of emulators, which also prepare the frames."""
 
-    def __init__(self, factory: Any, info: tuple[str, ...] = (), episodic_life: bool = False):
+    def __init__(self, factory: Callable, info: tuple[str, ...] = (), episodic_life: bool = False):
         super().__init__(factory, (*info, LIFE_LOST) if episodic_life else info)
         self.episode_metrics = info
 
-    def with_defaults(self, agent: Any) -> Any:
-        """Returns the agent with the usual network and stage, and PPO with the usual sizes."""
-        own: dict[str, Any] = {"num_envs": 16}
+    def with_defaults(self, agent: Any) -> Agent:
+        """Returns the agent with `Nature` and `RewardSign`, and PPO with Atari's sizes."""
+        own: dict[str, float] = {"num_envs": 16}
         if isinstance(agent.stages[0], PPO):  # as in Schulman et al. 2017
             own = {"num_envs": 8, "num_steps": 128, "minibatches": 4}
             own |= {"learning_rate": 2.5e-4, "ppo.clip": 0.1}
@@ -57,10 +58,10 @@ class Atari(VectorHost):
         stages = (RewardSign(), *agent.stages)
         return agent.replace(network=network, stages=stages, normalize_reward=False).set(own)
 
-    def _stepper(self, env: VectorEnv) -> Callable[[np.ndarray], Any]:
+    def _stepper(self, env: VectorEnv) -> Callable[[np.ndarray], tuple]:
         lives = np.zeros(env.num_envs, int)  # 0 until a game has shown its own
 
-        def step(actions: np.ndarray) -> Any:
+        def step(actions: np.ndarray) -> tuple:
             obs, reward, terminated, truncated, info = env.step(actions)
             ended = terminated | truncated
             lost = (info["lives"] < lives) & ~ended

@@ -16,10 +16,12 @@ from jax import Array
 from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
+from jaxrl.environment import Transition
 from jaxrl.envs.host import forms
 from jaxrl.envs.host.fleet import Fleet
 from jaxrl.envs.host.player import Episode, Player, prepared
 from jaxrl.errors import InputError
+from jaxrl.types import Obs, Tree
 from jaxrl.utils import cores
 
 MAX_ENVS = 16_384
@@ -54,7 +56,9 @@ class Host:
     idles = False  # whether an environment spends a step on each reset
     resets_singly = True  # whether it can begin a new episode in one environment alone
     _filming: Any = None
-    _remake: Any = None  # gives its like with other `trees`, unless those were chosen
+    _remake: Callable[..., "Host"] | None = (
+        None  # gives its like with other `trees`, unless those were chosen
+    )
 
     def __init__(
         self,
@@ -87,7 +91,7 @@ class Host:
         fleets = fleet(factory, False), fleet(evaluation_factory or factory, True)
         self._begin(fleets, trial.observation_space, trial.action_space, keys)
 
-    def _begin(self, fleets: Any, observations: Any, actions: Any, info: Sequence[str]) -> None:
+    def _begin(self, fleets: tuple, observations: Any, actions: Any, info: Sequence[str]) -> None:
         self.info, self.default_params = tuple(info), HostParams()
         self._fleets, self._observations, self._actions = fleets, observations, actions
         self._obs = forms.shapes(observations)
@@ -105,13 +109,15 @@ class Host:
     def evaluation_params(self, params: HostParams) -> HostParams:
         return params.replace(evaluation=True)
 
-    def reset(self, key: Array, params: HostParams | None = None) -> tuple[Any, Array]:
+    def reset(self, key: Array, params: HostParams | None = None) -> tuple[Obs, Array]:
         """Returns the first observation and the state."""
         fleet = self._fleets[bool(params and params.evaluation)]
         shapes = (self._obs, jax.ShapeDtypeStruct((), np.uint32))
         return self._call(partial(self._reset, fleet), shapes, _seed(key))
 
-    def step(self, key: Array, state: Array, action: Any, params: HostParams | None = None) -> Any:
+    def step(
+        self, key: Array, state: Array, action: Array, params: HostParams | None = None
+    ) -> Transition:
         """Returns `obs, state, reward, terminated, truncated, info`, having reset if it ended."""
         fleet = self._fleets[bool(params and params.evaluation)]
         number, flag = (jax.ShapeDtypeStruct((), kind) for kind in (np.float32, bool))
@@ -125,7 +131,7 @@ class Host:
             info["idle"] = values[-1] > 0
         return obs, state, reward, terminated, truncated, info
 
-    def reset_if(self, due: Array, key: Array, state: Array) -> tuple[Any, Array]:
+    def reset_if(self, due: Array, key: Array, state: Array) -> tuple[Obs, Array]:
         """Returns what `reset` does, in training. Unless it is `due`, the episode goes on."""
         return self._call(self._reset_due, (self._obs, jax.typeof(state)), _seed(key), state, due)
 
@@ -147,11 +153,11 @@ class Host:
         """Returns where training's environments stand, for JSON. Emulators cannot be saved."""
         return self._fleets[0].history()
 
-    def restore(self, history: dict[str, Any], observations: Any = None) -> None:
+    def restore(self, history: dict[str, Any], observations: Obs = None) -> None:
         """Has the next step first replay a `history`, and warn unless that gives `observations`."""
         self._fleets[0].restore(history, observations)
 
-    def run(self, function: Callable, *arguments: Any) -> Any:
+    def run(self, function: Callable[..., Tree], *arguments: object) -> Tree:
         """Returns what a compiled function gives. An environment's error is raised as itself."""
         if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(arguments)):
             return function(*arguments)
@@ -175,7 +181,7 @@ class Host:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self.close()
         if isinstance(error, Exception):
             self._raise_own()
@@ -194,7 +200,7 @@ class Host:
         """Returns `function(*arguments)` from the host, which sees every `vmap` as one axis."""
         likes, structure = jax.tree.flatten(shapes)
 
-        def in_place(_: Any, buffers: Any, *given: Any) -> None:
+        def in_place(_: object, buffers: Sequence, *given: object) -> None:
             try:
                 if self._halted:
                     self._halted = False
@@ -208,25 +214,25 @@ class Host:
                 self._error = error
                 raise
 
-        def on_host(*given: Any) -> list[np.ndarray]:
+        def on_host(*given: np.ndarray) -> list[np.ndarray]:
             buffers = [np.empty((len(given[0]), *x.shape), x.dtype) for x in likes]
             in_place(None, buffers, *given)
             return buffers
 
         @jax.custom_batching.custom_vmap
-        def call(*arguments: Array) -> Any:
-            lanes, size = arguments[0].shape, arguments[0].size
+        def call(*arguments: Array) -> tuple[Array, ...]:
+            axes, size = arguments[0].shape, arguments[0].size
             self._check_size(size)
-            flat = [x.reshape(size, *x.shape[len(lanes) :]) for x in arguments]
+            flat = [x.reshape(size, *x.shape[len(axes) :]) for x in arguments]
             out = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in likes]
             if jax.default_backend() == "cpu":  # where it takes a tenth of the time
                 found = buffer_callback(in_place, out, has_side_effect=True)(*flat)
             else:
                 found = io_callback(on_host, out, *flat)
-            return tuple(x.reshape(lanes + x.shape[1:]) for x in found)
+            return tuple(x.reshape(axes + x.shape[1:]) for x in found)
 
         @call.def_vmap
-        def over_lanes(size: int, batched: Sequence[bool], *arguments: Array) -> Any:
+        def batched_call(size: int, batched: Sequence[bool], *arguments: Array) -> tuple:
             wide = (
                 x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
                 for x, has_axis in zip(arguments, batched, strict=True)
@@ -237,31 +243,32 @@ class Host:
 
     # What follows runs on the host, and never calls JAX.
 
-    def _reset(self, fleet: Any, seeds: np.ndarray) -> Any:
+    def _reset(self, fleet: Fleet, seeds: np.ndarray) -> tuple[Obs, np.ndarray]:
         return fleet.reset(seeds), _tick(fleet, len(seeds))
 
-    def _reset_due(self, seeds: np.ndarray, clocks: Any, due: np.ndarray) -> Any:
+    def _reset_due(self, seeds: np.ndarray, clocks: np.ndarray, due: np.ndarray) -> tuple:
         blank = jax.tree.map(lambda x: np.zeros((len(due), *x.shape), x.dtype), self._obs)
         return forms.replaced(blank, due, self._fleets[0].reset_some(seeds, due)), clocks
 
-    def _step(self, fleet: Any, seeds: np.ndarray, clocks: Any, actions: Any) -> Any:
+    def _step(
+        self, fleet: Fleet, seeds: np.ndarray, clocks: np.ndarray, actions: np.ndarray
+    ) -> tuple:
         if clocks.tolist() != [fleet.clock] * fleet.size:
             raise InputError(
                 "a host environment got an old state: it cannot go back, so use each state once, "
                 "for the whole batch that was reset"
             )
         clocks, found = _tick(fleet, len(seeds)), fleet.step(seeds, actions)
-        seen = (
-            forms.rows(found[4], ~found[2]) if found[2].any() else found[4]
-        )  # an ending may be NaN
-        for name, part in (("an observation", seen), ("a reward", found[1])):
+        _, reward, terminated, _, final, _ = found
+        seen = forms.rows(final, ~terminated) if terminated.any() else final  # an ending may be NaN
+        for name, part in (("an observation", seen), ("a reward", reward)):
             for x in jax.tree.leaves(part):
                 if x.dtype.kind == "f" and np.count_nonzero(np.isfinite(x)) < x.size:
                     self.not_finite = name
         return *found, clocks
 
 
-def _tick(fleet: Any, size: int) -> np.ndarray:
+def _tick(fleet: Fleet, size: int) -> np.ndarray:
     fleet.clock = (fleet.clock + 1) % 2**32
     return np.full(size, fleet.clock, np.uint32)
 

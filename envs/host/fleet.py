@@ -10,8 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.envs.host.forms import stacked
 from jaxrl.envs.host.player import Episode, Player
 from jaxrl.errors import InputError
+from jaxrl.types import Obs
 
 TRIAL, BETWEEN_TRIALS = 6, 1000  # steps
 
@@ -24,7 +26,7 @@ class Fleet:
         self.clock = 0
         self._make, self._threads, self._waits = make, threads, waits
         self._pending: list[Episode] = []  # to be played again
-        self._expected: Any = None  # the observations that they led to before
+        self._expected: Obs = None  # the observations that they led to before
         self._pool: ThreadPoolExecutor | None = None
         self._steps, self._seconds = 0, [np.inf, np.inf]  # the quickest without threads, and with
 
@@ -32,17 +34,17 @@ class Fleet:
     def size(self) -> int:
         return len(self._pending or self.players)
 
-    def reset(self, seeds: np.ndarray) -> Any:
+    def reset(self, seeds: np.ndarray) -> Obs:
         """Returns the first observations."""
         self._pending = []
         self._resize(len(seeds))
-        return _stacked(self._each(lambda i: self.players[i].reset(int(seeds[i])), len(seeds)))
+        return stacked(self._each(lambda i: self.players[i].reset(int(seeds[i])), len(seeds)))
 
-    def reset_some(self, seeds: np.ndarray, chosen: np.ndarray) -> Any:
+    def reset_some(self, seeds: np.ndarray, chosen: np.ndarray) -> Obs:
         """Returns the first observations of those that are `chosen`."""
-        return _stacked([self.players[i].reset(int(seeds[i])) for i in np.flatnonzero(chosen)])
+        return stacked([self.players[i].reset(int(seeds[i])) for i in np.flatnonzero(chosen)])
 
-    def step(self, seeds: np.ndarray, actions: np.ndarray) -> Any:
+    def step(self, seeds: np.ndarray, actions: np.ndarray) -> tuple:
         """Returns `obs, reward, terminated, truncated, final_obs, numbers`, each for all."""
         size = len(seeds)
         if episodes := self._pending:
@@ -51,17 +53,17 @@ class Fleet:
             self._pending = []
             self._compare()
         nexts, given = [None] * size if self._waits else seeds.tolist(), list(actions)
-        rows = self._quicker(lambda i: self.players[i].step(given[i], nexts[i]), size)
+        rows = self._each_timed(lambda i: self.players[i].step(given[i], nexts[i]), size)
         obs, reward, terminated, truncated, final, numbers = zip(*rows, strict=True)
-        stacked = _stacked(obs)
-        finals = _stacked(final) if any(terminated) or any(truncated) else stacked
-        return stacked, *map(np.array, (reward, terminated, truncated)), finals, np.array(numbers)
+        obs = stacked(obs)
+        finals = stacked(final) if any(terminated) or any(truncated) else obs
+        return obs, *map(np.array, (reward, terminated, truncated)), finals, np.array(numbers)
 
     def history(self) -> dict[str, Any]:
         episodes = self._pending or [player.episode for player in self.players]
         return {"clock": self.clock, "episodes": [[x.seed, x.actions[:]] for x in episodes]}
 
-    def restore(self, history: dict[str, Any], observations: Any) -> None:
+    def restore(self, history: dict[str, Any], observations: Obs) -> None:
         self.clock, self._pending = history["clock"], [Episode(*x) for x in history["episodes"]]
         self._expected = observations
 
@@ -69,7 +71,7 @@ class Fleet:
         """A later step makes new environments, and plays their episodes again."""
         if self.players and not (self._pending or self._waits):
             seen = [player.obs for player in self.players]
-            self.restore(self.history(), None if any(x is None for x in seen) else _stacked(seen))
+            self.restore(self.history(), None if any(x is None for x in seen) else stacked(seen))
         with ExitStack() as exits:
             while self.players:
                 exits.callback(self.players.pop().env.close)
@@ -77,7 +79,7 @@ class Fleet:
                 self._pool.shutdown()
                 self._pool = None
 
-    def _quicker(self, work: Callable[[int], Any], size: int) -> list[Any]:
+    def _each_timed(self, work: Callable[[int], object], size: int) -> list:
         """Threads slow an environment that holds Python's lock, so both ways are timed at times."""
         phase, self._steps = self._steps % BETWEEN_TRIALS, self._steps + 1
         if phase >= TRIAL:
@@ -97,9 +99,10 @@ class Fleet:
             del self.players[1:]
             raise InputError("the factory must make a new environment each time that it is called")
 
-    def _each(self, work: Callable[[int], Any], size: int, threaded: bool = True) -> list[Any]:
+    def _each(self, work: Callable[[int], object], size: int, threaded: bool = True) -> list:
         """Returns `work(i)` for each i, in order. A free thread takes the next."""
-        results, queue = [None] * size, iter(range(size))
+        results: list = [None] * size
+        queue = iter(range(size))
 
         def drain() -> None:
             for i in queue:
@@ -127,7 +130,7 @@ class Fleet:
         """Warns if playing the episodes again has led elsewhere."""
         if self._expected is None:
             return
-        size, found = len(self.players), _stacked([player.obs for player in self.players])
+        size, found = len(self.players), stacked([player.obs for player in self.players])
         parts = jax.tree.map(lambda a, b: np.abs(a - np.asarray(b, float)), found, self._expected)
         gaps = np.hstack([x.reshape(size, -1) for x in jax.tree.leaves(parts)]).max(1)
         if (gaps > 0).any():
@@ -137,9 +140,3 @@ class Fleet:
                 "They keep something across resets, or have chance that the seed does not fix",
                 stacklevel=1,
             )
-
-
-def _stacked(rows: Any) -> Any:
-    if isinstance(rows[0], np.ndarray):
-        return np.array(rows)
-    return jax.tree.map(lambda *x: np.array(x), *rows)

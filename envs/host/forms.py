@@ -1,19 +1,22 @@
 """Observations and actions, between Gymnasium's spaces and JAX's arrays."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
 import jax
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from jaxrl.core.masks import MASK
 from jaxrl.errors import InputError
+from jaxrl.types import Info, Obs, Tree
 
 ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
-def shapes(space: Any) -> Any:
+def shapes(space: spaces.Space) -> Obs:
     """Returns the tree of arrays that JAX gets for a member of a space."""
     if isinstance(space, spaces.Dict):
         return {name: shapes(part) for name, part in space.items()}
@@ -29,7 +32,7 @@ def shapes(space: Any) -> Any:
     return jax.ShapeDtypeStruct(space.shape, dtype)
 
 
-def copied(obs: Any, like: Any) -> Any:
+def copied(obs: Obs, like: Obs) -> Obs:
     """Returns a copy in the types of `like`. Environments reuse their buffers."""
     if isinstance(like, dict):
         return {name: copied(obs[name], x) for name, x in like.items()}
@@ -48,22 +51,22 @@ def copied(obs: Any, like: Any) -> Any:
     return found
 
 
-def check_shapes(obs: Any, like: Any, lanes: tuple[int, ...] = ()) -> None:
+def check_shapes(obs: Obs, like: Obs, batch_shape: tuple[int, ...] = ()) -> None:
     for x, wanted in zip(jax.tree.leaves(obs), jax.tree.leaves(like), strict=True):
-        if x.shape != lanes + wanted.shape:
+        if x.shape != batch_shape + wanted.shape:
             raise InputError(f"an observation has shape {x.shape}, not its space's {wanted.shape}")
 
 
-def check_actions(space: Any) -> None:
+def check_actions(space: spaces.Space) -> None:
     if not isinstance(space, ARRAYS):
         raise InputError(
             f"actions must be Discrete, MultiDiscrete, MultiBinary or a Box, not {space}"
         )
 
 
-def member(space: Any, action: Any, lanes: tuple[int, ...] = ()) -> np.ndarray:
+def member(space: Any, action: ArrayLike, batch_shape: tuple[int, ...] = ()) -> np.ndarray:
     """Returns actions in the shape and type of their space."""
-    action = np.reshape(action, lanes + space.shape)
+    action = np.reshape(action, batch_shape + space.shape)
     if not np.issubdtype(space.dtype, np.floating):
         return np.rint(action).astype(space.dtype)
     if space.dtype != np.float32:  # float32 may have rounded a bound outwards
@@ -72,7 +75,7 @@ def member(space: Any, action: Any, lanes: tuple[int, ...] = ()) -> np.ndarray:
     return action.astype(space.dtype)
 
 
-def any_action(space: Any, obs: Any, info: dict[str, Any], size: int) -> np.ndarray:
+def any_action(space: spaces.Space, obs: Obs, info: Info, size: int) -> np.ndarray:
     """Returns an action for each of a batch. Of `Discrete` ones it is legal by any mask."""
     masks = obs[MASK] if isinstance(obs, dict) and MASK in obs else info.get(MASK)
     if masks is not None and isinstance(space, spaces.Discrete):
@@ -81,12 +84,12 @@ def any_action(space: Any, obs: Any, info: dict[str, Any], size: int) -> np.ndar
     return np.stack([space.sample()] * size)
 
 
-def with_mask(obs: Any, mask: Any) -> dict[str, Any]:
+def with_mask(obs: Obs, mask: object) -> Obs:
     """Returns an observation, or its space, with the leaf `action_mask`."""
     return {**(obs if hasattr(obs, "items") else {"observation": obs}), MASK: mask}
 
 
-def space_with_mask(space: Any, shape: tuple[int, ...]) -> spaces.Dict:
+def space_with_mask(space: spaces.Space, shape: tuple[int, ...]) -> spaces.Dict:
     return spaces.Dict(with_mask(space, spaces.MultiBinary(shape)))
 
 
@@ -98,11 +101,11 @@ class MaskFromInfo(gymnasium.Wrapper):
         self.observation_space = space_with_mask(env.observation_space, shape)
         self._everything = np.ones(shape, bool)  # for an ending, where no action follows
 
-    def reset(self, **options: Any) -> Any:
+    def reset(self, **options: Any) -> tuple[Obs, Info]:
         obs, info = self.env.reset(**options)
         return with_mask(obs, info[MASK]), info
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> tuple:
         obs, *rest, info = self.env.step(action)
         if MASK not in info and not any(rest[1:]):
             raise InputError(
@@ -112,7 +115,7 @@ class MaskFromInfo(gymnasium.Wrapper):
         return with_mask(obs, info.get(MASK, self._everything)), *rest, info
 
 
-def flat_mask(space: Any) -> Any:
+def flat_mask(space: spaces.Space) -> Callable[[Obs], Obs] | None:
     """Returns what finds the mask in a flattened observation, if its `Dict` has one."""
     if not (isinstance(space, spaces.Dict) and MASK in space.spaces):
         return None
@@ -122,11 +125,18 @@ def flat_mask(space: Any) -> Any:
     return lambda obs: obs[part].reshape(own.shape or -1)
 
 
-def rows(tree: Any, chosen: np.ndarray) -> Any:
+def stacked(trees: Sequence[Obs]) -> Obs:
+    """Returns one tree, whose arrays have an axis more."""
+    if isinstance(trees[0], np.ndarray):
+        return np.array(trees)
+    return jax.tree.map(lambda *x: np.array(x), *trees)
+
+
+def rows(tree: Tree, chosen: np.ndarray) -> Tree:
     return jax.tree.map(lambda x: x[chosen], tree)
 
 
-def replaced(tree: Any, chosen: np.ndarray, new_rows: Any) -> Any:
+def replaced(tree: Tree, chosen: np.ndarray, new_rows: Tree) -> Tree:
     def put(x: np.ndarray, new: np.ndarray) -> np.ndarray:
         (x := x.copy())[chosen] = new
         return x

@@ -2,6 +2,7 @@
 
 import importlib
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from jaxrl.envs.host.atari import FRAME_SKIP, MACHADO, MAX_FRAMES, Atari, Protoc
 from jaxrl.envs.host.bridge import Host
 from jaxrl.envs.host.vector import VectorHost
 from jaxrl.errors import InputError
+from jaxrl.types import Info, Obs
 
 Keys = Annotated[tuple[str, ...], "keys of info to pass on"]
 
@@ -30,10 +32,10 @@ class EnvPool(VectorHost):
     def _mode_of(self, env: VectorEnv) -> AutoresetMode:
         return AutoresetMode.DISABLED
 
-    def _restart(self, env: VectorEnv, seed: int) -> Any:
+    def _restart(self, env: VectorEnv, seed: int) -> tuple[Obs, Info]:
         return env.reset()
 
-    def _reset_some(self, env: Any, done: np.ndarray) -> Any:
+    def _reset_some(self, env: Any, done: np.ndarray) -> tuple[Obs, Info]:
         return env.reset(np.flatnonzero(done).astype(np.int32))
 
 
@@ -72,11 +74,11 @@ def atari(
 ) -> Host:
     from ale_py.vector_env import AtariVectorEnv
 
-    usual: Any = {"autoreset_mode": AutoresetMode.SAME_STEP, "num_threads": threads or 0}
+    defaults: Any = {"autoreset_mode": AutoresetMode.SAME_STEP, "num_threads": threads or 0}
     if protocol == "machado":
-        usual |= MACHADO | {"frameskip": FRAME_SKIP, "max_num_frames_per_episode": MAX_FRAMES}
-        usual |= {"noop_max": 0}
-    make = partial(AtariVectorEnv, name, **usual | own | {"reward_clipping": False})
+        defaults |= MACHADO | {"frameskip": FRAME_SKIP, "max_num_frames_per_episode": MAX_FRAMES}
+        defaults |= {"noop_max": 0}
+    make = partial(AtariVectorEnv, name, **defaults | own | {"reward_clipping": False})
     return Atari(make, info, episodic_life or life_loss_info)
 
 
@@ -95,7 +97,7 @@ def envpool(
 ) -> Host:
     import envpool
 
-    make: Any = partial(envpool.make_gymnasium, name, num_threads=threads or 0)
+    make: Callable = partial(envpool.make_gymnasium, name, num_threads=threads or 0)
     if not hasattr(envpool.make_spec(name).config, "noop_max"):  # which only Atari's games have
         return EnvPool(partial(make, **own), info)
 

@@ -10,12 +10,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from jaxrl.core.masks import MASK
 from jaxrl.envs.host import forms
 from jaxrl.errors import InputError
+from jaxrl.types import Obs
 
-RESEED_STEPS = 5000  # between two seeds, where seeding is dear
+RESEED_STEPS = 5000  # between two seeds, where seeding is slow
 SEARCH_STEPS = 2000  # of a trial episode, for keys that only its last `info` has
 SUCCESS = ("success", "is_success")  # passed on unasked
 
@@ -39,8 +41,8 @@ class Player:
         self._first_action = int(getattr(self._actions, "start", 0)) if self._discrete else 0
         # A seed makes ALE load its ROM again, so there an `Episode` spans several.
         self._reseed_steps = RESEED_STEPS if hasattr(env.unwrapped, "ale") else 0
-        self._ending: Any = None
-        self.obs: Any = None  # the last that was given
+        self._ending: tuple | None = None
+        self.obs: Obs = None  # the last that was given
 
     def check(self) -> None:
         """Refuses an environment whose reset or step does not fit its spaces, or lacks a key."""
@@ -52,12 +54,12 @@ class Player:
                 if any(flags) or not np.isnan(numbers).any():
                     break
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int) -> Obs:
         obs, _ = self.env.reset(seed=seed)
         self.episode, self._ending = Episode(seed), None
         return self._copy(obs)
 
-    def step(self, action: Any, next_seed: int | None) -> Any:
+    def step(self, action: ArrayLike, next_seed: int | None) -> tuple:
         """Returns `obs, reward, terminated, truncated, final_obs, info`. With no seed it waits."""
         if self._ending:
             return self._ending
@@ -82,7 +84,7 @@ class Player:
         for action in episode.actions:
             self.again(action, episode.seed)
 
-    def again(self, action: Any, next_seed: int | None) -> None:
+    def again(self, action: ArrayLike, next_seed: int | None) -> None:
         """Takes an action as an `Episode` holds it."""
         self.step(np.add(action, self._first_action), next_seed)
 
@@ -97,7 +99,7 @@ class Player:
         self.episode.actions.append((action := forms.member(space, action)).tolist())
         return action
 
-    def _copy(self, obs: Any) -> Any:
+    def _copy(self, obs: Obs) -> Obs:
         self.obs = forms.copied(obs, self._like)
         return self.obs
 

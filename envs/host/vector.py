@@ -1,19 +1,20 @@
 """Host environments that are a batch already: Gymnasium's `VectorEnv`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-import jax
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from jaxrl.agent import Agent
 from jaxrl.core.masks import MASK
 from jaxrl.envs.host import forms
 from jaxrl.envs.host.bridge import Host
 from jaxrl.envs.host.player import SUCCESS
 from jaxrl.errors import InputError
 from jaxrl.spaces import MultiDiscrete
+from jaxrl.types import EnvState, Info, Obs
 
 
 class VectorHost(Host):
@@ -36,11 +37,8 @@ class VectorHost(Host):
             forms.check_actions(actions)
             self._mode = self._mode_of(trial)
             obs, first = self._restart(trial, 0)
-            forms.check_shapes(
-                forms.copied(obs, forms.shapes(observations)),
-                forms.shapes(observations),
-                (trial.num_envs,),
-            )
+            like = forms.shapes(observations)
+            forms.check_shapes(forms.copied(obs, like), like, (trial.num_envs,))
             # Most report a success only once they have stepped.
             later = trial.step(forms.any_action(actions, obs, first, trial.num_envs))[4]
         finally:
@@ -60,16 +58,16 @@ class VectorHost(Host):
         if isinstance(observations, spaces.MultiDiscrete):  # ours, so that it is embedded
             self._observations = MultiDiscrete(observations.nvec, observations.start)
 
-    def with_defaults(self, agent: Any) -> Any:
+    def with_defaults(self, agent: Agent) -> Agent:
         """Returns the agent that `make_agent` gives for it."""
         return agent.replace(num_envs=self.fixed_size or agent.num_envs)
 
-    def has_lost(self, state: Any) -> bool:
+    def has_lost(self, state: EnvState) -> bool:
         """Returns whether the environments cannot go on from a state, as after a `load`."""
         batch = self._fleets[0]
         return batch.env is None or bool((np.asarray(state) != batch.clock).any())
 
-    def evaluated(self) -> Any:
+    def evaluated(self) -> NoReturn:
         raise InputError("a VectorHost keeps no episodes; Agent.play gives their numbers")
 
     def _open(self, size: int, seed: int) -> VectorEnv:
@@ -83,13 +81,13 @@ class VectorHost(Host):
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
 
-    def _restart(self, env: VectorEnv, seed: int) -> Any:
+    def _restart(self, env: VectorEnv, seed: int) -> tuple[Obs, Info]:
         return env.reset(seed=seed)
 
-    def _stepper(self, env: VectorEnv) -> Callable[[np.ndarray], Any]:
+    def _stepper(self, env: VectorEnv) -> Callable[[np.ndarray], tuple]:
         return env.step
 
-    def _reset_some(self, env: VectorEnv, done: np.ndarray) -> Any:
+    def _reset_some(self, env: VectorEnv, done: np.ndarray) -> tuple[Obs, Info]:
         """Returns the observations and the info of those that are `done`, once they are reset."""
         obs, info = env.reset(options={"reset_mask": done})
         return forms.rows(obs, done), {MASK: forms.rows(info[MASK], done)} if self._masked else {}
@@ -111,30 +109,30 @@ class _Batch:
         self.env: Any = None
         self._step: Any = None
 
-    def reset(self, seeds: np.ndarray) -> Any:
+    def reset(self, seeds: np.ndarray) -> Obs:
         self.close()
         seed = int(seeds[0]) >> 2  # room for one more for each environment, in 31 bits
         self.env, self.size = self._host._open(len(seeds), seed), len(seeds)
         self._idle, self._step = np.zeros(self.size, bool), self._host._stepper(self.env)
-        return self._shown(*self._host._restart(self.env, seed))
+        return self._observe(*self._host._restart(self.env, seed))
 
-    def reset_some(self, seeds: np.ndarray, chosen: np.ndarray) -> Any:
-        return self._shown(*self._host._reset_some(self.env, chosen.copy()))
+    def reset_some(self, seeds: np.ndarray, chosen: np.ndarray) -> Obs:
+        return self._observe(*self._host._reset_some(self.env, chosen.copy()))
 
-    def step(self, seeds: np.ndarray, actions: np.ndarray) -> Any:
+    def step(self, seeds: np.ndarray, actions: np.ndarray) -> tuple:
         host, taken = self._host, forms.member(self._host._actions, actions, (self.size,))
         obs, reward, terminated, truncated, info = self._step(taken)
         terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
-        obs = final = self._shown(obs, info)
+        obs = final = self._observe(obs, info)
         numbers, done = self._numbers(info), terminated | truncated
         if done.any() and host._mode is AutoresetMode.SAME_STEP:
             last = info.get("final_info", info)
-            ended = jax.tree.map(lambda *x: np.array(x), *info["final_obs"][done])
+            ended = forms.stacked(list(info["final_obs"][done]))
             masks = {MASK: forms.rows(last[MASK], done)} if host._masked else {}
-            final = forms.replaced(obs, done, self._shown(ended, masks))
+            final = forms.replaced(obs, done, self._observe(ended, masks))
             numbers[done] = self._numbers(last)[done]
         elif done.any() and host._mode is AutoresetMode.DISABLED:
-            obs = forms.replaced(final, done, self._shown(*host._reset_some(self.env, done)))
+            obs = forms.replaced(final, done, self._observe(*host._reset_some(self.env, done)))
         if np.isnan(numbers[done]).any():
             missing = host.info[np.isnan(numbers[done]).any(0).argmax()]
             raise InputError(f"an episode's last info lacks {missing!r}; it has {list(info)}")
@@ -145,7 +143,7 @@ class _Batch:
     def history(self) -> dict[str, Any]:
         return {"clock": self.clock}
 
-    def restore(self, history: dict[str, Any], observations: Any) -> None:
+    def restore(self, history: dict[str, Any], observations: Obs) -> None:
         self.close()
 
     def close(self) -> None:
@@ -154,12 +152,12 @@ class _Batch:
         if env is not None and not self._host.fixed_size:
             env.close()
 
-    def _shown(self, obs: Any, info: dict[str, Any]) -> Any:
+    def _observe(self, obs: Obs, info: Info) -> Obs:
         if self._host._masked:
             obs = forms.with_mask(obs, np.stack(info[MASK]))
         return forms.copied(obs, self._host._obs)
 
-    def _numbers(self, info: dict[str, Any]) -> np.ndarray:
+    def _numbers(self, info: Info) -> np.ndarray:
         numbers = np.full((self.size, len(self._host.info)), np.nan, np.float32)
         for i, key in enumerate(self._host.info):
             if key in info:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from jaxrl.envs.host import Host
 from jaxrl.envs.mario import console, observations
 from jaxrl.errors import InputError
+from jaxrl.types import Info
 
 STACK = 4  # steps' pictures in an observation
 MILESTONE, LAST_MILESTONE = 150, 3000  # of the sparse reward, in pixels
@@ -76,13 +77,13 @@ class Game(gymnasium.Env):
             if self._pixels
             else spaces.Box(-np.inf, np.inf, (observations.TILES,), np.float32)
         )
-        self._levels, self._turn = console.parse_levels(level), 0
+        self._levels, self._level_index = console.parse_levels(level), 0
         self._loaded: dict[str, tuple[Any, np.ndarray]] = {}  # emulators, and their first pictures
         self.reset(seed=0)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self._turn = self._turn + 1 if seed is None else seed
-        if (level := self._levels[self._turn % len(self._levels)]) not in self._loaded:
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[np.ndarray, Info]:
+        self._level_index = self._level_index + 1 if seed is None else seed
+        if (level := self._levels[self._level_index % len(self._levels)]) not in self._loaded:
             self._nes = console.emulator(level)
             self._loaded[level] = self._nes, np.dstack([self._picture()] * STACK)
         self._nes, self._pictures = self._loaded[level]
@@ -90,7 +91,7 @@ class Game(gymnasium.Env):
         self._status, self._idle, self._furthest = self._read(0), 0, 0
         return self._observe()
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, Info]:
         # These are the parts of the package's `step` that move the game. The rest holds the GIL.
         nes, reward, best_x, ended = self._nes, 0.0, self._status.best_x, False
         for _ in range(self._skip):
@@ -122,7 +123,7 @@ class Game(gymnasium.Env):
         grey = self._nes.observation("grayscale")
         return observations.shrink(grey * (grey != grey[0, 0]) if self._black_sky else grey)
 
-    def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
+    def _observe(self) -> tuple[np.ndarray, Info]:
         obs = self._pictures.copy() if self._pixels else observations.tiles(self._nes.ram)
         x, flag = self._status.x, self._status.flag
         self._furthest = max(self._furthest, x)  # at the ends of steps, as a replay shows it

@@ -1,7 +1,6 @@
 """Walking a maze from corner to corner, as a gymnax environment."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -70,10 +69,8 @@ class Walk(environment.Environment):
     ) -> tuple[Array, MazeState, Array, Array, dict[str, Array]]:
         corner = jnp.asarray(params.moves)[state.maze, state.corner, action]
         moved = corner != state.corner
-        arrived = (
-            jnp.where(params.late_goal, state.corner, corner)
-            == jnp.asarray(params.goal)[state.maze]
-        )
+        goal = jnp.asarray(params.goal)[state.maze]
+        arrived = jnp.where(params.late_goal, state.corner, corner) == goal
         reward = jnp.where(arrived, params.goal_reward, jnp.where(moved, 0, -params.wall_penalty))
         state = MazeState(state.time + 1, state.maze, corner)
         info = {"corner": corner, "moved": moved}
@@ -90,7 +87,7 @@ class Walk(environment.Environment):
     def num_actions(self) -> int:
         return len(ACTIONS)
 
-    def action_space(self, params: Any = None) -> spaces.Discrete:
+    def action_space(self, params: MazeParams | None = None) -> spaces.Discrete:
         return spaces.Discrete(len(ACTIONS))
 
     def observation_space(self, params: MazeParams) -> spaces.Box:
@@ -138,12 +135,11 @@ class Maze(Walk):
             return super().observe_corner(state, params)
         walls, cells = jnp.asarray(self._walls)[state.maze], jnp.asarray(self._cells)[state.maze]
         grid = jnp.arange(walls.size).reshape(walls.shape)
-        marks = [
-            grid == cells[corner] for corner in (state.corner, jnp.asarray(params.goal)[state.maze])
-        ]
+        at_agent = grid == cells[state.corner]
+        at_goal = grid == cells[jnp.asarray(params.goal)[state.maze]]
         if not self._view:
-            return jnp.stack([walls, *marks], axis=-1).astype(jnp.float32)
-        around = jnp.pad(jnp.stack([~walls, marks[1]], axis=-1), [(self._view,) * 2] * 2 + [(0, 0)])
+            return jnp.stack([walls, at_agent, at_goal], axis=-1).astype(jnp.float32)
+        around = jnp.pad(jnp.stack([~walls, at_goal], axis=-1), [(self._view,) * 2] * 2 + [(0, 0)])
         place, shape = divmod(cells[state.corner], len(walls)), self.observation_space(params).shape
         return jax.lax.dynamic_slice(around, (*place, jnp.int32(0)), shape).astype(jnp.float32)
 

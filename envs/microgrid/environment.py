@@ -11,6 +11,7 @@ from gymnax.environments import environment, spaces
 from jax import Array
 from jax.extend.random import threefry_2x32
 
+from jaxrl.environment import Transition
 from jaxrl.envs.files.series import load_series, parse_days
 from jaxrl.envs.microgrid.model import NUM_ACTIONS, advance
 from jaxrl.envs.microgrid.observation import names, observe
@@ -80,8 +81,10 @@ class Microgrid(environment.Environment):
         return observe(state, params), state, info.pop("reward"), state.time >= end(state), info
 
     @partial(jax.jit, static_argnames="self")
-    def step(self, key: Array, state: State, action: Array, params: Params | None = None) -> Any:
-        """As gymnax's, but a CPU draws new devices, which are dear, only at an episode's end."""
+    def step(
+        self, key: Array, state: State, action: Array, params: Params | None = None
+    ) -> Transition:
+        """As gymnax's, but a CPU draws new devices, which is slow, only at an episode's end."""
         params = self.default_params if params is None else params
         step_key, reset_key = jax.random.split(key)
         final_obs, state, reward, done, info = self.step_env(step_key, state, action, params)
@@ -105,7 +108,7 @@ class Microgrid(environment.Environment):
         info |= {"final_observation": final_obs, "terminated": done, "truncated": truncated}
         return obs, rest.replace(slots=state.slots), reward, done, truncated, info
 
-    def observe(self, key: Array, state: State, action: Any, params: Params) -> Array:
+    def observe(self, key: Array, state: State, action: Array | None, params: Params) -> Array:
         return observe(state, params)
 
     def is_truncated(self, state: State, params: Params) -> Array:

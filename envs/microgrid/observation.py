@@ -56,11 +56,11 @@ def observe(state: State, p: Params) -> Array:
 
 def in_units(obs: Array, p: Params, loads: int) -> dict[str, Array]:
     """Returns observations `[..., size]` under `accounts` in kWh, cents, °C and hours, by name."""
-    houses, usual = obs.shape[-1] - len(names(p)), np.array(p.base_load_kwh)
+    houses, profile = obs.shape[-1] - len(names(p)), np.array(p.base_load_kwh)
     seen = {name: obs[..., houses + i] for i, name in enumerate(names(p))}
     found = {
         "indoor": p.min_c + (2 * obs[..., :houses].mean(-1) - 1) * (p.max_c - p.min_c),
-        "base_load": (usual.min() + seen["base_load"] * (np.ptp(usual) or 1)) * loads,
+        "base_load": (profile.min() + seen["base_load"] * (np.ptp(profile) or 1)) * loads,
         "counter": jnp.round(seen["counter"] * p.max_counter).astype(int),
         "hour": jnp.round(seen["hour"] * (HOURS - 1)).astype(int),
         "battery": seen["battery"] * seen["capacity"] * houses,
@@ -76,10 +76,10 @@ def in_units(obs: Array, p: Params, loads: int) -> dict[str, Array]:
 
 
 def _base_load(p: Params, day: Array, hour: Array, count: int) -> Array:
-    usual = np.array(p.base_load_kwh)
-    low, span = usual.min(), np.ptp(usual) or 1
+    profile = np.array(p.base_load_kwh)
+    low, span = profile.min(), np.ptp(profile) or 1
     if p.series.load_kwh is None:
-        return jnp.asarray((usual - low) / span)[hour]
+        return jnp.asarray((profile - low) / span)[hour]
     return (loads.base_kwh(p, day, hour, count) - low) / span
 
 

@@ -1,7 +1,5 @@
 """The microgrid's constants, and its presets."""
 
-from typing import Any
-
 import jax
 from flax import struct
 from jax import Array
@@ -15,7 +13,7 @@ BASE_LOAD_KWH = (
     *(0.5, 0.4, 0.4, 0.6, 0.8, 1.4, 1.2, 0.9, 0.8, 0.6, 0.5, 0.4),
 )
 _LATEST = {"max_c": 24.0, "sub_steps": 1, "c_a": 0.01, "c_a_std": 0.003}
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict] = {
     "paper": {},
     "latest": _LATEST,
     "realistic": {

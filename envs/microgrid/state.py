@@ -37,7 +37,7 @@ class State(struct.PyTreeNode):
     # In hour k, load j put off `shifted_kwh[k] * sensitivity[j]`, so one array of slots is enough.
     shifted_kwh: Array  # [24]
     slots: Array  # [24, M]: the draw that decides when that falls due
-    end: Any = None  # the `time` at which an episode of several days is over
+    end: Array | None = None  # the `time` at which an episode of several days is over
     early_kwh: Any = None  # [M], 0 or less: used early, and not yet made up for by using less
     overpaid_cents: Any = None  # what loads have paid over the market price, before refunds
 
@@ -68,7 +68,7 @@ def first_day(key: Array, p: Params) -> Array:
     return jax.random.choice(key, p.days, p=starts / starts.sum())
 
 
-def end(state: State) -> Any:
+def end(state: State) -> int | Array:
     """Returns the `time` at which the episode is over."""
     return HOURS if state.end is None else state.end
 

@@ -99,10 +99,6 @@ class Pulse(environment.Environment):
         return self.problem.peak_uT * (wave[..., 0] + 1) / 2 * jnp.exp(1j * math.pi * wave[..., 1])
 
     @property
-    def name(self) -> str:
-        return "Pulse"
-
-    @property
     def num_actions(self) -> int:
         return 2
 

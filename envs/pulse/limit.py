@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl.envs.pulse import phases
+from jaxrl.types import Scalar
 
 Quantity = Literal[
     "mxy", "mz", "mean_mxy", "mean_mz", "signal", "refocusing", "phase_deg", "echo_phase_deg"
@@ -106,7 +107,7 @@ class Limit:
             places, shares = np.r_[-places[::-1], places], np.r_[shares[::-1], shares] / 2
         return Grid(strengths[0], places, strengths[1], shares)
 
-    def curves(self, m: ArrayLike, grid: Grid, duration_s: Any) -> Array:
+    def curves(self, m: ArrayLike, grid: Grid, duration_s: Scalar) -> Array:
         """Returns what is bounded, or averaged, at each place, `[..., scales, offsets]`.
 
         `m` is the simulator's `response` on the grid. For `signal` it is the rephased Mx + iMy.
@@ -135,7 +136,7 @@ class Limit:
             values = phases.undelayed(values, offsets, delay[..., None, None, None])
         return values.reshape(mz.shape)
 
-    def measure(self, m: Array, grid: Grid, duration_s: Any) -> Array:
+    def measure(self, m: Array, grid: Grid, duration_s: Scalar) -> Array:
         """Returns the quantity at each point, `[..., points]`. A mean is one."""
         values = self.curves(m, grid, duration_s)
         if self.pointwise:

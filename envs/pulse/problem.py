@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax import Array
 from jaxrl.envs import bloch
 from jaxrl.envs.bloch.simulator import response
 from jaxrl.envs.pulse.limit import SEARCH_DENSITY, Limit
+from jaxrl.types import Scalar
 from jaxrl.utils import in_float64
 
 Aim = Literal["energy", "peak", "duration"]
@@ -121,7 +122,7 @@ def measure_shortened(problem: Problem, b1_uT: Array, share: Array) -> list[Arra
     return _measure(problem, simulate, False, share * problem.duration_s)
 
 
-def _measure(problem: Problem, simulate: Callable, dense: bool, duration_s: Any) -> list[Array]:
+def _measure(problem: Problem, simulate: Callable, dense: bool, duration_s: Scalar) -> list[Array]:
     grids = [limit.grid(problem.duration_s, dense) for limit in problem.limits]
     echo = any(limit.quantity == "echo_phase_deg" for limit in problem.limits)
     found: dict[int, Array] = {}

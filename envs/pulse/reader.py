@@ -86,7 +86,7 @@ def _text(source: str | os.PathLike) -> str:
 class _Table:
     """One table of the file. Its keys may be in any case, and its errors name them in full."""
 
-    def __init__(self, source: str, prefix: str, values: Any, keys: tuple[str, ...]):
+    def __init__(self, source: str, prefix: str, values: object, keys: tuple[str, ...]):
         self.source, self.prefix = source, prefix
         if not isinstance(values, dict):
             raise InputError(f"{source}: {prefix[:-1]} must be a table of {', '.join(keys)}")
