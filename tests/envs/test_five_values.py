@@ -53,7 +53,7 @@ def test_an_ending_is_told_from_the_time_limit_even_on_its_step(kind):
     assert (~batch.terminated & batch.truncated).any()
 
 
-def test_dear_resets_give_the_same_numbers_from_fewer_resets():
+def test_resetting_only_those_that_ended_gives_the_same_numbers():
     made = []
 
     class Watched(BareFuse):
@@ -61,11 +61,11 @@ def test_dear_resets_give_the_same_numbers_from_fewer_resets():
             jax.debug.callback(made.append, jax.random.key_data(key))
             return self.reset(key, params)
 
-    cheap, dear = (FiveValues(BareFuse(), dear_reset=x) for x in (False, True))
-    assert_trees_close(*(jax.jit(play, static_argnums=0)(x) for x in (cheap, dear)))
+    plain, sparing = (FiveValues(BareFuse(), dear_reset=x) for x in (False, True))
+    assert_trees_close(*(jax.jit(play, static_argnums=0)(x) for x in (plain, sparing)))
 
     env, keys = FiveValues(Watched(), dear_reset=True), jax.random.split(KEY, 32)
-    _, states = jax.vmap(cheap.reset)(keys)
+    _, states = jax.vmap(plain.reset)(keys)
     step = jax.jit(env.step_batch)
     for ending in (0, 2):
         left = jnp.where(jnp.arange(32) < ending, 1, 4)

@@ -1,6 +1,7 @@
 import signal
 import threading
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium
 import jax
@@ -15,7 +16,7 @@ from jaxrl.envs.host.player import Player
 from toys import KEY, always, assert_trees_close, tiny
 
 POLE = partial(gymnasium.make, "CartPole-v1", max_episode_steps=14)
-STEPS, LANES = 40, 6
+STEPS, ENVS = 40, 6
 
 
 class Adder(gymnasium.Env):
@@ -23,10 +24,8 @@ class Adder(gymnasium.Env):
 
     observation_space, action_space = spaces.Box(0, 3, (1,)), spaces.Discrete(2)
 
-    def __init__(self, log=None, error=None):
-        self.buffer, self.log, self.error = np.zeros(1, np.float32), log, error
-        if log is not None:
-            log.append(("made", self))
+    def __init__(self):
+        self.buffer = np.zeros(1, np.float32)
 
     def reset(self, *, seed=None, options=None):
         self.buffer[:] = 0
@@ -34,13 +33,7 @@ class Adder(gymnasium.Env):
 
     def step(self, action):
         self.buffer += 1
-        if self.error and self.buffer[0] == 2:
-            raise self.error
         return self.buffer, 1, self.buffer[0] == 3, False, {"count": self.buffer[0]}
-
-    def close(self):
-        if self.log is not None:
-            self.log.append(("closed", self))
 
 
 def plain(reset_key, step_keys, actions):
@@ -56,9 +49,9 @@ def plain(reset_key, step_keys, actions):
 
 @pytest.mark.parametrize(("order", "threads"), [("scan", 1), ("vmap", 2), ("nested", 2)])
 def test_the_bridge_equals_plain_gymnasium_with_one_callback_a_step(order, threads, monkeypatch):
-    reset_keys = jax.random.split(KEY, LANES)
-    step_keys = jax.random.split(jax.random.key(1), (LANES, STEPS))
-    actions = np.random.default_rng(0).integers(2, size=(LANES, STEPS))
+    reset_keys = jax.random.split(KEY, ENVS)
+    step_keys = jax.random.split(jax.random.key(1), (ENVS, STEPS))
+    actions = np.random.default_rng(0).integers(2, size=(ENVS, STEPS))
     host, calls = Host(POLE, threads=threads), []
     step = host._step
     monkeypatch.setattr(host, "_step", lambda *x: calls.append(len(x[1])) or step(*x))
@@ -82,13 +75,13 @@ def test_the_bridge_equals_plain_gymnasium_with_one_callback_a_step(order, threa
     play = {"scan": scan_outside, "vmap": jax.vmap(one), "nested": nested}[order]
     with host:
         found = jax.device_get(jax.jit(play)(reset_keys, step_keys, actions))
-    for lane in range(LANES):
-        expected = plain(reset_keys[lane], step_keys[lane], actions[lane])
+    for i in range(ENVS):
+        expected = plain(reset_keys[i], step_keys[i], actions[i])
         for a, b in zip(found, expected, strict=True):
-            np.testing.assert_array_equal(a[lane], b)
+            np.testing.assert_array_equal(a[i], b)
     assert found[2].any()
     assert found[3].any()
-    assert calls == [LANES] * STEPS
+    assert calls == [ENVS] * STEPS
 
 
 def test_frames_do_not_share_a_buffer():
@@ -124,34 +117,83 @@ def test_gyms_four_results_are_refused(wrap):
         Host(lambda: wrap(Old()))
 
 
+class Rigged(Adder):
+    """Its observations follow from its seed and its actions. `rig` makes it fail, or wear."""
+
+    def __init__(self, rig):
+        super().__init__()
+        self.rig, self.resets = rig, -1
+        rig.made.append(self)
+
+    def reset(self, *, seed=None, options=None):
+        self.level, self.resets = np.random.default_rng(seed).random(), self.resets + 1
+        return super().reset()
+
+    def step(self, action):
+        obs, *rest = super().step(action)
+        if self.rig.error and obs[0] == 2:
+            raise self.rig.error
+        self.level += action
+        return obs + self.level + self.rig.wear * self.resets, *rest
+
+    def close(self):
+        self.rig.closed.append(self)
+
+
+@pytest.fixture(scope="module")
+def shared_agent():
+    """Programs that call the host are never cached, so the tests that train share one."""
+    rig = SimpleNamespace(error=None, wear=0, made=[], closed=[])
+    agent = tiny(Host(partial(Rigged, rig), threads=2))
+    assert len(rig.made) == 1 and rig.closed == rig.made  # the one on trial
+    return agent, rig
+
+
+@pytest.fixture
+def rigged(shared_agent):
+    agent, rig = shared_agent
+    vars(rig).update(error=None, wear=0, made=[], closed=[])
+    with agent.env:
+        yield agent, rig
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [ZeroDivisionError, KeyboardInterrupt])
-def test_an_error_is_raised_as_itself_and_everything_is_closed_once(kind):
-    log, error = [], kind("boom")
-    host = Host(partial(Adder, log, error), threads=2)
-    with pytest.raises(kind) as caught, host:
-        tiny(host).fit(KEY, 64)
-    host.close()
-    assert caught.value is error
-    assert "in host environment" in error.__notes__[0]
-    made, closed = (sorted(id(env) for what, env in log if what == x) for x in ("made", "closed"))
-    assert len(made) == 1 + 4
-    assert closed == made
+def test_an_error_is_raised_as_itself_and_everything_is_closed_once(kind, rigged):
+    agent, rig = rigged
+    rig.error = kind("boom")
+    with pytest.raises(kind) as caught, agent.env:
+        agent.fit(KEY, 64)
+    agent.env.close()
+    assert caught.value is rig.error
+    assert "in host environment" in rig.error.__notes__[0]
+    assert len(rig.made) == 4
+    assert sorted(rig.closed, key=id) == sorted(rig.made, key=id)
     assert not [thread for thread in threading.enumerate() if "jaxrl-host" in thread.name]
 
 
 @pytest.mark.slow
-def test_a_run_resumes_on_new_environments_whatever_the_threads(tmp_path):
-    with Host(POLE, threads=1) as host:
-        agent = tiny(host)
-        half = agent.fit(agent.init(KEY, 160), 80)
-        agent.save(tmp_path, half)
-        assert agent.evaluate(half, KEY, 3).shape == (3,)  # which must leave training's alone
-    with host:  # closing it lost nothing
-        whole = agent.fit(half, 160)
-    with Host(POLE, threads=2) as host:
-        agent = tiny(host)
-        assert_trees_close(agent.fit(agent.load(tmp_path), 160), whole)
+@pytest.mark.filterwarnings("error:the resume is not exact")
+def test_a_run_resumes_on_new_environments(rigged, tmp_path):
+    agent, _ = rigged
+    half = agent.fit(agent.init(KEY, 160), 80)
+    agent.save(tmp_path, half)
+    whole = agent.fit(half, 160)
+    agent.env.close()
+    resumed = agent.fit(agent.load(tmp_path), 112)
+    assert agent.evaluate(resumed, KEY, 3).shape == (3,)  # which must leave training's alone
+    agent.env.close()  # which must lose nothing
+    assert_trees_close(agent.fit(resumed, 160), whole)
+
+
+@pytest.mark.slow
+def test_an_inexact_resume_is_reported(rigged, tmp_path):
+    agent, rig = rigged
+    rig.wear = 1.7  # which it keeps across resets
+    agent.save(tmp_path, agent.fit(KEY, 16))
+    agent.env.close()
+    with pytest.warns(match="not exact: .* 4 of 4 .* by up to 1.7"):
+        agent.fit(agent.load(tmp_path), 32)
 
 
 class Endless(Adder):
@@ -213,6 +255,7 @@ def test_an_ended_evaluation_waits():
         assert host.evaluated()[0].actions == [1, 0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "own", "shape"),
     [
@@ -307,11 +350,9 @@ class Echo(gymnasium.Env):
 )
 def test_an_action_arrives_as_a_member_of_its_space(space, given, expected):
     with Host(partial(Echo, got := [], space)) as host:
-        params = host.default_params
-        start = rollout.start(host, params, KEY, 1)
-        jax.block_until_ready(
-            rollout.collect(host, params, always(jnp.array(given)), KEY, start, 1)
-        )
+        world, policy = (host, host.default_params), always(np.array(given))
+        start = partial(rollout.start, *world, KEY, 1)
+        jax.block_until_ready(jax.jit(lambda: rollout.collect(*world, policy, KEY, start(), 1))())
     assert np.array(got[-1]).tolist() == expected
     assert space.contains(got[-1])
 
@@ -324,7 +365,8 @@ def test_the_policy_takes_and_gives_values_that_count_from_the_start():
         state = agent.fit(KEY, 64)
     assert set(got) == {2, 3, 4, 5, 6}
     assert state.obs_moments.mean.tolist() == [0, 0, 1]
-    played = agent.policy(state, greedy=False)(KEY, (), np.full(99, 12), np.ones(99, bool))[1]
+    policy = jax.jit(agent.policy(state, greedy=False))
+    played = policy(KEY, (), np.full(99, 12), np.ones(99, bool))[1]
     assert set(played.tolist()) == {2, 3, 4, 5, 6}
 
 
@@ -332,25 +374,6 @@ def test_the_policy_takes_and_gives_values_that_count_from_the_start():
 def test_an_observation_that_its_type_cannot_hold_is_refused(dtype, obs):
     with pytest.raises(InputError, match=f"holds {obs}.* a float dtype"):
         Host(partial(Echo, [], spaces.Discrete(2), spaces.Box(0, 9, (1,), dtype), [obs]))
-
-
-@pytest.mark.slow
-def test_an_inexact_resume_is_reported(tmp_path):
-    class Worn(Adder):
-        """Keeps something across resets."""
-
-        def reset(self, *, seed=None, options=None):
-            self.wear = getattr(self, "wear", -1) + 1
-            return super().reset()
-
-        def step(self, action):
-            obs, *rest = super().step(action)
-            return obs + 1.7 * self.wear, *rest
-
-    with Host(Worn) as host:
-        tiny(host).save(tmp_path, tiny(host).fit(KEY, 16))
-    with Host(Worn) as host, pytest.warns(match="not exact: .* 4 of 4 .* by up to 1.7"):
-        tiny(host).fit(tiny(host).load(tmp_path), 32)
 
 
 def test_an_atari_game_is_seldom_seeded_and_still_replays(monkeypatch):

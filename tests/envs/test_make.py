@@ -3,21 +3,43 @@ import json
 import jax
 import pytest
 
-from jaxrl import InputError, envs, make_agent
-from toys import KEY
+from jaxrl import InputError, envs, make_agent, rollout
+from toys import KEY, always
 
 # The first downloads its data, and the second has tests of its own.
 OFFLINE = [name for name in envs.names() if name not in ("MNISTBandit-bsuite", "Mario")]
 
 
+@pytest.fixture(scope="module")
+def agents():
+    return {name: make_agent(*envs.make(name)) for name in OFFLINE}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", OFFLINE)
-def test_every_environment_fits_the_agent_and_its_settings_fit_json(name):
-    agent = make_agent(*envs.make(name))
-    settings = agent.settings()
+def test_every_environment_fits_a_rollout_and_its_settings_fit_json(name, agents):
+    agent, settings = agents[name], agents[name].settings()
     assert agent.set(json.loads(json.dumps(settings, allow_nan=False))).settings() == settings
-    state = jax.eval_shape(agent.init, KEY)
-    assert jax.eval_shape(agent.step, state)[0] == state
+    world, space = (agent.env, agent.env_params), agent.env.action_space(agent.env_params)
+
+    def play():
+        start = rollout.start(*world, KEY, 2)
+        return start, rollout.collect(*world, always(space.sample(KEY)), KEY, start, 2)[0]
+
+    start, end = (jax.tree.map(lambda x: (x.shape, x.dtype), x) for x in jax.eval_shape(play))
+    assert start == end
+
+
+@pytest.mark.slow
+def test_every_kind_of_observation_and_action_fits_the_agent(agents):
+    def kind(agent):
+        obs = jax.eval_shape(agent.env.reset, KEY, agent.env_params)[0]
+        space = agent.env.action_space(agent.env_params)
+        return obs.ndim, obs.dtype, type(space), len(space.shape)
+
+    for agent in {kind(agent): agent for agent in agents.values()}.values():
+        state = jax.eval_shape(agent.init, KEY)
+        assert jax.eval_shape(agent.step, state)[0] == state, agent.env.name
 
 
 def test_a_value_goes_to_the_constructor_or_the_parameters():

@@ -13,6 +13,16 @@ from toys import KEY, always
 paper = partial(envs.make, "Microgrid", preset="paper")
 
 
+def played(env, params, policy, num_envs, steps):
+    """Returns the first environments, the last, and the batch between them."""
+
+    def play(params):
+        start = rollout.start(env, params, KEY, num_envs)
+        return start, *rollout.collect(env, params, policy, KEY, start, steps)
+
+    return jax.device_get(jax.jit(play)(params))
+
+
 def plain_hours(p, day, devices, actions, draws):
     """Yields each hour's flows by the equations of docs/microgrid_model.md, in loops."""
     d = jax.tree.map(lambda x: np.array(x, float), devices)
@@ -99,14 +109,14 @@ def test_an_episode_equals_the_plain_loop(preset, days, seed):
     for t, expected in enumerate(plain_hours(params, 0, state.devices, actions, draws)):
         state, info = jax.jit(model.advance)(state, actions[t], draws[t], params)
         for name, value in expected.items():
-            assert info[name] == pytest.approx(value, abs=1e-5 if name == "reward" else 1e-3), name
+            assert info[name].item() == pytest.approx(
+                value, abs=1e-5 if name == "reward" else 1e-3
+            ), name
 
 
 @pytest.fixture(scope="module")
 def two_days():
-    env, params = paper(days="3,5")
-    start = rollout.start(env, params, KEY, 64)
-    return rollout.collect(env, params, always(79), KEY, start, 48)
+    return played(*paper(days="3,5"), always(79), 64, 48)[1:]
 
 
 def test_a_day_ends_at_midnight_and_the_next_starts_afresh(two_days):
@@ -136,12 +146,13 @@ def test_environments_at_different_hours_step_as_they_do_alone():
     env, params = paper(houses=12, loads=20)
     states = [env.reset(KEY, params)[1]]
     for key in jax.random.split(KEY, 23):
-        states.append(env.step(key, states[-1], 79, params)[1])
+        states.append(env.step(key, states[-1], action=79, params=params)[1])
     states = [states[2], states[15], states[23]]
-    stacked = jax.tree.map(lambda *x: jnp.stack(x), *states)
-    obs, _, reward, *_ = jax.vmap(lambda state: env.step(KEY, state, 3, params))(stacked)
+    step = partial(env.step, KEY, action=3, params=params)
+    stacked = jax.tree.map(lambda *x: np.stack(x), *states)
+    obs, _, reward, *_ = jax.device_get(jax.jit(jax.vmap(step))(stacked))
     for i, state in enumerate(states):
-        alone = env.step(KEY, state, 3, params)
+        alone = jax.device_get(step(state))
         np.testing.assert_allclose([*obs[i], reward[i]], [*alone[0], alone[2]], atol=1e-5)
 
 
@@ -152,6 +163,7 @@ def test_reset_and_step_give_the_same_types():
     assert obs.shape == env.observation_space(params).shape == (107,)
 
 
+@pytest.mark.slow
 def test_the_retailer_earns_its_published_return(recorded):
     env, params = paper(data=recorded / "series.csv")
     play = jax.jit(lambda p: rollout.evaluate(env, p, always(8), KEY, 32).mean())
@@ -224,6 +236,7 @@ def site(seed):
     return np.random.default_rng(seed).uniform(low, high, (24 * 20, 6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_realistic_accounts_balance(weeks, seed):
     batch = weeks(hours := site(seed), range(14), seed)
@@ -252,6 +265,7 @@ def test_the_realistic_accounts_balance(weeks, seed):
     np.testing.assert_allclose(paid, np.minimum(asked, 5.48), 0, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_week_keeps_to_its_days_and_sees_no_later_hour(weeks):
     hours, days = site(0), [0, 1, 2, *range(5, 14), 19]
     batch = weeks(hours, days)
@@ -271,9 +285,7 @@ def test_a_week_keeps_to_its_days_and_sees_no_later_hour(weeks):
 
 
 def test_the_next_episode_may_inherit_houses_and_battery():
-    env, params = paper(houses=3, loads=4, carry_over=True)
-    start = rollout.start(env, params, KEY, 8)
-    end, batch = rollout.collect(env, params, always(19), KEY, start, 25)
+    start, end, batch = played(*paper(houses=3, loads=4, carry_over=True), always(19), 8, 25)
     np.testing.assert_array_equal(end.state.devices.c_a, start.state.devices.c_a)
     kept = [0, 1, 2, 6]  # the houses' warmth, and the battery
     np.testing.assert_allclose(batch.obs[24][:, kept], batch.next_obs[23][:, kept], rtol=1e-6)

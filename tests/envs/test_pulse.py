@@ -33,6 +33,7 @@ def test_the_built_in_limits_are_the_judges(name, judge, shared, optimized):
     np.testing.assert_allclose(ours, [value - most for value, most in theirs], atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["refocusing", "multiband"])
 def test_phases_and_echoes_are_the_judges_on_both_paths(name, shared, optimized):
     judge = runpy.run_path(str(shared / "tools" / "judge_pulse.py"))

@@ -62,10 +62,10 @@ def test_each_reset_mode_gives_the_same_episodes(kind):
 
     batch = collect(HOSTS[kind](Ladder), policy, 2, 16)
     assert batch.valid.all() == (kind != "NEXT_STEP")
-    for lane, length in enumerate((3, 4)):
-        own = jax.tree.map(lambda x, i=lane: x[batch.valid[:, i], i][:12], batch)
+    for column, length in enumerate((3, 4)):
+        own = jax.tree.map(lambda x, i=column: x[batch.valid[:, i], i][:12], batch)
         times = np.arange(12) % length
-        last, climbs = times == length - 1, lane == 0
+        last, climbs = times == length - 1, column == 0
         np.testing.assert_array_equal(own.obs["time"][0], times)
         np.testing.assert_array_equal(own.next_obs["time"][0], times + 1)
         np.testing.assert_array_equal(own.next_obs["rung"], (times + 1) * climbs)
@@ -76,16 +76,27 @@ def test_each_reset_mode_gives_the_same_episodes(kind):
         np.testing.assert_array_equal(own.info["success"], last & climbs)
 
 
+TAXI = partial(
+    gymnasium.make, "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3", max_episode_steps=5
+)
+
+
 @pytest.mark.parametrize("kind", HOSTS)
-def test_a_mask_in_info_is_honoured(kind):
-    make = partial(gymnasium.make, "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3")
-    with HOSTS[kind](partial(make, max_episode_steps=5)) as host:
-        agent = tiny(host, num_steps=30)
-        batch = jax.device_get(jax.jit(Agent.collect)(agent, agent.init(KEY))[1])
-    rule = make().unwrapped.action_mask
+def test_a_mask_in_info_joins_the_observation(kind):
+    def policy(key, carry, obs, first):
+        return carry, jax.random.randint(key, (4,), 0, 6), np.zeros(4), np.zeros(4)
+
+    batch, rule = collect(HOSTS[kind](TAXI), policy, 4, 30), TAXI().unwrapped.action_mask
     for obs in (batch.obs, batch.next_obs):
         expected = [rule(x) for x in obs["observation"].ravel()]
         np.testing.assert_array_equal(obs["action_mask"].reshape(-1, 6), expected)
+
+
+@pytest.mark.slow
+def test_the_agent_honours_that_mask():
+    with Host(TAXI) as host:
+        agent = tiny(host, num_steps=30)
+        batch = jax.device_get(jax.jit(Agent.collect)(agent, agent.init(KEY))[1])
     assert np.take_along_axis(batch.obs["action_mask"], batch.action[..., None], -1).all()
 
 
@@ -146,6 +157,7 @@ class Clock(gymnasium.Env):
         return np.full(1, self.time, np.float32), 1.0, False, self.time == 16, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])
 def test_host_environments_are_staggered_too(mode):
     def vector(size):
@@ -157,5 +169,6 @@ def test_host_environments_are_staggered_too(mode):
         for _ in range(12):
             envs, batch = jax.block_until_ready(step(agent, state))
             state = state.replace(envs=envs)
+            batch = jax.device_get(batch)
             assert set(batch.episode_return[batch.finished].tolist()) <= {16}
         assert np.diff(np.sort(state.envs.obs[:, 0])).min() >= 3

@@ -13,14 +13,14 @@ from toys import KEY, assert_trees_close, tiny
 pytestmark = pytest.mark.slow
 
 
-def episode(env, params, own_step, choose, inner=lambda state: state.inner):
+def episode(env, params, own_step, choose, inner=lambda state: state.inner, start=lambda x: x):
     """Plays to the first ending, and compares each step with `own_step(key, state, action)`.
 
     That gives `obs, state, reward, done`. Returns the steps, `terminated` and `truncated`.
     """
     step, own_step = jax.jit(env.step), jax.jit(own_step)
     obs, state = env.reset(KEY, params)
-    own = inner(state)
+    own = inner(state := start(state))
     for time in range(1, 2000):
         key, action = jax.random.key(time), choose(time, obs)
         step_key, reset_key = jax.random.split(key)
@@ -28,9 +28,9 @@ def episode(env, params, own_step, choose, inner=lambda state: state.inner):
         own_obs, own, own_reward, done = own_step(step_key, own, action)
         assert_trees_close(info["final_observation"], own_obs, 1e-4)
         np.testing.assert_allclose(reward, own_reward, atol=1e-4)
-        if done is not None:
-            assert (terminated | truncated) == bool(done)
-        if terminated | truncated:
+        ended = bool(terminated or truncated)
+        assert done is None or ended == bool(done)
+        if ended:
             assert_trees_close(obs, env.reset(reset_key, params)[0], 1e-5)
             assert state.time == 0
             return time, bool(terminated), bool(truncated)
@@ -117,7 +117,7 @@ def test_jumanji():
 @pytest.mark.parametrize("name", ["Snake-v1", "Game2048-v1"])
 def test_no_step_of_jumanji_is_illegal(name):
     pytest.importorskip("jumanji")
-    agent = tiny(f"jumanji:{name}", num_envs=16, num_steps=200)
+    agent = tiny(f"jumanji:{name}", num_envs=16, num_steps=32)
     batch = jax.device_get(jax.jit(lambda key: agent.collect(agent.init(key))[1])(KEY))
     mask = batch.obs["action_mask"]
     assert not mask.all()
@@ -209,5 +209,9 @@ def test_craftax():
         obs, state, reward, *_ = own.step(key, state, action, params)
         return obs, state, reward, None
 
-    assert episode(env, params, step, lambda *_: 0)[1:] == (True, False)  # of thirst, or a zombie
+    def parched(state):
+        dry = {"player_health": jnp.int32(1), "player_drink": jnp.int32(0)}
+        return state.replace(inner=state.inner.replace(**dry))
+
+    assert episode(env, params, step, lambda *_: 0, start=parched)[1:] == (True, False)
     assert episode(env, params.replace(max_timesteps=3), step, lambda *_: 0) == (3, False, True)

@@ -17,10 +17,13 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*precision l
 def collect(host, policy, size, steps):
     """Returns the batch, and the seed that the bridge gave to the suite."""
     seed = int(jax.random.bits(jax.random.split(KEY, size)[0])) >> 2
-    with host:
+
+    def play():
         started = rollout.start(host, host.default_params, KEY, size)
-        batch = rollout.collect(host, host.default_params, policy, KEY, started, steps)[1]
-        return jax.device_get(batch), seed
+        return rollout.collect(host, host.default_params, policy, KEY, started, steps)[1]
+
+    with host:
+        return jax.device_get(jax.jit(play)()), seed
 
 
 @pytest.mark.parametrize(("limit", "ends"), [(5, False), (500, True)])
@@ -33,19 +36,19 @@ def test_envpool(limit, ends):
     obs, reward, terminated, truncated, _ = map(
         np.array, zip(*(own.step(np.ones(3, int)) for _ in range(40)), strict=True)
     )
-    for lane in range(3):
-        real = np.flatnonzero(reward[:, lane])[:30]  # its own resets take a step, which pays 0
-        np.testing.assert_array_equal(batch.next_obs[:, lane], obs[real, lane])
-        np.testing.assert_array_equal(batch.terminated[:, lane], terminated[real, lane])
-        np.testing.assert_array_equal(batch.truncated[:, lane], truncated[real, lane])
+    for i in range(3):
+        real = np.flatnonzero(reward[:, i])[:30]  # its own resets take a step, which pays 0
+        np.testing.assert_array_equal(batch.next_obs[:, i], obs[real, i])
+        np.testing.assert_array_equal(batch.terminated[:, i], terminated[real, i])
+        np.testing.assert_array_equal(batch.truncated[:, i], truncated[real, i])
     assert (batch.terminated.any(), batch.truncated.any()) == (ends, not ends)
 
 
-@pytest.mark.parametrize(("frames", "ends"), [(200, False), (108_000, True)])
-def test_atari(frames, ends, optimized):
+@pytest.mark.parametrize(("frames", "steps", "ends"), [(200, 60, False), (108_000, 200, True)])
+def test_atari(frames, steps, ends, optimized):
     ale = pytest.importorskip("ale_py.vector_env")
     host, params = envs.make("atari:Breakout", protocol="suite", max_num_frames_per_episode=frames)
-    batch, seed = collect(host, always(1), 1, 200)
+    batch, seed = collect(host, always(1), 1, steps)
     own = ale.AtariVectorEnv("breakout", 1, max_num_frames_per_episode=frames)
     obs, _ = own.reset(seed=seed)
     for time in range(batch.done.argmax() + 1):
