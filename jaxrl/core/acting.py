@@ -10,10 +10,10 @@ from jax import Array
 
 from jaxrl import distributions
 from jaxrl.core import masks
-from jaxrl.core.model import Model
+from jaxrl.core.model import Model, Seen
 from jaxrl.core.stage import Context, Stage
 from jaxrl.distributions import Distribution, Draw
-from jaxrl.types import Obs
+from jaxrl.types import Params
 from jaxrl.utils import select
 
 Draws = tuple[Draw, list[Array]]  # the policy's own, and a key for each stage
@@ -28,11 +28,12 @@ def through(
         own, *keys = jax.random.split(key, 1 + len(stages))
         return draw_own(own), keys
 
-    def choose(draws: Draws, own: Distribution, obs: Obs) -> tuple[Array, Distribution]:
-        (drawn, keys), mask = draws, legal_actions(model, obs)
+    def choose(draws: Draws, own: Distribution, seen: Seen) -> tuple[Array, Distribution]:
+        drawn, keys = draws
         action, dist = distributions.sample(own, drawn), own
         for (stage, ctx), key in zip(stages, keys, strict=True):
-            chosen = stage.act(dataclasses.replace(ctx, key=key, action_mask=mask), dist, action)
+            ctx = in_step(dataclasses.replace(ctx, key=key), model, seen)
+            chosen, mask = stage.act(ctx, dist, action), ctx.action_mask
             if distributions.is_distribution(chosen):
                 dist = chosen if mask is None else masks.apply(chosen, mask)
                 alike = type(dist) is type(own)  # only then does the noise suit it
@@ -47,9 +48,12 @@ def through(
     return draw, model.policy(choose)
 
 
-def legal_actions(model: Model, obs: Obs) -> Array | None:
-    """Returns the mask for one step's observations, `[B, ...]`, if there is one."""
-    if model.structure is None:
-        return None
-    mask = model.structure.legal_actions(jax.tree.map(lambda x: x[None], obs))
-    return None if mask is None else mask[0]
+def in_step(ctx: Context, model: Model, seen: Seen) -> Context:
+    """Returns the context with what only `act` is given."""
+
+    def dist_of(params: Params) -> Distribution:
+        return model.replace(params=params).step(*seen)[1].dist
+
+    obs = jax.tree.map(lambda x: x[None], seen[1])
+    mask = model.structure.legal_actions(obs) if model.structure else None
+    return dataclasses.replace(ctx, dist_of=dist_of, action_mask=None if mask is None else mask[0])

@@ -29,9 +29,8 @@ def values(model: Model, batch: Batch, last_carry: Carry, fresh: int) -> tuple[A
     def critic(carry: Carry, obs: Obs) -> Array:
         return model.step(carry, obs, jnp.zeros(len(jax.tree.leaves(obs)[0]), bool))[1].value
 
-    next_time = None if batch.time is None else batch.time + 1
-    following = next_values(critic, batch, last_carry) + model.value_level(next_time)
-    return batch.value + model.value_level(batch.time), following
+    level = model.value_level
+    return batch.value + level, next_values(critic, batch, last_carry) + level
 
 
 def next_values(critic: Callable[[Carry, Obs], Array], batch: Batch, last_carry: Carry) -> Array:

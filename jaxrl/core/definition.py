@@ -128,6 +128,10 @@ class Definition(struct.PyTreeNode):
         is_floats = hasattr(obs, "dtype") and jnp.issubdtype(obs.dtype, jnp.floating)
         plain = is_floats and not (getattr(env, "mask_of", None) or getattr(env, "critic_only", ()))
         first_action = spaces.first_value(env.action_space(self.env_params))
+        unit, level = 1.0, 0.0
+        if self.normalize_reward:  # The level is that of an episode's start, if steps have a time.
+            unit = state.value_scale.unit(self.gamma)
+            level = state.value_scale.level(self.gamma, None if self.sampler else 0.0)
         return Model(
             network=self.network,
             recurrent=bool(jax.tree.leaves(state.envs.carry)),
@@ -136,8 +140,8 @@ class Definition(struct.PyTreeNode):
             standardize=state.obs_moments.standardizer() if self.normalize_obs else None,
             action_range=state.action_range,
             first_action=first_action if np.any(first_action) else None,
-            value_scale=state.value_scale if self.normalize_reward else None,
-            gamma=self.gamma,
+            value_unit=unit,
+            value_level=level,
         )
 
     def contexts(self, state: State, key: Array, hook: str = "") -> list[tuple[Stage, Context]]:
@@ -162,7 +166,7 @@ class Definition(struct.PyTreeNode):
             updates=state.updates,
             apply=model.output,
             scale_rewards=model.scale_rewards,
-            value_level=model.value_level(),
+            value_level=model.value_level,
         )
         memory = state.memory
         if hook == "sample_batch":

@@ -101,7 +101,7 @@ class Algorithm(Definition):
     ) -> tuple[State, Batch, Metrics]:
         """Lets each stage in turn change the batch and its memory, then measures the rewards."""
         metrics = episode_metrics.sums(self.env, self.episode_metrics, batch)
-        # A bonus takes its scale from the first rollout, so that one is seen by its own moments.
+        # Before the first rollout the moments are a guess, from which no bonus may take its scale.
         moments = select(state.obs_moments.count > 0, state.obs_moments, moments)
         memory, scale = dict(state.memory), state.value_scale
         for stage, ctx in self.contexts(state.replace(obs_moments=moments), key, "process"):
@@ -126,6 +126,8 @@ class Algorithm(Definition):
         model, fresh = self.model(state), 0 if self.sampler else self.num_envs
         values, next_values = bootstrap.values(model, batch, state.envs.carry, fresh)
         rewards, ends = model.scale_rewards(batch.reward), (batch.terminated, batch.truncated)
+        if batch.time is not None:
+            rewards += state.value_scale.deadline_term(self.gamma, batch.time, batch.terminated)
         if self.n_step is None:
             gae = partial(returns.gae, rewards, values, next_values, *ends, self.gamma)
             advantage, target = gae(self.lam)
@@ -141,12 +143,13 @@ class Algorithm(Definition):
     def _update(
         self, state: State, batch: Batch, played: Batch, keys: Keys, sums: object
     ) -> tuple[State, Metrics]:
-        """Descends the sum of the stages' losses, `epochs` × `minibatches` times."""
-        # Every sum over the devices must come either before the updater's loop or after it.
+        """Descends the stages' losses, which `Objective` sums, `epochs` × `minibatches` times."""
+        # On one device this does nothing. Several must exchange their sums before the loop begins.
         params = after((sums, state.memory, state.value_scale), state.params)
         state, rates = state.replace(params=params), self.learning_rates(state)
-        waits = self.pause or getattr(self.env, "idles", False)
-        all_valid = batch.valid is played.valid and not waits
+        # Steps are invalid where an environment waits, or where a stage has replaced `valid`.
+        may_wait = self.pause or getattr(self.env, "idles", False)
+        all_valid = not may_wait and batch.valid is played.valid
         contexts = self.contexts(state, keys.loss)
         objective = Objective(state, self.model(state), contexts, not self.sampler, all_valid)
         optimizers = {name: self.optimizer(rate) for name, rate in rates.items()}
@@ -164,7 +167,7 @@ class Algorithm(Definition):
             key=keys.next,
             updates=old.updates + 1,
             memory=after(losses["loss"], new.memory),
-            truncates=jax.tree.map(jnp.zeros_like, new.truncates),  # training rounds to the nearest
+            rounds_to_zero=jax.tree.map(jnp.zeros_like, new.rounds_to_zero),  # as training did not
         )
         stops = [stage.stop(ctx) for stage, ctx in self.contexts(new, keys.stop, "stop")]
         checked = packing.pack((losses["loss"], new.params, new.obs_moments), CHECKED_TOGETHER)

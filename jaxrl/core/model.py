@@ -14,18 +14,18 @@ from jax.typing import ArrayLike
 
 from jaxrl.core.action_range import ActionRange
 from jaxrl.core.observations import Structure
-from jaxrl.core.value_scale import ValueScale
 from jaxrl.distributions import ActionValues, Distribution
 from jaxrl.errors import InputError
 from jaxrl.networks.protocol import Network, Output
 from jaxrl.types import Carry, Obs, Params, Policy, Scalar
 
 BATCH_STATS = "batch_stats"  # the variables that a network's own passes move, and no optimiser
-Choose = Callable[[Any, Distribution, Obs], tuple[Array, Distribution]]
+Seen = tuple[Carry, Obs, Array]  # a step's inputs: the carry, the observation and `first`
+Choose = Callable[[Any, Distribution, Seen], tuple[Array, Distribution]]
 
 
 class Model(struct.PyTreeNode):
-    """Each part is `None` where the agent has no use for it."""
+    """A part is `None` where the agent has no use for it."""
 
     network: Network = struct.field(pytree_node=False)
     recurrent: bool = struct.field(pytree_node=False)
@@ -34,8 +34,8 @@ class Model(struct.PyTreeNode):
     standardize: Partial | None  # by the observations' running moments
     action_range: ActionRange | None
     first_action: ArrayLike | None  # where a space of discrete actions does not count from 0
-    value_scale: ValueScale | None
-    gamma: Scalar
+    value_unit: Scalar  # of the losses' rewards and values, in the environment's own
+    value_level: Scalar  # in that unit: what the critic's output counts from
 
     @jax.jit  # so that it is traced once for each shape
     def __call__(self, carry: Carry, obs: Obs, first: Array) -> tuple[Carry, Output]:
@@ -64,13 +64,13 @@ class Model(struct.PyTreeNode):
         return jax.tree.map(lambda x: x[0] if jnp.ndim(x) else x, found)
 
     def policy(self, choose: Choose) -> Policy:
-        """Returns the policy that plays by `choose(key, dist, obs) -> (action, its dist)`."""
+        """Returns the policy that plays by `choose(key, dist, seen) -> (action, its dist)`."""
 
         def policy(key: Array, carry: Carry, obs: Obs, first: Array) -> tuple:
-            carry, out = self.step(carry, obs, first)
-            action, dist = choose(key, out.dist, obs)
+            new_carry, out = self.step(carry, obs, first)
+            action, dist = choose(key, out.dist, (carry, obs, first))
             played = action if self.first_action is None else action + self.first_action
-            return carry, played, dist.log_prob(action), out.value
+            return new_carry, played, dist.log_prob(action), out.value
 
         return policy
 
@@ -98,18 +98,13 @@ class Model(struct.PyTreeNode):
     # Values
 
     def scale_rewards(self, rewards: Array) -> Array:
-        """Returns rewards in the losses' unit, which is the standard deviation of the returns."""
-        return rewards / self.value_scale.unit(self.gamma) if self.value_scale else rewards
+        return rewards / self.value_unit
 
-    def value_level(self, time: Array | None = None) -> Scalar:
-        """Returns what is added to a critic's output, to make it a return in that unit."""
-        return self.value_scale.level(self.gamma, time) if self.value_scale else 0.0
-
-    def at_level(self, out: Output, time: Array | None = None) -> Output:
+    def at_level(self, out: Output) -> Output:
         """Returns an output with its values as the losses get them."""
-        level = jnp.asarray(self.value_level(time), out.value.dtype)
+        level = jnp.asarray(self.value_level, out.value.dtype)
         if isinstance(out.dist, ActionValues):
-            out = out.replace(dist=out.dist.replace(values=out.dist.values + level[..., None]))
+            out = out.replace(dist=out.dist.replace(values=out.dist.values + level))
         return out.replace(value=out.value + level)
 
     def output(

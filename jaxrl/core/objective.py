@@ -34,7 +34,7 @@ class Objective:
         params, batch = self._weights(params, memory), self._batch(minibatch)
         model, steps = self.model.replace(params=params["policy"]), (batch.obs, batch.first)
         _, out, moved = model.apply(minibatch.carry, *steps, True, minibatch.keys["dropout"])
-        out, total, metrics, kl = model.at_level(out, batch.time), jnp.zeros(()), Metrics(), None
+        out, total, metrics, kl = model.at_level(out), jnp.zeros(()), Metrics(), None
         for stage, ctx in self._stages("loss", params, memory, minibatch):
             loss, own = stage.loss(ctx, batch, out)
             total, metrics = total + loss, metrics | prefixed(stage, own)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import jax.numpy as jnp
 from flax import linen as nn
@@ -17,7 +17,7 @@ from jaxrl.spaces import Space
 from jaxrl.types import Memory, Metrics, Obs, Params, Policy, Scalar
 
 
-def _no_network(*_: object) -> Output:
+def _no_network(*_: object) -> NoReturn:
     raise NotImplementedError("only the loop's own contexts can apply the network")
 
 
@@ -51,6 +51,7 @@ class Context:
     step: Array | int = 0  # in `loss` and `after_step`: the gradient steps before this one
     trains_policy: bool = True  # there too: false in the steps that `policy_delay` leaves out
     value_level: Scalar = 0.0  # in the losses' unit: what a critic's output counts from
+    dist_of: Callable[[Params], Distribution] = _no_network  # in `act`: `dist` with other weights
 
 
 class Stage(struct.PyTreeNode):

@@ -1,8 +1,8 @@
 """Lets a critic learn returns of any size and level, and leaves the task as it is.
 
 The critic's output v stands for the return `unit` · (`level` + v) (van Hasselt et al. 2016), and
-the losses get rewards and values in that unit. No reward is shifted, so whatever the level is, the
-best policy stays the same.
+the losses get rewards and values in that unit. Whatever the level is, every advantage stays the
+same, and so does the best policy.
 
 Both follow from the rewards and the endings alone. Were they taken from the critic's own targets,
 as in the paper, each change of theirs would move those targets again.
@@ -53,10 +53,19 @@ class ValueScale(struct.PyTreeNode):
         return jnp.where(varied, deviation, abs(self.mean(gamma)) / REACH[1]) + 1e-15
 
     @jax.jit
-    def level(self, gamma: Scalar, time: Array | None = None) -> Array:
+    def level(self, gamma: Scalar, time: Scalar | None = None) -> Array:
         """Returns what is added to a critic's output, at that step of an episode if it is known."""
         mean = self.mean(gamma) / self.unit(gamma)
         return (mean - jnp.clip(mean, *REACH)) * self._left(gamma, time)
+
+    def deadline_term(self, gamma: Scalar, time: Array, terminated: Array) -> Array:
+        """Returns what a step's reward gains if values keep the level of an episode's start.
+
+        It is 0 unless episodes terminate at one length. It is the change of a potential, so no
+        advantage differs by it (Ng et al. 1999).
+        """
+        now, later = (self.level(gamma, t) - self.level(gamma, 0.0) for t in (time, time + 1))
+        return gamma * jnp.where(terminated, 0, later) - now
 
     def add(self, batch: Batch, gamma: Scalar) -> Self:
         """Returns the statistics after a rollout."""
@@ -85,7 +94,7 @@ class ValueScale(struct.PyTreeNode):
         variance = average(errors**2)[0] / (1 - (_capped(gamma) * (1 - means[1])) ** 2)
         return new.replace(variance=(1 - share) * self.variance + share * variance)
 
-    def _left(self, gamma: Scalar, time: Array | None) -> Scalar:
+    def _left(self, gamma: Scalar, time: Scalar | None) -> Scalar:
         """Returns the share of the mean return that is still to be had.
 
         Where episodes terminate at one length, it falls to 0 there. A critic that is shown no

@@ -1,4 +1,4 @@
-"""Checks a user's network and stages once, by shapes, so that the loop can call them bare."""
+"""Checks a user's network and stages once, by shapes, so that the loop need not."""
 
 import dataclasses
 import difflib
@@ -89,11 +89,10 @@ def later_hooks(agent: Algorithm, state: State, batch: Batch) -> Batch:
 
 
 def _act(agent: Algorithm, state: State) -> None:
-    model, envs = agent.model(state), state.envs
+    model, seen = agent.model(state), (state.envs.carry, state.envs.obs, state.envs.first)
     for stage, ctx in agent.contexts(state, state.key, "act"):
-        hook, dist = Method(stage, "act"), model.step(envs.carry, envs.obs, envs.first)[1].dist
-        ctx = dataclasses.replace(ctx, action_mask=acting.legal_actions(model, envs.obs))
-        chosen = hook(ctx, dist, action := dist.mode())
+        hook, dist = Method(stage, "act"), model.step(*seen)[1].dist
+        chosen = hook(acting.in_step(ctx, model, seen), dist, action := dist.mode())
         played = chosen.mode() if is_distribution(chosen) else chosen
         hook.require_alike("action", played, action, "the one given")
 

@@ -10,6 +10,7 @@ from jax import Array
 from jaxrl import rollout
 from jaxrl.core import critic_only, episode_metrics
 from jaxrl.core.loop import Algorithm
+from jaxrl.core.model import Seen
 from jaxrl.core.state import State
 from jaxrl.distributions import Distribution
 from jaxrl.environment import Env
@@ -24,10 +25,10 @@ def policy(agent: Algorithm, state: State, greedy: bool) -> Policy:
     """Returns what `Agent.policy` does: that of the last weights, unless a stage has another."""
     agent = agent.at(state)
 
-    def choose(key: Array, dist: Distribution, obs: Obs) -> tuple[Array, Distribution]:
+    def choose(key: Array, dist: Distribution, seen: Seen) -> tuple[Array, Distribution]:
         action = dist.mode() if greedy else dist.sample(key)
-        if state.truncates is not None:
-            action = jnp.where(state.truncates, jnp.trunc(action), action)
+        if state.rounds_to_zero is not None:
+            action = jnp.where(state.rounds_to_zero, jnp.trunc(action), action)
         return action, dist
 
     def policy_of(params: Params) -> Policy:

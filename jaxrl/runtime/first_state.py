@@ -43,7 +43,7 @@ def init(agent: Algorithm, key: Array, horizon: Array, start: Arrays | None = No
         horizon=horizon,
         stopped=jnp.array(False),
         diverged=jnp.array(False),
-        truncates=jnp.array(False) if whole_actions else None,
+        rounds_to_zero=jnp.array(False) if whole_actions else None,
     )
     state = _with_policy(agent, state, network_key)
     state = warm_start.of_agent(start, state) if start else state

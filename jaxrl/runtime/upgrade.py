@@ -19,7 +19,7 @@ from jaxrl.runtime import first_state
 from jaxrl.runtime.arrays import Arrays
 
 # The leaves that a format lacks, and the values that do what it did.
-_LACKS_1 = {r"(obs_moments|memory\..*)\.rounding": 0, "truncates": 1}
+_LACKS_1 = {r"(obs_moments|memory\..*)\.rounding": 0, "rounds_to_zero": 1}
 _LACKS_2 = {
     r"action_range\.(centre|bounded)": 0,  # which it has only if the actions were scaled
     r"action_range\.radius": 1,
@@ -59,6 +59,8 @@ def _from_1(stored: Arrays, shapes: Arrays, agent: Algorithm) -> Arrays:
 def _from_2(stored: Arrays, shapes: Arrays, agent: Algorithm) -> Arrays:
     found = {**stored, **_missing(_LACKS_2, stored, shapes), **_linear_layers(stored, shapes)}
     found |= {**_value_scale(stored, agent.gamma), **_heeded(stored)}
+    if "truncates" in found:
+        found["rounds_to_zero"] = found.pop("truncates")
     sampler = rf"memory\.{agent.sampler.name}\b" if agent.sampler else "buffer"
     kept = (name for name in found if not name.startswith("reward_scale."))
     return {re.sub(f"^{sampler}", "buffer", name): found[name] for name in kept}

@@ -28,7 +28,7 @@ def offered(agent: Algorithm, trained: State | Arrays) -> Arrays:
             "play its weights wrongly; give it the same setting"
         )
     lasting = (x for x in agent.stages if x.lasting_memory and x is not agent.sampler)
-    names = "updates", "params", "obs_moments", "action_range", "truncates", "value_scale"
+    names = "updates", "params", "obs_moments", "action_range", "rounds_to_zero", "value_scale"
     return _under(found, *names, *(f"memory.{stage.name}" for stage in lasting))
 
 
@@ -38,7 +38,7 @@ def of_agent(start: Arrays, state: State) -> State:
         params={"policy": _take(start, "params.policy", state.params["policy"])},
         obs_moments=_take(start, "obs_moments", state.obs_moments),
         action_range=_take(start, "action_range", state.action_range),
-        truncates=_take(start, "truncates", state.truncates),
+        rounds_to_zero=_take(start, "rounds_to_zero", state.rounds_to_zero),
         value_scale=_take(start, "value_scale", state.value_scale),
     )
 

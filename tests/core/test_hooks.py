@@ -100,3 +100,49 @@ def test_one_stage_samples():
     own = stage(sample_batch=lambda s, ctx, batch: ((), batch))
     with pytest.raises(InputError, match="not buffer and mine"):
         tiny().replace(stages=(Buffer(), own)).check()
+
+
+def test_a_stage_acts_with_other_weights():
+    class Lagging(Stage):
+        def init(self, ctx, batch):
+            return (), ctx.policy_params
+
+        def act(self, ctx, dist, action):
+            return ctx.dist_of(ctx.memory)
+
+        def process(self, ctx, batch):
+            log_prob = ctx.apply(ctx.memory, batch.obs).dist.log_prob(batch.action)
+            present = ctx.apply(ctx.policy_params, batch.obs).dist.log_prob(batch.action)
+            gaps = {"kept": log_prob - batch.log_prob, "present": present - batch.log_prob}
+            return ctx.memory, batch, {name: abs(x).max() for name, x in gaps.items()}
+
+    agent = tiny(Target(), learning_rate=0.1, normalize_obs=False)
+    agent = agent.replace(stages=(PPO(), Lagging()))
+    metrics = agent.train(agent.init(KEY), 2)[1]
+    assert metrics["lagging.kept"].max() < 1e-5 < 0.01 < metrics["lagging.present"][1]
+
+
+def test_all_values_have_one_level_where_episodes_terminate_at_one_length():
+    class Compare(Stage):
+        def estimate(self, ctx, batch):
+            values = (ctx.apply(ctx.policy_params, x).value for x in (batch.obs, batch.next_obs))
+            ends = batch.terminated, batch.truncated
+            advantage, _ = returns.gae(batch.reward, *values, *ends, ctx.gamma, ctx.lam)
+            return batch.replace(info={"error": abs(advantage - batch.advantage)})
+
+        def loss(self, ctx, batch, out):
+            error = abs(out.value - ctx.apply(ctx.policy_params, batch.obs).value)
+            found = {"error": (error + batch.info["error"]).max(), "level": ctx.value_level}
+            return 0.0, found | {"advantage": abs(batch.advantage).max()}
+
+    agent = tiny(Target(ends=True), num_steps=6, stagger=False)
+    agent = agent.replace(stages=(Offset(), Compare()))
+    metrics = agent.train(agent.init(KEY), 1)[1]
+    assert metrics["compare.level"] > 100
+    assert metrics["compare.error"] < 1e-3
+    assert metrics["compare.advantage"] < 10  # a critic that knew no clock would be 100 off
+
+
+class Offset(Stage):
+    def process(self, ctx, batch):
+        return (), batch.replace(reward=batch.reward + 100), {}
