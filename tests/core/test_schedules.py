@@ -23,6 +23,7 @@ def test_a_schedule_gives_what_setting_each_value_by_hand_does():
     np.testing.assert_allclose(metrics["schedule.ppo.entropy_weight"], [0.8, 0.6, 0.4, 0.2], 1e-6)
 
 
+@pytest.mark.slow
 def test_the_environment_follows_its_schedule_in_a_sweep_and_in_evaluation():
     agent, paid = tiny(Counter(), num_steps=3), {0: [], 1: []}
 

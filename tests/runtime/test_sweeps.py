@@ -102,6 +102,7 @@ def test_a_bad_sweep_is_refused(agent, options, message):
         agent.sweep(KEY, 16, **options)
 
 
+@pytest.mark.slow
 def test_default_slots_narrow_until_their_temporaries_fit_and_given_ones_are_refused(monkeypatch):
     agent, mesh = tiny(num_steps=512), parallel.mesh(jax.devices()[:1])
     plan = Plan([agent], KEY, 8)

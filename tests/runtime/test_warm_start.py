@@ -44,6 +44,7 @@ def test_a_buffer_starts_empty_and_a_target_network_is_kept():
     assert old.buffer["obs"].any() and not new.buffer["obs"].any()
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_each_seed_its_own_start(trained):
     agent = tiny(Target(), "ppo", "icm")
     starts = [trained, agent.init(OTHER)]

@@ -84,6 +84,7 @@ def test_packing_changes_no_result(name, kind):
     assert_trees_close(found, expected, 1e-5)
 
 
+@pytest.mark.slow
 def test_an_agent_learns_the_same_with_the_plain_updater():
     class Plain(jaxrl.Agent):
         updater = staticmethod(plain)
