@@ -140,7 +140,7 @@ class Agent(Algorithm):
 
     def load(self, path: str | os.PathLike) -> State:
         """Returns the state saved in `path`. It refuses one that this agent would play wrongly."""
-        return storage.load(self, path)
+        return storage.load(self, path)[0]
 
     # Settings
 

@@ -23,7 +23,8 @@ def save(agent: Algorithm, path: str | os.PathLike, state: State, note: dict) ->
     checkpoint.save(path, state, note | history, playing(agent))
 
 
-def load(agent: Algorithm, path: str | os.PathLike) -> State:
+def load(agent: Algorithm, path: str | os.PathLike) -> tuple[State, dict]:
+    """Returns the saved state, and its note."""
     about, found = checkpoint.read(path)
     state, like = restore(agent, path, about["format"], found, upgrade.shapes(agent))
     state = wrap_keys(jax.device_put(state), like)
@@ -36,7 +37,7 @@ def load(agent: Algorithm, path: str | os.PathLike) -> State:
         )
     if rollout.on_host(agent.env):
         agent.env.restore(about["note"]["history"], jax.device_get(state.envs.obs))
-    return state
+    return state, about["note"]
 
 
 def restore(
