@@ -41,9 +41,8 @@ def parse(kind: Any, arguments: list[str], file: Path | None = None) -> tuple[Co
     """
     if file is None:
         flags = _read(kind, arguments, OWN_FLAGS)
-        config = _config(kind, flags)
         if not (flags.get("resume") or flags.get("from_")):
-            return config, flags["deterministic"]
+            return _config(kind, flags), flags["deterministic"]
     from jaxrl.experiments.cli import repeat
     from jaxrl.experiments.runs import record as records
 
@@ -52,13 +51,13 @@ def parse(kind: Any, arguments: list[str], file: Path | None = None) -> tuple[Co
         if record["command"] not in COMMANDS or kind not in (None, COMMANDS[record["command"]]):
             raise InputError(f"--config {file} is that of `jaxrl {record['command']}`")
         kind = COMMANDS[record["command"]]
-    elif record := records.resumed(config) or {}:
-        file, values = Path(config.out or "", "config.json"), repeat.resumed
+    elif flags.get("resume") and (stored := records.record_in(_out(kind, flags), kind.command())):
+        record, file, values = stored, _out(kind, flags) / "config.json", repeat.resumed
     elif flags.get("from_") and (folder := records.source(flags["from_"])[0]).is_dir():
         file, values = folder / "config.json", repeat.started
         record = records.read_record(folder) | {"deterministic": False}
     else:
-        return config, flags["deterministic"]
+        return _config(kind, flags), flags["deterministic"]
 
     typed = _typed(kind, arguments)
     try:
@@ -83,6 +82,11 @@ def _config(kind: type[Command], flags: dict[str, Any]) -> Command:
     if not any(values.get(name) for name in ("out", "resume", "tag")):
         values["out"] = NEW_FOLDER
     return kind(**values)
+
+
+def _out(kind: type[Command], flags: dict[str, Any]) -> Path:
+    """Returns the folder. If it is typed, the other flags need not be complete."""
+    return flags["out"] or _config(kind, flags).out
 
 
 def _optional(field: dataclasses.Field) -> tuple[str, Any, Any]:

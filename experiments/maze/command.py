@@ -1,6 +1,5 @@
 """`jaxrl maze study`: trials for each maze and each strength of curiosity."""
 
-import io
 import zlib
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,10 @@ from jaxrl.envs.maze.environment import Walk
 from jaxrl.errors import InputError
 from jaxrl.experiments.maze import figures, mazes, runner, trial
 from jaxrl.experiments.maze.config import MazeStudy
-from jaxrl.experiments.runs import Result, training
+from jaxrl.experiments.runs import Result, inherit, training
 from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
-from jaxrl.experiments.runs.record import CHECKPOINT, resumed
 from jaxrl.runtime.plan import MAX_ROWS
 
 RESULTS = ["round", "steps", "goal_num", "goal_rate", "entropy", "entropy_n"]
@@ -98,8 +96,8 @@ def _agents(
 ) -> tuple[list[Agent], dict[str, Any]]:
     """Returns an agent for each maze and alpha, and the settings that they share."""
     settings, env = config.settings(), Walk(layouts)
-    if stored := (resumed(config) or {}).get("settings"):
-        known = trial.make(env, not config.no_curiosity, {}).settings().keys() - config.reserved
+    if stored := inherit.settings(inherit.attach(config, {"settings": settings})):
+        known = trial.make(env, not config.no_curiosity, {}).settings()
         settings = {name: x for name, x in stored.items() if name in known} | settings
     base = trial.make(
         env, not config.no_curiosity, settings | {"env.late_goal": config.as_published}
@@ -118,8 +116,6 @@ def _run(
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Returns every trial's counts, in order, and the speed of those that had to be run."""
     archive = Archive(folder.path)
-    if archive.number is None and (journaled := _from_journal(folder)):
-        archive.finish(folder, journaled)
     todo = [number for number in range(len(plan)) if number not in archive.entries]
     summary = folder.path and folder.path / "summary.json"
     earlier = read_json(summary) if summary and summary.exists() and not todo else {}
@@ -145,15 +141,3 @@ def _run(
     }
     speed = times | {name: float(a / b) if todo else None for name, (a, b) in shares.items()}
     return found, {name: earlier.get(name, x) for name, x in speed.items()}
-
-
-def _from_journal(folder: Folder) -> dict[int, Any]:
-    """Returns the finished trials of a folder of format 1, which kept them as rows of a table."""
-    if folder.path is None or not (path := folder.path / CHECKPOINT / "trials.csv").exists():
-        return {}
-    if not (whole_rows := path.read_text().rpartition("\n")[0]):  # a kill may have cut the last
-        return {}
-    table = pd.read_csv(io.StringIO(whole_rows), index_col="trial")
-    visits = table.filter(like="visits_")
-    table = table.drop(columns=visits.columns).assign(visits=visits.to_numpy().tolist())
-    return table.to_dict("index")

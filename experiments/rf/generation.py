@@ -5,7 +5,6 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, cast
 
 import jax
@@ -21,7 +20,7 @@ from jaxrl.experiments.rf import figures, files, matlab, policy
 from jaxrl.experiments.rf.config import RfGenerate
 from jaxrl.experiments.rf.verdict import Verdict
 from jaxrl.experiments.rf.waveform import Waveform
-from jaxrl.experiments.runs import loggers, training
+from jaxrl.experiments.runs import loggers, marks, training
 from jaxrl.experiments.runs.archive import Archive, Entry
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.progress import progress
@@ -88,7 +87,6 @@ class Recorder:
         self._logs: dict[int, Log] = {}
         self._best: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # points and rewards
         self._archive = Archive(folder.path)
-        self._format_1 = self._archive.number is None and config.resume
         self._top, self._next_picture = -math.inf, 0.0
         self._start = time.monotonic()
         self.publish: Callable[[loggers.Row], Any] = lambda row: None
@@ -104,10 +102,8 @@ class Recorder:
     def add(self, run: int, metrics: Metrics, advance: Callable[[float, str], None]) -> None:
         """Takes a run's next iterations."""
         if run not in self._logs:
-            self._logs[run], self._batches[run] = (
-                Log(self._folder, self._name(run, "metrics.csv")),
-                [],
-            )
+            self._logs[run] = Log(self._folder, self._name(run, "metrics.csv"))
+            self._batches[run] = []
         rewards, batches = np.asarray(metrics["episodes.reward"]), self._batches[run]
         points = self._env.points(metrics["episodes.actions"], self._agent.env_params)
         for batch in zip(np.asarray(points), rewards, metrics["episodes.figures"], strict=True):
@@ -130,21 +126,19 @@ class Recorder:
                 self._log(run, True)
             self._keep(run, *self._save(run))
             del self._batches[run]
-            self._mark_finished(run, made)
+            self._archive.entries[run] = Entry(result=made)
+            self._archive.commit(self._folder, {})
 
     def reopen(self, run: int) -> bool:
-        """Takes up a run from the folder, if it is finished there."""
-        path, made = Path(self._folder.path or ""), self._archive.results().get(run)
-        if self._format_1:  # it had no archive, and a run's last file marked it as finished
-            made = self._chosen["max"]
+        """Takes up a run from the folder, if its last `.mat` file is there."""
+        made = self._archive.results().get(run, self._chosen["max"])  # fewer if it diverged
         log, last = (self._name(run, x) for x in ("metrics.csv", f"pulse{made}.mat"))
-        if made is None or not ((path / last).is_file() and (path / log).is_file()):
+        path = self._folder.path
+        if path is None or not ((path / last).is_file() and (path / log).is_file()):
             return False
         saved = scipy.io.loadmat(path / last, variable_names=["rf_list", "rew_list"])
         self._keep(run, saved["rf_list"], saved["rew_list"].ravel())
-        self._logs[run] = Log(self._folder, log, (path / log).stat().st_size)
-        if self._format_1:
-            self._mark_finished(run, made)
+        self._logs[run] = Log(self._folder, log, {"lines": len(marks.read_lines(path / log))})
         return True
 
     def candidates(self) -> dict[str, np.ndarray]:
@@ -160,10 +154,6 @@ class Recorder:
     def metrics(self) -> pd.DataFrame:
         tables = [log.read() for _, log in sorted(self._logs.items())]
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
-
-    def _mark_finished(self, run: int, iterations: int) -> None:
-        self._archive.entries[run] = Entry(result=iterations)
-        self._archive.commit(self._folder, {})
 
     def _name(self, run: int, file: str) -> str:
         return file if self._chosen["runs"] == 1 else f"run-{run}/{file}"

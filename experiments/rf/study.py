@@ -106,7 +106,7 @@ def _begin(config: Solving, written: tuple[str, ...]) -> Iterator[Job]:
 
 
 def _definition(problem: Problem) -> dict[str, Any]:
-    """Returns the problem less its fields at their defaults, which format 1 does not have."""
+    """Returns the problem less its fields at their defaults, so a new field changes no record."""
 
     def stated(x: Any) -> dict[str, Any]:
         return {f.name: v for f in dataclasses.fields(x) if (v := getattr(x, f.name)) != f.default}

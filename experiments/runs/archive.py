@@ -5,22 +5,28 @@ as their runs finish or a checkpoint falls due, so that memory need not hold the
 harmed the last checkpoint, the one before is opened.
 """
 
+import dataclasses
 import hashlib
 import json
 import shutil
 import time
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxrl import Agent, State
 from jaxrl.errors import InputError
 from jaxrl.experiments.runs.folder import Folder
-from jaxrl.experiments.runs.record import CHECKPOINT
+from jaxrl.experiments.runs.record import BEST, CHECKPOINT
+from jaxrl.experiments.runs.upgrade import Note, journaled
 from jaxrl.runtime import checkpoint, parallel, storage, upgrade
+from jaxrl.runtime.arrays import Arrays
 from jaxrl.runtime.checkpoint import numbered
+from jaxrl.utils import wrap_keys
 
 
 class Entry(NamedTuple):
@@ -35,6 +41,16 @@ class Entry(NamedTuple):
     result: Any = None  # for JSON, once it has finished
 
 
+@dataclasses.dataclass
+class Part:
+    """An opened stack of states. They are of one program, so their shapes are found only once."""
+
+    number: int | None
+    format: int
+    arrays: Arrays
+    like: State | None = None
+
+
 class Archive:
     """The checkpoint in a folder. Without a path it keeps the entries alone."""
 
@@ -42,16 +58,17 @@ class Archive:
         self._path = None if run_dir is None else Path(run_dir, name)
         self._indexes = numbered(self._path, "index", ".json")
         self._next = 1 + max([*self._indexes, *numbered(self._path, "part")], default=-1)
-        self._opened: tuple[int | None, Any] = (-1, None)
+        self._opened: Part | None = None
         self.entries: dict[int, Entry] = {}
-        self.note: dict[str, Any] = {}
+        self.note: Note = {}
+        if self._path and not self._indexes:
+            self.entries = {run: Entry(result=x) for run, x in journaled(self._path).items()}
         self._damaged: list[Path] = []
         while self._indexes and (damaged := self._open()):
             self._damaged.append(self._indexes.popitem()[1])
             if not self._indexes:
                 raise InputError(f"{damaged} is damaged")
             warnings.warn(f"{damaged} is damaged, so the checkpoint before is opened", stacklevel=1)
-        self.number = max(self._indexes, default=None)  # of the checkpoint that was opened
         self._committed = {entry.part for entry in self.entries.values()}
         self._due = 0.0
 
@@ -78,7 +95,7 @@ class Archive:
             self.commit(folder, {})
             self._due = start + 50 * (time.monotonic() - start)
 
-    def add(self, runs: list[int], states: State, scores: Any = None) -> None:
+    def add(self, runs: list[int], states: State, scores: np.ndarray | None = None) -> None:
         """Saves a stack of states. It counts once it is committed."""
         (part,) = parallel.agree(self._next)
         self._next = part + 1
@@ -91,7 +108,7 @@ class Archive:
             score = None if scores is None else float(scores[place])
             self.entries[run] = Entry(part, len(runs), place, updates, stopped, diverged, score)
 
-    def commit(self, folder: Folder, note: dict[str, Any]) -> None:
+    def commit(self, folder: Folder, note: Note) -> None:
         """Makes a checkpoint of all that was added, and removes what the last two do not need."""
         if self._path is None or not folder.writable:
             return
@@ -111,36 +128,41 @@ class Archive:
                 shutil.rmtree(part)
         self._committed = parts
 
-    def state(self, run: int, agent: Agent, whole: bool = True) -> State | None:
-        """Returns any latest state of a run, in NumPy. Unless `whole`, it has no buffer."""
-        if self._path is None or (entry := self.entries.get(run)) is None:
+    def state(self, run: int, agent: Agent) -> State | None:
+        """Returns any latest state of a run, in NumPy. A best one has no buffer."""
+        if self._path is None or run not in self.entries:
             return None
-        likes = (x if whole else x.replace(buffer=None) for x in upgrade.shapes(agent))
-        return storage.restore(agent, self._path / f"part-{entry.part}", *self.arrays(run), likes)[
-            0
-        ]
+        part = self._part(run)
+        likes: Iterable[State] = [part.like] if part.like else upgrade.shapes(agent)
+        if self._path.name == BEST:
+            likes = (x.replace(buffer=None) for x in likes)
+        path = self._path / f"part-{part.number}"
+        state, part.like = storage.restore(agent, path, *self.arrays(run), likes)
+        return state
 
-    def arrays(self, run: int) -> tuple[int, dict[str, np.ndarray]]:
+    def load(self, run: int, agent: Agent) -> State:
+        """Returns the state of a run that has one, as `Agent.load` would."""
+        return wrap_keys(jax.device_put(self.state(run, agent)), self._part(run).like)
+
+    def arrays(self, run: int) -> tuple[int, Arrays]:
         """Returns the format of a run's latest state, and its arrays by name."""
-        entry = self.entries[run]
-        if self._opened[0] != entry.part:
+        part, place = self._part(run), self.entries[run].place
+        return part.format, {name: x[place] for name, x in part.arrays.items()}
+
+    def _part(self, run: int) -> Part:
+        number = self.entries[run].part
+        if self._opened is None or self._opened.number != number:
             try:
-                self._opened = (
-                    entry.part,
-                    checkpoint.read(Path(self._path or "", f"part-{entry.part}")),
-                )
+                about, arrays = checkpoint.read(Path(self._path or "", f"part-{number}"))
             except InputError as error:
-                raise InputError(f"{error}{self._advice()}") from error
-        about, stack = self._opened[1]
-        return about["format"], {name: x[entry.place] for name, x in stack.items()}
-
-    def _advice(self) -> str:
-        if len(self._indexes) < 2:
-            return ""
-        return f"; delete {self._indexes[max(self._indexes)]} to go back to the checkpoint before"
+                *earlier, newest = self._indexes.values()
+                advice = f"; delete {newest} to go back to the checkpoint before" if earlier else ""
+                raise InputError(f"{error}{advice}") from error
+            self._opened = Part(number, about["format"], arrays)
+        return self._opened
 
 
-def _read_index(path: Path) -> tuple[dict[int, Entry], dict[str, Any]] | None:
+def _read_index(path: Path) -> tuple[dict[int, Entry], Note] | None:
     """Returns the entries and the note, unless it is damaged. Before format 3 it has no hash."""
     try:
         index = json.loads(path.read_bytes())

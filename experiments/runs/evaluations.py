@@ -29,7 +29,7 @@ class Evaluations:
 
     def __init__(self, folder: Folder, every: float, note: dict[str, Any] | None):
         self._folder, self._every = folder, every
-        self.log = Log(folder, EVALUATIONS, note["size"] if note else 0)
+        self.log = Log(folder, EVALUATIONS, note["size"] if note else None)
         self._last = {int(run): x for run, x in note["last"].items()} if note else {}  # steps
         self._archive = Archive(folder.path, BEST)
         self._scores = self._archive.results() if note else {}
@@ -72,7 +72,7 @@ class Evaluations:
         """Writes the best states of runs of one program, which frees their memory."""
         if runs := [run for run in runs if run in self._waiting]:
             stack = jax.tree.map(lambda *x: np.stack(x), *map(self._waiting.pop, runs))
-            self._archive.add(runs, stack, [self._scores[run] for run in runs])
+            self._archive.add(runs, stack, np.array([self._scores[run] for run in runs]))
 
     def save(self) -> dict[str, Any]:
         """Returns the note for a checkpoint, once all that it counts on is on the disk."""

@@ -104,15 +104,15 @@ class Folder:
             return same_files and not records.difference(old, self._record, config)
         return False
 
-    def check_checkpoint(self, number: int | None) -> None:
+    def check_checkpoint(self) -> None:
         """Refuses to go on from the checkpoint that this process sees, if it is not the run's."""
+        number = records.last_checkpoint(self.path)
         if not parallel.alike(-1 if number is None else number):
             raise InputError(f"--out {self.path} must be one folder that all the processes share")
         path = self.path or Path()
         lost = number is None and bool(self._old) and not (path / _UNSAVED).exists()
-        if parallel.agree(
-            lost and (self._was_finished or _holds_results(path, ["metrics.csv"]))
-        ) == [1]:
+        lost = lost and (self._was_finished or _holds_results(path, ["metrics.csv"]))
+        if parallel.agree(lost) == [1]:
             raise InputError(
                 f"--resume: {path} holds a run, but no checkpoint; restore {path / CHECKPOINT}, "
                 "or begin again in another folder"
@@ -168,8 +168,8 @@ class Folder:
                         raise InputError(f"--out {self.path} is in use by another run") from None
             yield
 
-    def write_json(self, name: str, value: Any, indent: int | None = 2) -> None:
-        self.write(name, (json.dumps(_strict(value), indent=indent) + "\n").encode())
+    def write_json(self, name: str, value: object) -> None:
+        self.write(name, (json.dumps(_strict(value), indent=2) + "\n").encode())
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         self.write(name, _csv(table, header=True))
@@ -207,7 +207,7 @@ class Folder:
 class Log:
     """A CSV file. Resuming cuts it back to the `mark` that `sync` gave for the checkpoint."""
 
-    def __init__(self, folder: Folder, name: str, mark: marks.Mark = 0):
+    def __init__(self, folder: Folder, name: str, mark: marks.Mark | None = None):
         self._path = folder.path / name if folder.path and folder.writable else None
         self._memory = io.BytesIO()
         self._lines = 0
@@ -226,13 +226,12 @@ class Log:
         self._columns = self._columns or list(rows)
         self._append(_csv(rows.reindex(columns=self._columns), header=self._lines == 0))
 
-    def add_numbers(self, row: Mapping[str, float]) -> None:
-        """Adds a row as `add` would. pandas takes nearly as long for one as a GPU for an update."""
+    def add_numbers(self, *rows: Mapping[str, float]) -> None:
+        """Adds rows as `add` would. pandas takes nearly as long for one as a GPU for an update."""
         if self._columns is None:
-            return self.add(pd.DataFrame([row]))
-        values = (row.get(name, math.nan) for name in self._columns)
-        cells = (str(x) if isinstance(x, int) else "" if x != x else _DIGITS % x for x in values)
-        self._append(",".join(cells).encode() + marks.END)
+            return self.add(pd.DataFrame(rows))
+        lines = (",".join(_cell(row.get(x, math.nan)) for x in self._columns) for row in rows)
+        self._append(b"".join(line.encode() + marks.END for line in lines))
 
     def _append(self, data: bytes) -> None:
         if self._path is None:
@@ -315,6 +314,10 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_strict(x) for x in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _cell(value: float) -> str:
+    return str(value) if isinstance(value, int) else "" if math.isnan(value) else _DIGITS % value
 
 
 def _csv(table: pd.DataFrame, header: bool) -> bytes:

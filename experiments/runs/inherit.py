@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import InputError
-from jaxrl.experiments.commands import Training
+from jaxrl.experiments.commands import Command, Training
 from jaxrl.experiments.flags import CHOSEN
 from jaxrl.experiments.runs import own_code
 from jaxrl.experiments.runs import record as records
@@ -30,13 +30,13 @@ _GIVEN_BY_FLAG = {
 }
 
 
-def attach(config: Training, asked: Record) -> Record:
+def attach(config: Command, asked: Record) -> Record:
     """Returns what the flags ask for, with any `earlier` run. `agents` builds from both."""
     if resumed := records.resumed(config):
         earlier = Earlier(config, resumed, Path(config.out or ""))
-    elif config.repeats:
+    elif isinstance(config, Training) and config.repeats:
         earlier = Earlier(config, dict(config.repeats), None)
-    elif config.from_:
+    elif isinstance(config, Training) and config.from_:
         path = records.source(config.from_)[0]
         earlier = Earlier(config, records.read_record(path), path, is_source=True)
     else:
@@ -53,7 +53,7 @@ class Earlier:
     """A stored run. Unless it `is_source`, it is the very run that the config asks for."""
 
     def __init__(
-        self, config: Training, record: Record, folder: Path | None, is_source: bool = False
+        self, config: Command, record: Record, folder: Path | None, is_source: bool = False
     ):
         self._config, self._folder, self._is_source = config, folder, is_source
         self._record: Record = {"settings": {}} | record
@@ -81,7 +81,7 @@ class Earlier:
 
     def _run_for(self, now: Record, row: Row | None) -> Record:
         """Returns the record of the earlier run, which of a sweep's is the one that corresponds."""
-        record, chosen = self._record, self._config.from_run
+        record, chosen = self._record, getattr(self._config, "from_run", None)
         if "rows" not in record:
             return record
         if self._is_source and chosen is not None:

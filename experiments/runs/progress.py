@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import jax
 from rich.console import Console
@@ -115,14 +115,6 @@ class Watch:
 
     def seconds(self) -> list[float]:
         return [self.compile_seconds, self.run_seconds]
-
-    def timings(self, steps: int) -> dict[str, Any]:
-        return {
-            "env_steps": steps,
-            "compile_seconds": self.compile_seconds,
-            "run_seconds": self.run_seconds,
-            "steps_per_second": steps / self.run_seconds if self.run_seconds else 0.0,
-        }
 
     def _on_signal(self, number: int, _: object) -> None:
         if self._signal == number == signal.SIGINT:

@@ -14,7 +14,7 @@ from jaxrl.experiments.commands import Command
 from jaxrl.experiments.flags import CHOSEN
 from jaxrl.experiments.runs import own_code
 from jaxrl.experiments.runs.upgrade import upgraded
-from jaxrl.runtime.checkpoint import CHECKSUMS
+from jaxrl.runtime.checkpoint import CHECKSUMS, numbered
 
 FORMAT = 3
 CHECKPOINT, BEST, EVALUATIONS = "checkpoint", "best", "evaluations.csv"
@@ -51,12 +51,22 @@ def read_record(path: str | os.PathLike) -> Record:
 
 def resumed(config: Command) -> Record | None:
     """Returns the record of any run that the config is to go on with."""
-    if not (getattr(config, "resume", False) and Path(config.out or "", "config.json").is_file()):
+    return record_in(config.out, config.command()) if getattr(config, "resume", False) else None
+
+
+def record_in(out: Path | None, command: str) -> Record | None:
+    """Returns the record of any run in a folder that `command` is to resume."""
+    if out is None or not Path(out, "config.json").is_file():
         return None
-    record = read_record(path := Path(config.out or ""))
-    if record["command"] != config.command():
-        raise InputError(f"--resume {path}: it holds a run of `jaxrl {record['command']}`")
+    if (record := read_record(out))["command"] != command:
+        raise InputError(f"--resume {out}: it holds a run of `jaxrl {record['command']}`")
     return record
+
+
+def last_checkpoint(out: Path | None) -> int | None:
+    """Returns the number of a folder's last checkpoint: a run's save, or an archive's index."""
+    path = None if out is None else Path(out, CHECKPOINT)
+    return max([*numbered(path, "save"), *numbered(path, "index", ".json")], default=None)
 
 
 def source(given: str | os.PathLike) -> tuple[Path, bool]:

@@ -16,7 +16,6 @@ from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.record import BEST, CHECKPOINT, Record
 from jaxrl.runtime import checkpoint, upgrade
 from jaxrl.runtime.arrays import Arrays
-from jaxrl.utils import wrap_keys
 
 
 class Stored:
@@ -90,10 +89,10 @@ class Stored:
         if self._run is None:
             last = agent.load(self.path / CHECKPOINT)
         else:
-            last = self._from_archive(CHECKPOINT, agent)
+            last = self._archive(CHECKPOINT).load(self._run, agent)
         if not self._best:
             return last
-        best = self._from_archive(BEST, agent)
+        best = self._archive(BEST).load(self._run or 0, agent)
         return best.replace(envs=last.envs, pending=last.pending, buffer=last.buffer)
 
     def arrays(self, shapes: Arrays, agent: Agent) -> Arrays:
@@ -105,28 +104,17 @@ class Stored:
             about, found = checkpoint.read(self.path / CHECKPOINT)
             version = about["format"]
         else:
-            version, found = self._archive(BEST if self._best else CHECKPOINT).arrays(
-                self._run or 0
-            )
+            archive = self._archive(BEST if self._best else CHECKPOINT)
+            version, found = archive.arrays(self._run or 0)
         gamma = self.record.get("settings", {}).get("gamma")  # which may be a schedule's text
-        return upgrade.arrays(
-            version,
-            found,
-            shapes,
-            agent.replace(gamma=gamma if type(gamma) is float else Agent.gamma),
-        )
+        trained = agent.replace(gamma=gamma if type(gamma) is float else Agent.gamma)
+        return upgrade.arrays(version, found, shapes, trained)
 
     def _archive(self, name: str) -> Archive:
         if (self._run or 0) not in (archive := Archive(self.path, name)).entries:
             kind = "best weights" if name == BEST else "checkpoint"
             raise InputError(f"{self.path / name} holds no {kind} of run {self._run or 0}")
         return archive
-
-    def _from_archive(self, name: str, agent: Agent) -> State:
-        state = self._archive(name).state(self._run or 0, agent, whole=name != BEST)
-        like = jax.eval_shape(agent.init, jax.random.key(0))
-        like = like.replace(buffer=None) if name == BEST else like
-        return wrap_keys(jax.device_put(state), like)
 
     def _code(self) -> Record:
         """Returns what was given, in place of what the record names."""

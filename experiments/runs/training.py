@@ -1,10 +1,8 @@
-"""One agent's training as a command runs it: logged, checkpointed, and open to interruption."""
+"""One agent's training as a command runs it: its chunks, its checkpoint and its result."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import jax
 import pandas as pd
@@ -13,20 +11,21 @@ from jax import Array
 from jaxrl import Agent, State
 from jaxrl.core import episode_metrics
 from jaxrl.experiments.commands import Training
-from jaxrl.experiments.runs import Result, evaluations, notices, plots, starts
-from jaxrl.experiments.runs.folder import Folder, Log
-from jaxrl.experiments.runs.loggers import publisher
-from jaxrl.experiments.runs.progress import Watch
+from jaxrl.experiments.runs import Result, evaluations, plots, starts
+from jaxrl.experiments.runs.driver import Driver, Note, check, drive, is_new
+from jaxrl.experiments.runs.folder import Folder
+from jaxrl.experiments.runs.loggers import Row
 from jaxrl.experiments.runs.record import CHECKPOINT
-from jaxrl.runtime import checkpoint, fitting, parallel
+from jaxrl.runtime import fitting, parallel, storage
+from jaxrl.runtime.arrays import Arrays
 from jaxrl.types import Metrics
 
 FILES = ("metrics.csv", "training.png")
 TRAINING, EVALUATION = 0, 1  # the roots into which a seed is folded
 
-# Turns a stretch of updates, given its metrics and the steps so far, into rows of a table.
+# Turns a chunk of updates, given its metrics and the steps so far, into rows of a table.
 Rows = Callable[[Metrics, int], pd.DataFrame]
-Play = Callable[[State, Array], Mapping[str, Any]]  # as `Agent.play`
+Play = Callable[[State, Array], Metrics]  # as `Agent.play`
 
 
 def training_key(seed: int) -> Array:
@@ -38,7 +37,7 @@ def evaluation_key(seed: int | Array) -> Array:
     return jax.random.fold_in(jax.random.key(EVALUATION), seed)
 
 
-def means(agent: Agent, played: Mapping[str, Any]) -> dict[str, float]:
+def means(agent: Agent, played: Metrics) -> dict[str, float]:
     """Returns a summary's entries for the episodes of `Agent.play`."""
     found = {f"eval_{name}": float(played[name].mean()) for name in ("return", *played)}
     return found | episode_metrics.pooled(agent.env, agent.episode_metrics, found, "eval_")
@@ -46,15 +45,13 @@ def means(agent: Agent, played: Mapping[str, Any]) -> dict[str, float]:
 
 class Setup(NamedTuple):
     devices: list[jax.Device]
-    start: Any  # what --from gives
+    start: Arrays | None  # what --from gives
 
 
 def prepare(agent: Agent, config: Training) -> Setup:
     """Returns what the training needs, or refuses the config. It precedes the folder."""
-    agent.updates_for(config.steps)
-    begun = config.resume and checkpoint.numbered(Path(config.out or "", CHECKPOINT), "save")
-    agent.check(0 if begun else config.steps)
-    start = None if config.from_ is None or begun else starts.for_agents(config, agent)(agent)
+    check(config, agent)
+    start = starts.for_agents(config, agent)(agent) if config.from_ and is_new(config) else None
     return Setup(list(fitting.mesh_for(agent).devices), start)
 
 
@@ -63,7 +60,7 @@ def train(
     config: Training,
     folder: Folder,
     setup: Setup,
-    tables: Mapping[str, Rows] | None = None,
+    tables: Mapping[str, Rows] = {},
     play: Play | None = None,
 ) -> Result:
     """Returns the trained agent, from the folder's checkpoint if it has one.
@@ -71,88 +68,77 @@ def train(
     Besides `metrics.csv`, each of `tables` is written as the run goes. `play` replaces the
     agent's own for --eval-every.
     """
-    with folder.locked():
-        state, logs, watch = _fit(agent, config, folder, setup, tables or {}, play or agent.play)
+    run = Run(agent, config, folder, setup, tables, play or agent.play)
+    driver = drive(run, config, folder, tables)
 
+    state, found = run.state, driver.tables()
     fitting.warn_of_outliers(state.value_scale)
-    found = {name: log.read() for name, log in logs.items()}
     if len(found["metrics"]):
         folder.write_figure("training.png", plots.training(found["metrics"]))
     if "evaluations" in found:
         folder.write_figure("evaluations.png", plots.evaluations(found["evaluations"]))
-    steps = int(state.updates) * agent.num_envs * agent.num_steps
-    result = Result({"devices": len(setup.devices), **watch.timings(steps)}, found, agent, state)
-    if not state.diverged:
-        return result
-    update = int(state.updates) + 1
-    return dataclasses.replace(
-        result,
-        summary=result.summary | {"diverged_at_update": update},
-        failure=f"{fitting.why_diverged(agent, state)}. The checkpoint holds the state before it",
-    )
+    summary, failure = {"devices": len(setup.devices), **driver.timings()}, None
+    if state.diverged:
+        summary["diverged_at_update"] = int(state.updates) + 1
+        failure = f"{fitting.why_diverged(agent, state)}. The checkpoint holds the state before it"
+    return Result(summary, found, agent, state, failure)
 
 
-def _fit(
-    agent: Agent,
-    config: Training,
-    folder: Folder,
-    setup: Setup,
-    tables: Mapping[str, Rows],
-    play: Play,
-) -> tuple[State, dict[str, Log], Watch]:
-    saved = None if folder.path is None else folder.path / CHECKPOINT
-    folder.check_checkpoint(number := max(checkpoint.numbered(saved, "save"), default=None))
-    resumed = None if number is None else saved
-    fresh = {"horizon_steps": config.horizon_steps(), "logs": {}, "seconds": [0.0, 0.0]}
-    note: Any = checkpoint.about(resumed)["note"] if resumed else fresh
-    watch, size = Watch(config, note["seconds"]), agent.num_envs * agent.num_steps
-    key, horizon = training_key(config.seed), note["horizon_steps"]
-    notices.recall(note.get("warnings", ()))
-    state = agent.load(resumed) if resumed else agent.init(key, horizon, start=setup.start)
-    folder.check_steps(config.steps, horizon, int(state.updates) * size)
-    logs = {n: Log(folder, f"{n}.csv", note["logs"].get(n, 0)) for n in ("metrics", *tables)}
-    every = config.eval_every
-    scored = evaluations.Evaluations(folder, every, note.get("evaluations")) if every else None
-    folder.begin()
+@dataclasses.dataclass
+class Run:
+    """A single run, as the driver takes it."""
 
-    def score(state: State, finished: bool = False) -> None:
-        steps = int(state.updates) * size
-        if scored and scored.is_due(0, steps, finished):
-            with watch.apart():
-                light = parallel.gather(state.replace(buffer=None))
-                row = {
-                    "env_steps": steps,
-                    **means(agent, play(light, evaluations.key(config.seed))),
-                }
-                stack = jax.tree.map(lambda x: x[None], parallel.to_host(light))
-                scored.add([0], pd.DataFrame([publish(row)]), lambda _: stack)
+    agent: Agent
+    config: Training
+    folder: Folder
+    setup: Setup
+    tables: Mapping[str, Rows]
+    play: Play
+    state: State = dataclasses.field(init=False)
 
-    def save(state: State) -> None:
-        if saved:
-            marks = {name: log.sync() for name, log in logs.items()}
-            own = {
-                "logs": marks,
-                "warnings": notices.so_far(),
-                "seconds": watch.seconds(),
-                "evaluations": scored and scored.save(),
-            }
-            agent.save(saved, state, note | own)
-            folder.mark_saved()
+    def open(self) -> tuple[Note, list[int]]:
+        if self.folder.path is None or is_new(self.config):
+            return {}, [0]
+        self.state, note = storage.load(self.agent, self.folder.path / CHECKPOINT)
+        return note, [self._steps(int(self.state.updates))]
 
-    with watch, publisher(config, int(state.updates) * size) as publish:
-        chunks = fitting.chunks(agent, state, config.steps, setup.devices, consume=True)
+    def train(self, driver: Driver) -> Iterator[None]:
+        agent, steps = self.agent, self.config.steps
+        if is_new(self.config):
+            key = training_key(self.config.seed)
+            self.state = agent.init(key, driver.horizon_steps, start=self.setup.start)
+        chunks = fitting.chunks(agent, self.state, steps, self.setup.devices, consume=True)
         for state, metrics in chunks:
-            steps = int(state.updates) * size
+            self.state = state
             if not metrics:
-                watch.begin(steps, agent.updates_for(config.steps) * size)
-                score(state)
-            elif len(metrics["loss"]):
-                row = fitting.row(agent, int(state.updates), metrics)
-                logs["metrics"].add_numbers(publish(row | watch.lap(steps, row["return"])))
-                for name, rows in tables.items():
-                    logs[name].add(rows(metrics, steps))
-                score(state)
-                watch.save_if_due(partial(save, state))
-        score(state := fitting.gather(state), finished=True)
-        save(state)
-    return state, logs | ({"evaluations": scored.log} if scored else {}), watch
+                driver.begin(self._steps(agent.updates_for(steps)))
+                self._evaluate(driver)
+            elif updates := len(metrics["loss"]):
+                driver.log([fitting.row(agent, int(state.updates), metrics)], self._steps(updates))
+                for name, rows in self.tables.items():
+                    driver.logs[name].add(rows(metrics, driver.steps))
+                self._evaluate(driver)
+                yield
+        self.state = fitting.gather(self.state)
+        self._evaluate(driver, finished=True)
+
+    def save(self, note: Note) -> None:
+        if self.folder.path is not None:
+            self.agent.save(self.folder.path / CHECKPOINT, self.state, note)
+            self.folder.mark_saved()
+
+    def _steps(self, updates: int) -> int:
+        return updates * self.agent.num_envs * self.agent.num_steps
+
+    def _evaluate(self, driver: Driver, finished: bool = False) -> None:
+        def state() -> State:
+            return parallel.gather(self.state.replace(buffer=None))
+
+        def score(_: list[int]) -> list[Row]:
+            played = self.play(state(), evaluations.key(self.config.seed))
+            return [{"env_steps": driver.steps, **means(self.agent, played)}]
+
+        def stack(_: list[int]) -> State:
+            return jax.tree.map(lambda x: x[None], parallel.to_host(state()))
+
+        driver.evaluate({0: driver.steps}, [0] if finished else [], score, stack)

@@ -1,16 +1,24 @@
-"""Brings the `config.json` of an older format to today's, so that it describes the same run."""
+"""Brings what an older format left in a run's folder to today's form, as it is read.
 
+`jaxrl.runtime.upgrade` does the same for a checkpoint's arrays.
+"""
+
+import io
+import itertools
 import json
 import operator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from jaxrl.envs import former
-from jaxrl.experiments.runs import own_code
+from jaxrl.experiments.runs import marks, own_code
 from jaxrl.runtime.checkpoint import numbered
 
-Record = dict[str, Any]
+Record = dict[str, Any]  # a run's config.json
+Note = dict[str, Any]  # what a checkpoint holds besides arrays
 
 
 def upgraded(record: Record, checkpoint: Path) -> Record:
@@ -38,6 +46,38 @@ def upgraded(record: Record, checkpoint: Path) -> Record:
     if (horizon := _horizon_steps(checkpoint)) not in (None, record.get("steps")):
         record["horizon_steps"] = horizon
     return record
+
+
+def note(stored: Note, folder: Path | None) -> Note:
+    """Returns a checkpoint's note with its logs by name, and measured in lines."""
+    if not stored or folder is None:
+        return stored
+    logs = stored["logs"] if "logs" in stored else {"metrics": stored["log"]}
+    found = stored | {"logs": {name: _mark(folder / f"{name}.csv", x) for name, x in logs.items()}}
+    if scored := stored.get("evaluations"):
+        found["evaluations"] = scored | {"size": _mark(folder / "evaluations.csv", scored["size"])}
+    return found
+
+
+def journaled(checkpoint: Path) -> dict[int, dict]:
+    """Returns the results of finished trials that format 1 kept in a table, and not an archive."""
+    path = checkpoint / "trials.csv"
+    # A kill may have cut the last row.
+    if not (path.exists() and (whole_rows := path.read_text().rpartition("\n")[0])):
+        return {}
+    table = pd.read_csv(io.StringIO(whole_rows), index_col="trial")
+    visits = table.filter(like="visits_")
+    table = table.drop(columns=visits.columns).assign(visits=visits.to_numpy().tolist())
+    return table.to_dict("index")
+
+
+def _mark(log: Path, mark: marks.Mark | int) -> marks.Mark:
+    """Formats 1 and 2 measured a log in bytes. One that is now shorter lacks a line at least."""
+    if not isinstance(mark, int):
+        return mark
+    ends = list(itertools.accumulate(len(x) + len(marks.END) for x in marks.read_lines(log)))
+    size = max([log.stat().st_size if log.exists() else 0, *ends[-1:]])
+    return {"lines": sum(end <= mark for end in ends) + (size < mark)}
 
 
 def _defaults(env: str) -> Record:

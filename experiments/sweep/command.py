@@ -6,15 +6,14 @@ import jax
 
 from jaxrl import Agent
 from jaxrl.experiments.runs import Result, agents, cluster, starts, training
+from jaxrl.experiments.runs.driver import check, drive
 from jaxrl.experiments.runs.folder import Folder
-from jaxrl.experiments.runs.record import resumed
-from jaxrl.experiments.sweep import driver, report
+from jaxrl.experiments.sweep import report
 from jaxrl.experiments.sweep import rows as own_rows
 from jaxrl.experiments.sweep.config import Sweep, Sweeping
+from jaxrl.experiments.sweep.runs import Runs, Scorer, final_scores, slots_for
 from jaxrl.experiments.train.command import record_of
-from jaxrl.runtime import parallel
 from jaxrl.runtime.plan import Plan
-from jaxrl.runtime.slots import Slots
 
 _FILES = ("metrics.csv", "results.csv", "settings.csv", "curves.png", "scores.png")
 
@@ -36,31 +35,29 @@ def run(
     asked: agents.Record,
     rows: list[agents.Row],
     made: list[Agent],
-    score: driver.Scorer | None = None,
+    scorer: Scorer = final_scores,
     files: Sequence[str] = (),
 ) -> tuple[Folder, Result]:
     """Trains and reports. The caller may write its own `files`, and then finishes the folder."""
     seeds = range(config.seed, config.seed + config.seeds)
     start = starts.for_rows(config, asked, rows, made, seeds)
     plan = Plan(made, jax.random.key(training.TRAINING), seeds, start)
-    for agent in made:
-        agent.updates_for(config.steps)
-    plan.check(0 if resumed(config) else config.steps)
+    check(config, plan)
     for group in plan.programs():  # slots that cannot fit are refused before the folder is made
-        Slots(plan, group, config.slots, parallel.mesh(), saved=config.out is not None)
+        slots_for(plan, group, config.slots, config)
     record = own_rows.recorded(asked, rows, made)
     folder = Folder(config, (*_FILES, *files), record)
     agents.keep_data(folder, record, made[0])
-    with folder.locked():
-        archive, logs, watch = driver.train(plan, config, folder, score)
+    runs = Runs(plan, config, folder, config.slots, scorer)
+    driver = drive(runs, config, folder)
 
     rows = own_rows.filled(record, made)
-    results = report.by_run(plan, rows, archive.entries).astype({"eval_return": float})
+    results = report.by_run(plan, rows, runs.archive.entries).astype({"eval_return": float})
     settings = report.by_setting(rows, results)
     folder.write_table("results.csv", results)
     folder.write_table("settings.csv", settings)
     if folder.writable:
-        report.draw(folder, rows, results, settings, logs["metrics"])
+        report.draw(folder, rows, results, settings, driver.logs["metrics"])
     best = report.best(settings)[["iqm", "diverged"]].itertuples()
     summary = {
         "best": [{**rows[row], "iqm": iqm, "diverged": lost} for row, iqm, lost in best],
@@ -68,7 +65,7 @@ def run(
         "diverged": int(results["diverged"].sum()),
         "programs": len(plan.programs()),
         "devices": jax.device_count(),
-        **watch.timings(int(results["env_steps"].sum())),
+        **driver.timings(),
     }
-    tables = {} if config.out else {name: log.read() for name, log in logs.items()}
+    tables = {} if config.out else driver.tables()
     return folder, Result(summary, {"results": results, "settings": settings, **tables})

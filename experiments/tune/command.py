@@ -12,19 +12,20 @@ import pandas as pd
 from jaxrl.core import parts
 from jaxrl.errors import InputError
 from jaxrl.experiments.runs import Result, agents, cluster, own_code, starts, training
+from jaxrl.experiments.runs.driver import check, drive
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import Interrupted
-from jaxrl.experiments.runs.record import resumed
 from jaxrl.experiments.sweep.command import sweep
 from jaxrl.experiments.sweep.config import Sweep
+from jaxrl.experiments.sweep.runs import slots_for
 from jaxrl.experiments.train.command import record_of
 from jaxrl.experiments.train.config import Train
-from jaxrl.experiments.tune import driver, figures
+from jaxrl.experiments.tune import figures
 from jaxrl.experiments.tune.config import Tune
 from jaxrl.experiments.tune.search import Search
-from jaxrl.runtime import parallel
+from jaxrl.experiments.tune.trials import Trials
 from jaxrl.runtime.plan import Plan
-from jaxrl.runtime.slots import ENVS_PER_DEVICE, Slots
+from jaxrl.runtime.slots import ENVS_PER_DEVICE
 
 _FILES = ("metrics.csv", "trials.csv", "trials.png", "best.json", "fresh-*")
 
@@ -50,30 +51,31 @@ def tune(config: Tune) -> Result:
         return start and start(plan.agent(run))
 
     plan: Plan = Plan(stand_ins, key, seeds, first if start else None)
-    plan.check(0 if resumed(config) else config.steps)
+    check(config, plan)
     most = jax.device_count() * max(1, ENVS_PER_DEVICE // agent.num_envs)
     width = config.slots or min(config.width(), most)
-    # Slots that cannot fit are refused before the folder is made.
-    Slots(plan, list(range(len(plan))), width, parallel.mesh(), saved=config.out is not None)
+    slots_for(plan, list(range(len(plan))), width, config)  # it refuses before the folder is made
     record = agents.complete(asked, low, high) | {"range": {k: str(x) for k, x in ranges.items()}}
     folder = Folder(config, _FILES, record)
+    runs = Trials(plan, config, folder, width)
+    # --eval-every is for the runs on fresh seeds alone.
+    driver = drive(runs, dataclasses.replace(config, eval_every=None), folder)
 
-    with folder.locked():
-        search, watch = driver.search(plan, config, folder, width)
-        trials = _table(search, plan.steps(0, 1))
-        folder.write_table("trials.csv", trials)
-        folder.write_figure("trials.png", figures.trials(trials, ranges))
-        summary = {
-            "trials": len(trials),
-            **{x: int((trials["state"] == x).sum()) for x in ("pruned", "diverged")},
-            **watch.timings(int(trials["env_steps"].sum())),
-        }
-        if trials["eval_return"].isna().all():
-            failure = "no trial finished with a score; narrow the ranges"
-            return folder.finish(Result(summary, {"trials": trials}, failure=failure))
-        winner = int(trials["eval_return"].idxmax())
-        best = _rounded(search.trials[winner].values, ranges)
-        folder.write_json("best.json", [best])
+    trials = _table(runs.search, plan.steps(0, 1))
+    folder.write_table("trials.csv", trials)
+    folder.write_figure("trials.png", figures.trials(trials, ranges))
+    summary = {
+        "trials": len(trials),
+        **{x: int((trials["state"] == x).sum()) for x in ("pruned", "diverged")},
+        **driver.timings(),
+    }
+    if trials["eval_return"].isna().all():
+        failure = "no trial finished with a score; narrow the ranges"
+        return folder.finish(Result(summary, {"trials": trials}, failure=failure))
+    winner = int(trials["eval_return"].idxmax())
+    best = _rounded(runs.search.trials[winner].values, ranges)
+    folder.write_json("best.json", [best])
+    with folder.locked():  # so that the search is not extended meanwhile
         fresh = _on_fresh_seeds(config, agents.complete(asked, agent), best, winner)
 
     scores = fresh.tables["results"]["eval_return"].to_numpy().reshape(2, -1)

@@ -17,7 +17,7 @@ from folders import SWEEP, TRAIN, contents, read, untimed, wait_for_rows
 from jaxrl import InputError
 from jaxrl.experiments import saved
 from jaxrl.experiments.cli import main
-from jaxrl.experiments.runs import marks
+from jaxrl.experiments.runs import marks, upgrade
 from jaxrl.runtime import fitting
 from toys import assert_trees_close, finish, python
 
@@ -75,10 +75,14 @@ def test_an_older_checkpoint_finds_its_rows_whatever_their_endings(tmp_path):
     lines = [b"update,loss", b"1,0.5", b"2,0.25", b"3,0.125"]
     size = len(os.linesep.encode().join([*lines[:3], b""]))
     (path := tmp_path / "metrics.csv").write_bytes(b"\r\n".join(lines))
-    assert marks.kept_lines(path, size) == lines[:3]
+    assert upgrade.note({"log": size}, tmp_path)["logs"] == {"metrics": {"lines": 3}}
+    assert marks.kept_lines(path, {"lines": 3}) == lines[:3]
+    path.write_bytes(b"\r\n".join(lines[:2]))
+    with pytest.warns(match="has lost rows"):
+        marks.kept_lines(path, upgrade.note({"log": size}, tmp_path)["logs"]["metrics"])
     path.write_text("update;loss\n1;0,5")
     with pytest.raises(InputError, match="save it with commas"):
-        marks.kept_lines(path, size)
+        marks.kept_lines(path, {"lines": 3})
 
 
 @pytest.mark.slow
