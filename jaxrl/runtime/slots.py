@@ -62,7 +62,7 @@ class Slots:
         self.teams = min(teams or teams_for(mesh), width, len(group))
         width = math.ceil(len(group) / self.teams) if width >= len(group) else width // self.teams
         self.width = math.ceil(width / mesh.size) * mesh.size
-        state = capacity.of_tree(jax.eval_shape(first_state.init, self._first, plan.key, 0))
+        state = capacity.of_tree(jax.eval_shape(first_state.init, self._first, plan.key, 0, None))
         self._on_host = SAVING_COPIES * state if saved else 0  # for each slot
         while not self._fits(state * self.width / mesh.size):
             continue

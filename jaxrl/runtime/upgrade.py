@@ -36,7 +36,7 @@ def arrays(version: int, stored: Arrays, shapes: Arrays, agent: Algorithm) -> Ar
 
 def shapes(agent: Algorithm) -> Iterator[State]:
     """Yields those of the states that an agent can play. Format 1 took all channels to be last."""
-    yield jax.eval_shape(first_state.init, agent, key := jax.random.key(0), 0)
+    yield jax.eval_shape(first_state.init, agent, key := jax.random.key(0), 0, None)
     with channels_last():  # `jit` would give what it has traced before
         older = jax.eval_shape(lambda: inspect.unwrap(first_state.init)(agent, key, np.int32(0)))
     yield older
