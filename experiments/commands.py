@@ -174,7 +174,7 @@ class Training(Command):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.steps is None:
-            steps, each = self.usual_steps()
+            steps, each = self.default_steps()
             width = self.settings().get("num_envs")
             wide = each * width if isinstance(width, int | float) else 0
             object.__setattr__(self, "steps", float(max(steps, wide)))
@@ -191,7 +191,7 @@ class Training(Command):
         if self.num_processes is not None:
             require("--process-id", self.process_id or 0, 0, self.num_processes - 1)
 
-    def usual_steps(self) -> tuple[float, float]:
+    def default_steps(self) -> tuple[float, float]:
         """Returns the default steps, and their least for each environment.
 
         An update makes as many gradient steps however wide it is, so a wide run needs more steps.

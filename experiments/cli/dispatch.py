@@ -15,7 +15,6 @@ import traceback
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from jaxrl.errors import InputError, unknown
 from jaxrl.experiments.cli import cache, parsing, report, startup
@@ -142,7 +141,7 @@ def _list_environments(arguments: list[str]) -> int:
     return 0 if names else 2
 
 
-def _hush_orbax(event: Any) -> None:
+def _hush_orbax(event: "sys.UnraisableHookArgs") -> None:
     """Once one of Orbax's reads or writes has failed, the others report to a closed event loop."""
     if "Event loop is closed" not in str(event.exc_value):
         sys.__unraisablehook__(event)
@@ -160,7 +159,7 @@ def _fail(message: str, code: int) -> int:
     return code
 
 
-def _warn(message: Warning | str, *_: Any, **__: Any) -> None:
+def _warn(message: Warning | str, *_: object, **__: object) -> None:
     _say(f"warning: {cache.mend(str(message))}")
 
 

@@ -6,7 +6,6 @@ tests/test_surface.py makes those files from the settings' declarations, and fai
 import json
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from jaxrl.experiments.commands import Command
 from jaxrl.experiments.registry import STUDY_OF
@@ -33,7 +32,7 @@ def files() -> dict[Path, str]:
     return made
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, list):
         return ",".join(map(str, value if len(value) <= 4 else [*value[:4], "…"]))
     return str(value).lower()

@@ -86,7 +86,7 @@ def _config(kind: type[Command], flags: dict[str, Any]) -> Command:
 
 def _out(kind: type[Command], flags: dict[str, Any]) -> Path:
     """Returns the folder. If it is typed, the other flags need not be complete."""
-    return flags["out"] or _config(kind, flags).out
+    return Path(flags["out"] or _config(kind, flags).out or "")
 
 
 def _optional(field: dataclasses.Field) -> tuple[str, Any, Any]:

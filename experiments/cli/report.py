@@ -57,7 +57,7 @@ def _headers(rows: list[dict[str, Any]]) -> list[str]:
     return headers
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{harmless(str(key))} {_text(x)}" for key, x in value.items())
     if isinstance(value, list):

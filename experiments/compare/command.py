@@ -2,8 +2,8 @@
 
 import itertools
 import warnings
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ _TABLES = ("comparison", "improvement", "scores", "bounds", "curves", "profiles"
 _ENDS = ("low", "high")
 
 Cells = dict[str, list[list[Run]]]  # by method: for each task its runs
+Estimate = Callable[..., np.ndarray]  # `estimates.with_interval`, with its seed
 
 
 def compare(config: Compare) -> Result:
@@ -67,7 +68,7 @@ def compare(config: Compare) -> Result:
     return folder.finish(Result(summary, tables))
 
 
-def _rename(runs: list[Run], given: Any) -> None:
+def _rename(runs: list[Run], given: str | Sequence[str] | None) -> None:
     if given is None:
         return
     old = list(dict.fromkeys(run.method for run in runs))
@@ -150,7 +151,7 @@ def _how(config: Compare, bounds: pd.DataFrame) -> str:
     return f"on each task{' without given bounds' * bool(given)}, {seen}"
 
 
-def _comparison(cells: Cells, scores: dict[str, np.ndarray], estimate: Any) -> pd.DataFrame:
+def _comparison(cells: Cells, scores: dict[str, np.ndarray], estimate: Estimate) -> pd.DataFrame:
     rows = []
     for method, x in scores.items():
         diverged = sum(run.diverged for own in cells[method] for run in own)
@@ -158,7 +159,7 @@ def _comparison(cells: Cells, scores: dict[str, np.ndarray], estimate: Any) -> p
     return pd.DataFrame(rows, columns=["method", "iqm", *_ENDS, "seeds", "tasks", "diverged"])
 
 
-def _improvement(scores: dict[str, np.ndarray], estimate: Any) -> pd.DataFrame:
+def _improvement(scores: dict[str, np.ndarray], estimate: Estimate) -> pd.DataFrame:
     """Each pair stands once, with the likelier winner first."""
     rows = []
     for pair in itertools.combinations(scores, 2):
@@ -170,31 +171,29 @@ def _improvement(scores: dict[str, np.ndarray], estimate: Any) -> pd.DataFrame:
 
 
 def _scores(cells: Cells, scores: dict[str, np.ndarray]) -> pd.DataFrame:
-    rows = [
-        (
-            method,
-            run.task,
-            run.seed,
-            run.score,
-            scores[method][seed, task],
-            str(run.folder),
-            run.number,
-            run.diverged,
-        )
+    return pd.DataFrame(
+        {
+            "method": method,
+            "task": run.task,
+            "seed": run.seed,
+            "eval_return": run.score,
+            "score": scores[method][seed, task],
+            "folder": str(run.folder),
+            "run": run.number,
+            "diverged": run.diverged,
+        }
         for method, each in cells.items()
         for task, own in enumerate(each)
         for seed, run in enumerate(own)
-    ]
-    columns = ["method", "task", "seed", "eval_return", "score", "folder", "run", "diverged"]
-    return pd.DataFrame(rows, columns=columns).astype({"run": "Int64"})
+    ).astype({"run": "Int64"})
 
 
 def _curve_table(
     tasks: list[str],
     grids: np.ndarray,
     returns: dict[str, np.ndarray],
-    normalized: Any,
-    estimate: Any,
+    normalized: Callable[[np.ndarray], np.ndarray],
+    estimate: Estimate,
 ) -> pd.DataFrame:
     """A task's curves are in its own units, and those over all tasks are normalized."""
     alike = (grids == grids[:, :1]).all()
@@ -213,7 +212,7 @@ def _curve_table(
     return pd.concat(parts, ignore_index=True)
 
 
-def _profiles(scores: dict[str, np.ndarray], estimate: Any) -> pd.DataFrame:
+def _profiles(scores: dict[str, np.ndarray], estimate: Estimate) -> pd.DataFrame:
     every = np.concatenate([x.ravel() for x in scores.values()])
     margin = 0.02 * (np.ptp(every) or 1)
     thresholds = np.linspace(every.min() - margin, every.max() + margin, 2 * POINTS)

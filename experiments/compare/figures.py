@@ -3,13 +3,13 @@
 import math
 import textwrap
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
 
 from jaxrl.experiments.runs import plots
 
@@ -89,7 +89,9 @@ def _many(count: int) -> np.ndarray:
     return colormaps["turbo"](np.linspace(0.02, 0.98, count))
 
 
-def _bars(table: pd.DataFrame, middle: str, labels: list[str], colours: list[Any]) -> Any:
+def _bars(
+    table: pd.DataFrame, middle: str, labels: list[str], colours: list
+) -> tuple[Figure, Axes]:
     figure, (ax,) = plots.panels(1, size=(7, 1.5 + 0.45 * len(table)))
     ax.use_sticky_edges, places = False, np.arange(len(table))
     ax.barh(places, table["high"] - table["low"], 0.6, table["low"], color=colours, alpha=0.7)
@@ -99,7 +101,7 @@ def _bars(table: pd.DataFrame, middle: str, labels: list[str], colours: list[Any
     return figure, ax
 
 
-def _curves(ax: Axes, table: pd.DataFrame, colours: dict[str, Any]) -> None:
+def _curves(ax: Axes, table: pd.DataFrame, colours: dict[str, ColorType]) -> None:
     by_steps = table["env_steps"].notna().all()
     for method, x in table.groupby("method", sort=False):
         along = x["env_steps" if by_steps else "share"]

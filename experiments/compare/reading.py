@@ -39,9 +39,7 @@ class Run:
     curve: pd.Series  # returns by steps
     of_task: dict[str, Any]  # all that might tell its task from another, the name first
     of_method: dict[str, Any]
-    env_files: tuple[
-        str, ...
-    ]  # the hashes of its environment's code, and of the files that it read
+    env_files: tuple[str, ...]  # the hashes of its environment's code, and of the files it read
     task: str = ""
     method: str = ""
 
@@ -66,7 +64,7 @@ def read(folders: Sequence[Path], same_task: bool) -> tuple[list[Run], str]:
                 f"the file of {task} changed between {first} and {edited[0]}, so their scores may "
                 "be of different tasks; if the change does not bear on the task, add --same-task"
             )
-    seen: dict[Any, Run] = {}
+    seen: dict[tuple, Run] = {}
     for run in runs:
         if (other := seen.setdefault((run.method, run.task, run.seed), run)) is not run:
             raise InputError(f"{other} and {run} are the same run, with seed {run.seed}; give one")
@@ -77,7 +75,7 @@ def read(folders: Sequence[Path], same_task: bool) -> tuple[list[Run], str]:
     return runs, "eval_return" if scored else "training return"
 
 
-def grouped(runs: Iterable[Run], key: Callable[[Run], Any]) -> dict[Any, list[Run]]:
+def grouped(runs: Iterable[Run], key: Callable[[Run], str]) -> dict[str, list[Run]]:
     groups = defaultdict(list)
     for run in runs:
         groups[key(run)].append(run)
@@ -192,7 +190,9 @@ def _name(
     for base, family in grouped(runs, lambda run: facts(run)[""]).items():
         names: list[str] = []
 
-        def kinds(names: list[str], scope: Callable[[Run], str], family: list[Run] = family) -> int:
+        def distinct(
+            names: list[str], scope: Callable[[Run], str], family: list[Run] = family
+        ) -> int:
             return len({(scope(x), *(repr(facts(x).get(k)) for k in names)) for x in family})
 
         for name in dict.fromkeys(k for run in family for k in facts(run)):
@@ -201,7 +201,7 @@ def _name(
             if kind == "method" and not all(name in facts(run) for run in family):
                 continue
             scope = (lambda run: "") if name in _FLAGS else within
-            if kinds([*names, name], scope) > kinds(names, scope):
+            if distinct([*names, name], scope) > distinct(names, scope):
                 names.append(name)
         for run in family:
             told = ((k, facts(run)[k]) for k in names if k in facts(run))
@@ -209,5 +209,5 @@ def _name(
             setattr(run, kind, ", ".join([base, *parts]))
 
 
-def _is_said(name: str, value: Any) -> bool:
+def _is_said(name: str, value: object) -> bool:
     return bool(value) or name not in (*_FLAGS, "from", "data")

@@ -1,17 +1,17 @@
 """The agents that play Mario: their networks, stages and settings."""
 
-from typing import Any
-
 from flax import linen as nn
 from jax import Array
 
 from jaxrl import A2C, PPO, Agent, Batch, Context, Stage, setting
+from jaxrl.envs.mario import Mario
 from jaxrl.errors import InputError
+from jaxrl.experiments.runs.record import Record
 from jaxrl.networks import MLP, ActorCritic, Conv, Output
 from jaxrl.presets import curiosities
-from jaxrl.types import Memory, Metrics
+from jaxrl.types import EnvParams, Memory, Metrics
 
-ALGORITHMS: dict[str, dict[str, Any]] = {
+ALGORITHMS: dict[str, dict[str, object]] = {
     "ppo": {"num_steps": 64, "epochs": 4, "minibatches": 4, "learning_rate": 5e-4},
     "a2c": {"num_steps": 20, "epochs": 1, "minibatches": 1, "learning_rate": 1e-3},
 }
@@ -75,7 +75,7 @@ class Distance(Stage):
         return ctx.memory, batch, {name: x.mean(where=batch.finished) for name, x in means.items()}
 
 
-def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
+def make(env: Mario, env_params: EnvParams, record: Record) -> Agent:
     """Returns the agent that the flags of `jaxrl mario train` ask for."""
     original, algo = record["preset"] == "original", record["algo"]
     observation, reward = record["observation"], record["reward"]
@@ -83,7 +83,7 @@ def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
     if observation == "pixels":
         screen = Screen(hidden=(), activation="elu", standardize=not original)
         network = ActorCritic(actions, encoder=screen.clone(hidden=(256,)), shared=True)
-        bonus: dict[str, Any] = {"encoder": screen, "width": 256}
+        bonus: dict[str, object] = {"encoder": screen, "width": 256}
     else:
         network = ActorCritic(actions, encoder=MLP((128, 128), "relu"))
         bonus = {"encoder": MLP((128, 64), "elu"), "width": 128}
@@ -103,7 +103,7 @@ def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
     return Agent(env, env_params, network, stages).set(settings | (ORIGINAL if original else {}))
 
 
-def _bonuses(record: dict[str, Any], fields: dict[str, Any]) -> list[Stage]:
+def _bonuses(record: Record, fields: dict[str, object]) -> list[Stage]:
     """Returns the curiosities, each with those of the `fields` that it has."""
     name = record.get("curiosity", not record["no_curiosity"])
     if name and record["no_curiosity"]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jaxrl.experiments.runs import Result, agents, inherit, plots, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.train import evaluation
 from jaxrl.experiments.train.config import Evaluate
+from jaxrl.types import Carry
 
 SCORED = ("episodes.csv", "best.gif", "best.actions.txt")
 
@@ -60,7 +61,7 @@ def evaluate(config: Evaluate, record: agents.Record) -> Result:
         return folder.finish(score(agent, state, key, count, not config.sample, folder))
 
 
-def settings() -> dict[type, dict[str, tuple[Any, str]]]:
+def settings() -> dict[type, dict[str, tuple[object, str]]]:
     """Returns what `--help` lists. The environment is a stand-in, so it needs no emulator."""
     env, _ = envs.make("CartPole-v1")
     both = (_record(config) for config in (MarioTrain(), MarioTrain(preset="original")))
@@ -119,17 +120,17 @@ def _record(config: MarioTrain) -> agents.Record:
     return record
 
 
-def _random_episodes(env: Any, key: Array, count: int) -> pd.DataFrame:
+def _random_episodes(env: Mario, key: Array, count: int) -> pd.DataFrame:
     params = env.evaluation_params(env.default_params)
 
-    def policy(key: Array, carry: Any, obs: Array, first: Array) -> Any:
+    def policy(key: Array, carry: Carry, obs: Array, first: Array) -> tuple:
         action = jax.random.randint(key, first.shape, 0, env.action_space(params).n)
         return carry, action, jnp.zeros(count), jnp.zeros(count)
 
     return _table(env, env.run(rollout.evaluate, env, params, policy, key, count))
 
 
-def _table(env: Any, returns: Array) -> pd.DataFrame:
+def _table(env: Mario, returns: Array) -> pd.DataFrame:
     """Returns a row for each episode of the evaluation that gives `returns`."""
     totals, played = jax.device_get(returns), env.evaluated()
     table = pd.DataFrame([x.info for x in played], columns=env.info).astype(int)

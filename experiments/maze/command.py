@@ -120,10 +120,10 @@ def _run(
     summary = folder.path and folder.path / "summary.json"
     earlier = read_json(summary) if summary and summary.exists() and not todo else {}
     folder.begin()
-    times = dict.fromkeys(("compile_seconds", "run_seconds", "cpu_seconds", "turns"), 0.0)
+    times = dict.fromkeys(("compile_seconds", "run_seconds", "cpu_seconds", "rollouts"), 0.0)
     with progress(config.quiet, len(todo)) as advance:
 
-        def report(results: dict[int, Any]) -> None:
+        def report(results: dict[int, dict]) -> None:
             archive.finish(folder, results)
             advance(len(results), "trials")
 
@@ -137,7 +137,7 @@ def _run(
     shares = {
         "trials_per_second": (len(todo), times["run_seconds"]),
         "trials_per_cpu_second": (len(todo), times.pop("cpu_seconds")),
-        "batch_occupancy": (found["turns"][todo].sum(), times.pop("turns")),
+        "batch_occupancy": (found["turns"][todo].sum(), times.pop("rollouts")),
     }
     speed = times | {name: float(a / b) if todo else None for name, (a, b) in shares.items()}
     return found, {name: earlier.get(name, x) for name, x in speed.items()}

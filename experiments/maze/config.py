@@ -10,13 +10,7 @@ from tyro.conf import Positional, arg
 
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command
-from jaxrl.experiments.flags import (
-    Assignments,
-    Count,
-    flag,
-    parse_list,
-    require,
-)
+from jaxrl.experiments.flags import Assignments, Count, flag, parse_list, require
 
 
 @dataclass(frozen=True)
@@ -54,7 +48,7 @@ class MazeStudy(Command):
         "icm.scale": "it is half of each of --alphas",
         "icm.fade": "a trial has no set length to fade over",
         "env.late_goal": "use --as-published",
-        "pause": "a turn ends with its round",
+        "pause": "a worker's rollout ends with its round",
     }
 
     def __post_init__(self) -> None:

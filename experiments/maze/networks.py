@@ -1,6 +1,6 @@
 """The study's networks. They begin as PyTorch's do; the fit to the published table rests on that.
 
-A layer is one matrix, whose last row is its bias: with so few steps in a turn, the time goes by
+A layer is one matrix, whose last row is its bias: with so few steps in a rollout, the time goes by
 the number of arrays as much as by their size.
 """
 
@@ -72,7 +72,7 @@ class LinearDynamics(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Array, action: Array, next_obs: Array) -> tuple[Array, Array, Array]:
-        # A turn lies within one round, so each step begins where the one before it ended.
+        # A rollout lies within one round, so each step begins where the one before it ended.
         encoded = self.encoder(jnp.concatenate([obs[:1], next_obs]))
         features, next_features, size = encoded[:-1], encoded[1:], encoded.shape[-1]
         layers = [(size + 1, self.width), (self.width, size)]

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
@@ -27,21 +26,21 @@ def run(
     todo: list[int],
     as_published: bool,
     width: int | None,
-    report: Callable[[dict[int, Any]], None],
+    report: Callable[[dict[int, dict]], None],
 ) -> dict[str, float]:
-    """Gives `report` the trials' results as they finish. Returns the times, and the turns computed.
+    """Gives `report` the trials' results as they finish. Returns the times, and the rollouts made.
 
     One trial's weights fill a CPU's cache, so there each core has one slot.
     """
     mesh, on_cpu = parallel.mesh(), jax.default_backend() == "cpu"
     width = width or mesh.size * (1 if on_cpu else min(1 + len(todo) // 30, ACCELERATOR_SLOTS))
     result = jax.tree_util.Partial(trial.result, as_published)
-    start, turns = time.perf_counter(), 0
+    start, rollouts = time.perf_counter(), 0
     chunks = Slots(plan, todo, width * teams_for(mesh), mesh, CHUNK).train(1e9, 0)
     next(chunks)
     compiled, cpu = time.perf_counter(), time.process_time()
     for slots, _ in chunks:
-        turns += slots.width * CHUNK * plan.agents[0].num_envs
+        rollouts += slots.width * CHUNK * plan.agents[0].num_envs
         if slots.finished:
             found = slots.take(slots.finished, result).items()
             places = enumerate(slots.finished)
@@ -50,5 +49,5 @@ def run(
         "compile_seconds": compiled - start,
         "run_seconds": time.perf_counter() - compiled,
         "cpu_seconds": time.process_time() - cpu,
-        "turns": turns,
+        "rollouts": rollouts,
     }

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +30,7 @@ class Adam:
 
 
 class Loss(Stage):
-    """The actor-critic loss with the policy's terms summed over the turn, not averaged."""
+    """The actor-critic loss with the policy's terms summed over a rollout, not averaged."""
 
     value_weight: float = setting(1.0, 0, help="of the squared value error")
     entropy_weight: float = setting(0.01, 0, help="of the entropy, in nats")
@@ -58,7 +57,7 @@ class Tally(struct.PyTreeNode):
     arrivals: Array  # [corners], in all the counted rounds
     last: Array  # [corners], in the last of them
     goals: Array
-    turns: Array
+    turns: Array  # the rollouts of single workers
 
 
 class Visits(Stage):
@@ -84,8 +83,8 @@ class Visits(Stage):
         return tally, batch, {}
 
 
-def make(env: Walk, curiosity: bool, settings: Mapping[str, Any]) -> Agent:
-    """Returns the agent. Each environment is a worker, and each minibatch that worker's turn."""
+def make(env: Walk, curiosity: bool, settings: Mapping[str, object]) -> Agent:
+    """Returns the agent. Each environment is a worker, and each minibatch its rollout."""
     icm = LinearICM(
         fade=0.0,
         learning_rate=1e-4,
@@ -115,7 +114,7 @@ def make(env: Walk, curiosity: bool, settings: Mapping[str, Any]) -> Agent:
     return agent if "minibatches" in settings else agent.replace(minibatches=agent.num_envs)
 
 
-def settings() -> dict[type, dict[str, tuple[Any, str]]]:
+def settings() -> dict[type, dict[str, tuple[object, str]]]:
     """Returns what `--help` lists."""
     return {MazeStudy: agents.described(make(Maze(), True, {}))}
 

@@ -1,7 +1,6 @@
 """A3C++ as Nakabi and Toivanen (2021) ran it: a small network kept for each day, and a vote."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +12,12 @@ from jax import Array
 from jaxrl import A2C, Agent, Batch, Context, EpsilonArgmax, KeepBest, setting
 from jaxrl.distributions import Categorical
 from jaxrl.envs.files.series import HOURS
+from jaxrl.envs.microgrid import Microgrid
 from jaxrl.envs.microgrid.model import ACTION_SHAPE, NUM_ACTIONS
 from jaxrl.experiments.microgrid.days import Days
 from jaxrl.networks import Output
 from jaxrl.presets import A3C_PLUS
-from jaxrl.rollout import Policy
-from jaxrl.types import Params
+from jaxrl.types import Carry, EnvParams, Params, Policy
 
 LATEST = {"n_step": 15, "epsilonargmax.decay": 5e-6, "vote.max_epsilon": 0.2}
 
@@ -31,7 +30,9 @@ class Pooling(nn.Module):
     dropout: float = setting(0.0, 0, 0.99, help="the share of them dropped in an update")
 
     @nn.compact
-    def __call__(self, carry: Any, obs: Array, first: Array, train: bool = False) -> Any:
+    def __call__(
+        self, carry: Carry, obs: Array, first: Array, train: bool = False
+    ) -> tuple[Carry, Output]:
         def dense(width: int) -> nn.Dense:
             return nn.Dense(width, kernel_init=nn.initializers.glorot_uniform())
 
@@ -52,15 +53,11 @@ class Vote(KeepBest):
     def policy(self, ctx: Context, policy_of: Callable[[Params], Policy]) -> Policy:
         voters = jnp.isfinite(ctx.memory.returns)
 
-        def vote(*arguments: Any) -> Any:
+        def vote(*arguments: Array) -> tuple:
             carry, own, log_prob, value = policy_of(ctx.policy_params)(*arguments)
             actions = jax.vmap(lambda params: policy_of(params)(*arguments)[1])(ctx.memory.params)
-            return (
-                carry,
-                jnp.where(voters.any(), mean_action(actions, voters), own),
-                log_prob,
-                value,
-            )
+            action = jnp.where(voters.any(), mean_action(actions, voters), own)
+            return carry, action, log_prob, value
 
         return vote
 
@@ -75,7 +72,7 @@ def mean_action(actions: Array, voters: Array) -> Array:
     return jnp.ravel_multi_index(parts, ACTION_SHAPE, mode="clip")
 
 
-def make(env: Any, env_params: Any) -> Agent:
+def make(env: Microgrid, env_params: EnvParams) -> Agent:
     """Returns the agent. The preset `latest` also selects the settings of the last revision."""
     stages = (
         Days(env.series.days, baseline=False),

@@ -48,7 +48,7 @@ class MicrogridTrain(Training):
             object.__setattr__(self, "preset", "paper" if self.algo == "a3c++" else "realistic")
         super().__post_init__()
 
-    def usual_steps(self) -> tuple[float, float]:
+    def default_steps(self) -> tuple[float, float]:
         return STEPS.get(f"{self.algo}, {self.preset}") or STEPS[self.algo]
 
 

@@ -1,7 +1,5 @@
 """The baselines of a grid with `accounts`: a hand-written rule, and model-predictive control."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -12,7 +10,7 @@ from jaxrl.envs.microgrid.model import ACTION_SHAPE, MARKET_TIER
 from jaxrl.envs.microgrid.observation import in_units
 from jaxrl.experiments.microgrid.lumped import LEVELS, Hours, Lumped
 from jaxrl.experiments.microgrid.stores import Stores
-from jaxrl.rollout import Policy
+from jaxrl.types import Carry, Policy
 
 PAST_DAYS, HORIZON, HEAT_HORIZON = 14, 24, 72
 
@@ -36,8 +34,8 @@ class Rule(struct.PyTreeNode):
     ration: float = 3.4  # above this two more
     owing: float = 0.05  # how far those three rise for each cent that a load has overpaid
 
-    def __call__(self, day: Array, episodes: int) -> tuple[Policy, Any]:
-        def policy(key: Array, time: Array, obs: Array, first: Array) -> Any:
+    def __call__(self, day: Array, episodes: int) -> tuple[Policy, Carry]:
+        def policy(key: Array, time: Array, obs: Array, first: Array) -> tuple:
             p, seen = self.grid.p, in_units(obs, self.grid.p, self.grid.loads)
             buy, sell = seen["buy"] + p.import_cents, seen["sell"] + p.export_cents
             usual, surplus = self.grid.usual_cents(seen), seen["wind"] > seen["base_load"]
@@ -89,8 +87,8 @@ class MPC(struct.PyTreeNode):
     spread: Forecast = Forecast(0.85, 1.35, 0.82, 0.5)  # of the buying price over the selling one
     sell: Forecast = Forecast(0.85, 1.0, 0.82, 0.7)
 
-    def __call__(self, day: Array, episodes: int) -> tuple[Policy, Any]:
-        def policy(key: Array, time: Array, obs: Array, first: Array) -> Any:
+    def __call__(self, day: Array, episodes: int) -> tuple[Policy, Carry]:
+        def policy(key: Array, time: Array, obs: Array, first: Array) -> tuple:
             left = in_units(obs[0], self.stores.grid.p, self.stores.grid.loads)["left"]
             now = HOURS * day + time[0]
             before = self.stores.grid.hours(now - HOURS, HOURS)

@@ -69,7 +69,9 @@ class Lumped(struct.PyTreeNode):
         room = p.max_counter - seen["counter"] - (tier - MARKET_TIER)
         return Outcome(cents, markup, battery, deferred, indoor, room)
 
-    def serve(self, now: Hours, deferred: Array, tier: Any) -> tuple[Array, Array, Array]:
+    def serve(
+        self, now: Hours, deferred: Array, tier: Array | np.ndarray
+    ) -> tuple[Array, Array, Array]:
         """Returns the load, the cents that its markup adds, and then what is deferred."""
         p, steps = self.p, tier - MARKET_TIER
         sensitivity = jnp.maximum(0, p.sensitivity + p.sensitivity_std * _NORMAL)
@@ -79,7 +81,9 @@ class Lumped(struct.PyTreeNode):
         load = jnp.maximum(0, now.base_kwh * (1 - moved) + due)
         return load, load * p.tier_cents * steps, deferred + now.base_kwh - load
 
-    def heat(self, now: Hours, indoor_c: Array, level: Any, load: Array) -> tuple[Array, Array]:
+    def heat(
+        self, now: Hours, indoor_c: Array, level: Array | np.ndarray | int, load: Array
+    ) -> tuple[Array, Array]:
         """Returns the kWh that the houses take, and then their temperature."""
         p, full = self.p, self.houses * self.p.power
         cooled = indoor_c + self.houses * p.c_a * (now.outdoor_c - indoor_c) / self.kwh_per_c
@@ -95,9 +99,8 @@ class Lumped(struct.PyTreeNode):
         p, net = self.p, now.supply_kwh - load - heating
         battery, bought, sold = model.trade(battery, net, mode % 2, mode // 2, p)
         cents = load * p.price_cents + heating * p.heating_cents
-        return cents + sold * (now.sell + p.export_cents) - bought * (
-            now.buy + p.import_cents
-        ), battery
+        earned, paid = sold * (now.sell + p.export_cents), bought * (now.buy + p.import_cents)
+        return cents + earned - paid, battery
 
     def usual_cents(self, seen: dict[str, Array]) -> Array:
         """Returns the last day's mean of what a kWh cost and what it sold for."""

@@ -1,7 +1,5 @@
 """The agent that runs the microgrid: its encoder, its stages and its settings."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
@@ -9,6 +7,7 @@ from jax import Array
 
 from jaxrl import PPO, Agent, Replay, envs
 from jaxrl.envs.files.series import HOURS
+from jaxrl.envs.microgrid import Microgrid, Params
 from jaxrl.envs.microgrid.model import NUM_ACTIONS
 from jaxrl.experiments.microgrid import a3cpp
 from jaxrl.experiments.microgrid.config import MicrogridPlan, MicrogridTrain
@@ -32,14 +31,14 @@ class Pooled(MLP):
         return super().__call__(jnp.concatenate([*pooled, grid], axis=-1), train)
 
 
-def make(env: Any, env_params: Any, record: dict[str, Any]) -> Agent:
+def make(env: Microgrid, env_params: Params, record: agents.Record) -> Agent:
     """Returns the operator."""
     ppo = _priced if env_params.accounts else _ppo
     made = (a3cpp.make if record["algo"] == "a3c++" else ppo)(env, env_params)
     return with_curiosity(made, record.get("curiosity", False))
 
 
-def _ppo(env: Any, env_params: Any) -> Agent:
+def _ppo(env: Microgrid, env_params: Params) -> Agent:
     """Its settings were chosen on days other than 50-59."""
     return Agent(
         env,
@@ -57,7 +56,7 @@ def _ppo(env: Any, env_params: Any) -> Agent:
     )
 
 
-def _priced(env: Any, env_params: Any) -> Agent:
+def _priced(env: Microgrid, env_params: Params) -> Agent:
     """Its settings were chosen without every fifth week."""
     grid = Lumped(env.houses, env.loads, env_params.replace(series=None, days=None))
     return Agent(
@@ -77,7 +76,7 @@ def _priced(env: Any, env_params: Any) -> Agent:
     )
 
 
-def settings() -> dict[type, dict[str, tuple[Any, str]]]:
+def settings() -> dict[type, dict[str, tuple[object, str]]]:
     """Returns what `--help` lists: the settings of both operators, and of the grid."""
     ppo = make(*envs.make("Microgrid"), {"algo": "ppo"})
     voting = make(*envs.make("Microgrid", preset="paper"), {"algo": "a3c++"})

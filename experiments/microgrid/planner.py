@@ -9,7 +9,6 @@ import dataclasses
 import math
 import time
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +18,7 @@ from jax import Array
 
 from jaxrl import envs, settings
 from jaxrl.envs.files.series import HOURS, format_days, load_series
+from jaxrl.envs.microgrid import Microgrid, Params
 from jaxrl.envs.microgrid.model import ACTION_SHAPE
 from jaxrl.envs.microgrid.state import State, end
 from jaxrl.experiments.microgrid import report, scores
@@ -64,7 +64,9 @@ def plan(config: MicrogridPlan) -> Result:
     return folder.finish(dataclasses.replace(result, tables=result.tables | {"plan": table}))
 
 
-def search(env: Any, params: Any, stretches: list[list[int]], config: MicrogridPlan) -> np.ndarray:
+def search(
+    env: Microgrid, params: Params, stretches: list[list[int]], config: MicrogridPlan
+) -> np.ndarray:
     """Returns the actions `[days of the series, 24]`, which are 0 outside the `stretches`."""
     days, key = scores.padded(stretches), training.training_key(config.seed)
     devices = len(days) * config.candidates * (env.houses + env.loads)
@@ -95,7 +97,7 @@ def search(env: Any, params: Any, stretches: list[list[int]], config: MicrogridP
 @partial(jax.jit, static_argnums=(0, 2))
 @partial(jax.vmap, in_axes=(None, None, None, None, 0, 0))
 def _cross_entropy(
-    env: Any, params: Any, candidates: int, key: Array, days: Array, chances: list[Array]
+    env: Microgrid, params: Params, candidates: int, key: Array, days: Array, chances: list[Array]
 ) -> tuple[list[Array], Array]:
     """Returns the next chances of each part of each hour's action, and the elite's mean return."""
     reset_key, steps_key, *keys = jax.random.split(jax.random.fold_in(key, days[0]), 6)
@@ -115,17 +117,19 @@ def _cross_entropy(
 
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, None, None, 0))
-def _programmed(env: Any, params: Any, key: Array, days: Array) -> Array:
+def _programmed(env: Microgrid, params: Params, key: Array, days: Array) -> Array:
     """Returns the actions that the lumped grid's tables choose, at the best of `KEPT`."""
     grid, count = Lumped(env.houses, env.loads, params.replace(days=days)), HOURS * len(days)
     obs, start = env.reset_env(key, grid.p)
 
-    def play(kept: Any) -> tuple[Array, Array]:
+    def play(kept: float) -> tuple[Array, Array]:
         stores = Stores(grid, kept=kept, reserve=0.0)
         before, hours = grid.hours(HOURS * (days[0] - 1), HOURS), grid.hours(HOURS * days[0], count)
         tables = stores.tables(before, hours, jnp.asarray(end(start)), count)
 
-        def hour(now: tuple[Array, State], step: Any) -> tuple[Any, tuple[Array, Array]]:
+        def hour(
+            now: tuple[Array, State], step: tuple
+        ) -> tuple[tuple[Array, State], tuple[Array, Array]]:
             action = stores.worth(step[1], now[0][None]).argmax()
             obs, state, reward, *_ = env.step_env(step[0], now[1], action, grid.p)
             return (obs, state), (action, jnp.where(state.time <= end(start), reward, 0))
@@ -139,7 +143,7 @@ def _programmed(env: Any, params: Any, key: Array, days: Array) -> Array:
 @partial(jax.jit, static_argnums=(0, 2))
 @partial(jax.vmap, in_axes=(None, None, None, None, 0, 0))
 def _amend(
-    env: Any, params: Any, candidates: int, key: Array, days: Array, plan: Array
+    env: Microgrid, params: Params, candidates: int, key: Array, days: Array, plan: Array
 ) -> tuple[Array, Array]:
     """Returns the plan with the best of some small changes to each day, and its last return."""
     reset_key, steps_key, *keys = jax.random.split(jax.random.fold_in(key, days[0]), 6)
@@ -172,7 +176,9 @@ def _amend(
     return plans[found.argmax()], found.max()
 
 
-def _returns(env: Any, params: Any, reset_key: Array, steps_key: Array, plans: Array) -> Array:
+def _returns(
+    env: Microgrid, params: Params, reset_key: Array, steps_key: Array, plans: Array
+) -> Array:
     """Returns what each of `[plans, hours]` earns, on the same devices and draws."""
 
     def hour(state: State, step: tuple[Array, Array]) -> tuple[State, Array]:

@@ -1,6 +1,6 @@
 """The operator under `accounts`: it knows about what an hour pays, and learns to price stores."""
 
-from typing import Any, cast
+from typing import cast
 
 import jax.numpy as jnp
 from flax import linen as nn
@@ -15,7 +15,7 @@ from jaxrl.envs.microgrid.observation import in_units
 from jaxrl.experiments.microgrid.lumped import Lumped
 from jaxrl.networks import ActorCritic, Output
 from jaxrl.networks.mlp import dense
-from jaxrl.types import Memory, Metrics
+from jaxrl.types import Carry, Memory, Metrics
 
 # Where learning starts: the shares of the usual price that a kWh is worth, in each store.
 STORED, WARM = 0.9, 0.8
@@ -26,10 +26,12 @@ SHARPNESS = 3.0  # logits for each cent a load
 class Priced(ActorCritic):
     """Adds to each logit what its action pays in the lumped grid, at the actor's prices."""
 
-    grid: Any = struct.field(default=None, kw_only=True, metadata={"setting": False})
+    grid: Lumped = struct.field(default=None, kw_only=True, metadata={"setting": False})
 
     @nn.compact
-    def __call__(self, carry: Any, obs: Array, first: Array, train: bool = False) -> Any:  # type: ignore[override]
+    def __call__(  # type: ignore[override]
+        self, carry: Carry, obs: Array, first: Array, train: bool = False
+    ) -> tuple[Carry, Output]:
         grid, p = self.grid, self.grid.p
         seen = in_units(obs.reshape(first.size, -1), p, grid.loads)
         usual, after = grid.usual_cents(seen), grid.outcomes(seen)
@@ -56,7 +58,7 @@ class Priced(ActorCritic):
 class Shaped(Stage):
     """Adds to each reward the change in the stores' rough worth. It cancels over an episode."""
 
-    grid: Any = struct.field(pytree_node=False, metadata={"setting": False})
+    grid: Lumped = struct.field(pytree_node=False, metadata={"setting": False})
 
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
         grid, p = self.grid, self.grid.p

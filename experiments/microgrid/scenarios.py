@@ -68,7 +68,7 @@ def replay(config: MicrogridReplay) -> Result:
 def _play(
     params: Params, day: Array, battery_kwh: Array, devices: Devices, actions: Array, draws: Array
 ) -> dict[str, Array]:
-    def hour(state: State, given: tuple[Array, Array]) -> tuple[State, Any]:
+    def hour(state: State, given: tuple[Array, Array]) -> tuple[State, dict[str, Array]]:
         houses, grid = jnp.split(observe(state, params), [len(devices.power)])
         seen = {f"obs_{name}": x for name, x in zip(names(params), grid, strict=True)}
         state, info = advance(state, *given, params)
@@ -95,7 +95,7 @@ def read_scenarios(path: Path, series: Series) -> list[Scenario]:
     return list(scenarios.values())
 
 
-def _scenario(entry: Any, presets: dict[str, Params], days: int) -> Scenario:
+def _scenario(entry: object, presets: dict[str, Params], days: int) -> Scenario:
     name, preset = _field(entry, "name"), str(_field(entry, "preset"))
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"name must be text, not {name!r}")
@@ -119,7 +119,7 @@ def _scenario(entry: Any, presets: dict[str, Params], days: int) -> Scenario:
     )
 
 
-def _field(value: Any, path: str) -> Any:
+def _field(value: object, path: str) -> Any:
     """Returns the value at a dotted path into JSON objects."""
     for key in path.split("."):
         if not isinstance(value, dict) or not value:
@@ -131,7 +131,7 @@ def _field(value: Any, path: str) -> Any:
 
 
 def _numbers(
-    entry: Any,
+    entry: object,
     path: str,
     shape: tuple[int | None, ...],
     low: float = -1e30,

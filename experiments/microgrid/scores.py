@@ -1,10 +1,10 @@
 """Plays an operator and the baselines on the same days, devices and draws."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,12 @@ from numpy.typing import ArrayLike
 
 from jaxrl import Agent, State, rollout
 from jaxrl.envs.files.series import HOURS, in_a_row
+from jaxrl.envs.microgrid import Microgrid, Params
 from jaxrl.envs.microgrid.model import NUM_ACTIONS, PARTS
 from jaxrl.experiments.microgrid.controllers import MPC, Rule
 from jaxrl.experiments.microgrid.lumped import Lumped
 from jaxrl.experiments.microgrid.stores import Stores
+from jaxrl.types import Carry, Policy
 from jaxrl.utils import cores
 
 COMFORT = ("cold_degree_hours", "warm_degree_hours")  # outside the band, for the mean house
@@ -27,26 +29,34 @@ MEASURES = ("return", *COMFORT, *PARTS)
 RETAILER = 8  # the market's price, no battery, and the houses on their thermostats
 RANDOM = -1
 
+Player = Callable[[Array, int], tuple[Policy, Carry]]  # a pytree, so that it can be traced
+
 
 class Operator(NamedTuple):
     """Who plays, and in which grid. `player(day, episodes)` returns a policy and its carry."""
 
     name: str
-    env: Any
-    env_params: Any
-    player: Any  # a pytree
+    env: Microgrid
+    env_params: Params
+    player: Player
+
+
+def grid_of(agent: Agent) -> Microgrid:
+    return cast(Microgrid, agent.env)
 
 
 def trained(agent: Agent, state: State) -> Operator:
-    return Operator("agent", agent.env, agent.env_params, Partial(_agent, agent, state))
+    return Operator("agent", grid_of(agent), agent.env_params, Partial(_agent, agent, state))
 
 
-def planned(env: Any, env_params: Any, actions: np.ndarray) -> Operator:
+def planned(env: Microgrid, env_params: Params, actions: np.ndarray) -> Operator:
     """Returns the operator that plays `actions[day, hour]`, whatever it sees."""
     return Operator("plan", env, env_params, Partial(_script, actions))
 
 
-def baselines(env: Any, env_params: Any, key: Array, days: list[int]) -> tuple[list[Operator], int]:
+def baselines(
+    env: Microgrid, env_params: Params, key: Array, days: list[int]
+) -> tuple[list[Operator], int]:
     """Returns the operators to compare with, and the best constant action on those days.
 
     They share one program, as compiling the grid takes longer than playing them all.
@@ -119,7 +129,7 @@ def _by_episode(operator: Operator, key: Array, days: list[int]) -> np.ndarray:
 
 @partial(jax.jit, static_argnums=(0, 5))
 def _play(
-    env: Any, env_params: Any, player: Any, key: Array, days: Array, episodes: int
+    env: Microgrid, env_params: Params, player: Player, key: Array, days: Array, episodes: int
 ) -> tuple[Array, dict[str, Array]]:
     """Returns each day's sums, `[days, episodes, MEASURES]`, and the first episode's hours."""
     reset_key, key = jax.random.split(jax.random.fold_in(key, days[0]))
@@ -131,11 +141,11 @@ def _play(
     return hours.reshape(len(days), HOURS, episodes, -1).sum(1), first
 
 
-def _one_of(players: list, place: Array, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
+def _one_of(players: list, place: Array, day: Array, episodes: int) -> tuple[Policy, Carry]:
     """Returns the policy of `players[place]`. Each keeps its own carry."""
     policies, starts = zip(*(player(day, episodes) for player in players), strict=True)
 
-    def play_as(i: int, key: Array, carries: tuple, obs: Array, first: Array) -> Any:
+    def play_as(i: int, key: Array, carries: tuple, obs: Array, first: Array) -> tuple:
         carry, *rest = policies[i](key, carries[i], obs, first)
         return (*carries[:i], carry, *carries[i + 1 :]), *rest
 
@@ -143,21 +153,21 @@ def _one_of(players: list, place: Array, day: Array, episodes: int) -> tuple[rol
     return partial(jax.lax.switch, place, branches), starts
 
 
-def _agent(agent: Agent, state: State, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
+def _agent(agent: Agent, state: State, day: Array, episodes: int) -> tuple[Policy, Carry]:
     return agent.policy(state), agent.initial_carry(episodes)
 
 
-def _script(actions: Array, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
-    def policy(key: Array, time: Array, obs: Array, first: Array) -> Any:
+def _script(actions: Array, day: Array, episodes: int) -> tuple[Policy, Carry]:
+    def policy(key: Array, time: Array, obs: Array, first: Array) -> tuple:
         return time + 1, actions[day + time // HOURS, time % HOURS], *jnp.zeros((2, episodes))
 
     return policy, jnp.zeros(episodes, int)
 
 
-def _constant(action: Array, day: Array, episodes: int) -> tuple[rollout.Policy, Any]:
+def _constant(action: Array, day: Array, episodes: int) -> tuple[Policy, Carry]:
     """Returns the policy that always plays each episode's `action`, which may be `RANDOM`."""
 
-    def policy(key: Array, carry: Any, obs: Array, first: Array) -> Any:
+    def policy(key: Array, carry: Carry, obs: Array, first: Array) -> tuple:
         drawn = jax.random.randint(key, (episodes,), 0, NUM_ACTIONS)
         return carry, jnp.where(action == RANDOM, drawn, action), *jnp.zeros((2, episodes))
 

@@ -3,8 +3,6 @@
 The loads, the battery and the price counter share one table, and the houses have another.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,7 +83,7 @@ class Stores(struct.PyTreeNode):
         )
         return jnp.where(after.room < 0, -jnp.inf, cents).reshape(NUM_ACTIONS, -1)
 
-    def _row(self, hour: Array, room: Any) -> Array:
+    def _row(self, hour: Array, room: Array | np.ndarray) -> Array:
         """Returns the table's index for the `room` that an hour leaves. Midnight renews it."""
         return jnp.clip(jnp.where(hour == HOURS - 1, self.grid.p.max_counter, room), 0, ROOMS - 1)
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from pathlib import Path
-from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +10,10 @@ import pandas as pd
 
 from jaxrl import Agent, State
 from jaxrl.envs.files.series import HOURS, Series, format_days, load_series, parse_days
-from jaxrl.envs.microgrid import Microgrid
 from jaxrl.errors import InputError
 from jaxrl.experiments.microgrid import figures, operators, report, scores
 from jaxrl.experiments.microgrid.config import MicrogridEvaluate, MicrogridTrain
+from jaxrl.experiments.microgrid.scores import grid_of
 from jaxrl.experiments.runs import Result, agents, cluster, inherit, training
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.record import CHECKPOINT, read_record
@@ -113,10 +112,6 @@ def evaluate(config: MicrogridEvaluate) -> Result:
 def evaluate_on_test_days(config: Evaluate, record: agents.Record) -> Result:
     """Returns `jaxrl evaluate`'s result for an operator."""
     return evaluation.play(config, {"env.days": record["test_days"]})
-
-
-def grid_of(agent: Agent) -> Microgrid:
-    return cast(Microgrid, agent.env)
 
 
 def _check_can_vote(path: Path, run: agents.Record, first_path: Path, first: agents.Record) -> None:

@@ -30,11 +30,8 @@ def sweep(config: MicrogridSweep) -> Result:
             raise InputError(f"{name} cannot be swept here: {advice}")
     test_days = parse_days(asked["test_days"], series.days, "--test-days")
     settings = asked["settings"]
-    rows, made = agents.build_rows(
-        asked | {"settings": settings | {"env.data": series}},
-        rows,
-        operators.make,
-    )
+    loaded = asked | {"settings": settings | {"env.data": series}}
+    rows, made = agents.build_rows(loaded, rows, operators.make)
 
     def score(plan: Plan, slots: Slots) -> np.ndarray:
         states, found = slots.take(slots.finished), []
@@ -50,7 +47,7 @@ def sweep(config: MicrogridSweep) -> Result:
     if len(axes) == 1 and pd.api.types.is_any_real_numeric_dtype(results[axes[0]]):
         folder.write_figure("worth.png", figures.worth(results, axes[0], made[0].env_params))
     summary = result.summary | {
-        "days_overlap": not set(study.grid_of(made[0]).days).isdisjoint(test_days),
+        "days_overlap": not set(scores.grid_of(made[0]).days).isdisjoint(test_days),
         "synthetic": config.data is None,
     }
     return folder.finish(dataclasses.replace(result, summary=summary))

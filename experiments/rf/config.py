@@ -55,7 +55,6 @@ class Solving(Reading):
     ] = ""
     """excitation, inversion, b1-volume, b1-selective, refocusing, linear-phase, multiband,
     saturation, or a TOML file."""
-    _: dataclasses.KW_ONLY
     env: Annotated[str | None, arg(metavar="NAME", help_behavior_hint="")] = None
     """PROBLEM, as DeepRF gives it. Its Exc-v11 and Exc-v51 are excitation."""
     du: Number = flag(None, *DURATIONS_MS)
@@ -234,7 +233,6 @@ class RfSimulate(Reading):
     """Transverse relaxation. By default there is none."""
     rephase: bool = False
     """Undo the precession of half the duration, as a slice's rephasing gradient does."""
-    _: dataclasses.KW_ONLY
     use: Use | None = None
     """What it is for, unless that is stored. It decides how the width is measured."""
 
@@ -266,7 +264,6 @@ class RfExport(Reading):
     """The pulse's duration, unless it is stored."""
     format: Literal["seq", "mat", "csv", "pta", "bruker"] = "seq"
     """seq needs the extra `pulseq`. pta is Siemens's."""
-    _: dataclasses.KW_ONLY
     use: Use | None = None
     """What it is for, unless that is stored. It decides the width and the rephaser."""
     slice_mm: Number = flag(None, 1e-3, 1e4)

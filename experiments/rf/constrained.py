@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.envs.pulse import Problem
-from jaxrl.experiments.rf import lanes, lbfgs, program, verdict
+from jaxrl.experiments.rf import blocks, lbfgs, program, verdict
 
 # The penalty and the steps of each round. A weak first penalty lets a start leave a poor valley.
 SEARCH = [(30 * 2**number, 60) for number in range(6)]  # of all the starts
@@ -24,19 +24,19 @@ RASTER_S = 1e-5  # a least duration is rounded up to a scanner's usual raster
 JITTER = 1e-3  # rad: no gradient leads away from an empty or a mirrored pulse
 
 
-class Lane(NamedTuple):
+class Iterate(NamedTuple):
     x: Any
     multipliers: list[Any]  # for each of the program's constraints
     merit: Any  # the cost, and about what it would cost to meet the limits
     violation: Any  # the largest, in rad
 
 
-def begin(problem: Problem, starts: np.ndarray) -> tuple[Lane, np.ndarray]:
-    """Returns a lane for each start, and the margins of the limits and of the step."""
+def begin(problem: Problem, starts: np.ndarray) -> tuple[Iterate, np.ndarray]:
+    """Returns an iterate for each start, and the margins of the limits and of the step."""
     x, margins = program.variables(problem, starts), np.zeros(len(problem.limits) + 1, np.float32)
     shapes = jax.eval_shape(partial(program.constraints, problem), x[0], margins)
     multipliers = [np.zeros((len(x), *shape.shape), np.float32) for shape in shapes]
-    return Lane(x, multipliers, *np.zeros((2, len(x)), np.float32)), margins
+    return Iterate(x, multipliers, *np.zeros((2, len(x)), np.float32)), margins
 
 
 def refine(
@@ -45,28 +45,28 @@ def refine(
     """Yields after each round the best pulse so far, its duration, and the share of work done."""
     going, margins = begin(problem, starts)
     x, generator = going.x, np.random.default_rng(seed)
-    size = lanes.width(advance, problem, going, device, margins, 1.0, 1, False)
+    size = blocks.width(advance, problem, going, device, margins, 1.0, 1, False)
     work = [max(len(x), size) * n for _, n in SEARCH] + [size * n for _, n in POLISH]
 
-    def descend(going: Lane, penalty: float, steps: int, held: bool = False) -> Lane:
+    def descend(going: Iterate, penalty: float, steps: int, held: bool = False) -> Iterate:
         shared = margins, float(penalty), steps, held
-        going = lanes.each(partial(advance, problem), going, device, size, *shared)
-        return lanes.take(going, np.argsort(going.merit, kind="stable"))
+        going = blocks.each(partial(advance, problem), going, device, size, *shared)
+        return blocks.take(going, np.argsort(going.merit, kind="stable"))
 
     for number, (penalty, steps) in enumerate(SEARCH + POLISH):
         if number < len(SEARCH):
             going = going._replace(x=going.x + generator.normal(0, JITTER, x.shape).astype("f"))
         else:
-            going = lanes.take(going, slice(size))
-        before, going = lanes.take(going, 0), descend(going, penalty, steps)
-        best = lanes.take(going, 0)
+            going = blocks.take(going, slice(size))
+        before, going = blocks.take(going, 0), descend(going, penalty, steps)
+        best = blocks.take(going, 0)
         yield *program.pulse(problem, best.x), sum(work[: number + 1]) / sum(work)
         # Where the limits cannot be met, the multipliers would grow until they wreck the pulse.
         stuck = best.violation > max(HOPELESS, 0.98 * before.violation)
         if number > len(SEARCH) and (stuck or abs(best.merit - before.merit) < 1e-5 * best.merit):
             break
 
-    def on_raster(going: Lane) -> Lane:
+    def on_raster(going: Iterate) -> Iterate:
         if problem.minimize != "duration":
             return going
         steps = math.ceil(program.pulse(problem, going.x[0])[1] / RASTER_S + 0.1)
@@ -76,7 +76,7 @@ def refine(
         return going
 
     # The thin grids miss the tops of ripples. Move each bound in by what the dense grid shows.
-    going = lanes.take(going, slice(1))
+    going = blocks.take(going, slice(1))
     for attempt in range(TIGHTENINGS + 1):
         pulse = program.pulse(problem, (last := on_raster(going)).x[0])
         if attempt or last is not going:
@@ -92,28 +92,23 @@ def refine(
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, 0, None, None, None, None))
 def advance(
-    problem: Problem,
-    lane: Lane,
-    margins: Array,
-    penalty: Array,
-    steps: Array,
-    held: Array,
-) -> Lane:
+    problem: Problem, iterate: Iterate, margins: Array, penalty: Array, steps: Array, held: Array
+) -> Iterate:
     """Minimizes the Lagrangian, and then moves the multipliers. A duration may be `held`."""
 
     def raised(constraints: list[Array]) -> list[Array]:
-        pairs = zip(lane.multipliers, constraints, strict=True)
+        pairs = zip(iterate.multipliers, constraints, strict=True)
         return [jnp.maximum(multiplier + penalty * g, 0) for multiplier, g in pairs]
 
     def lagrangian(x: Array) -> Array:
         if problem.minimize == "duration":
-            x = x.at[-1].set(jnp.where(held, lane.x[-1], x[-1]))
+            x = x.at[-1].set(jnp.where(held, iterate.x[-1], x[-1]))
         forces = raised(program.constraints(problem, x, margins))
         return program.cost(problem, x) + sum(force @ force for force in forces) / (2 * penalty)
 
-    x = lbfgs.minimize(lagrangian, lane.x, steps)
+    x = lbfgs.minimize(lagrangian, iterate.x, steps)
     constraints = program.constraints(problem, x, margins)
     multipliers = raised(constraints)
     over = jnp.maximum(jnp.concatenate(constraints), 0)
     merit = program.cost(problem, x) + jnp.concatenate(multipliers) @ over
-    return Lane(x, multipliers, merit, over.max())
+    return Iterate(x, multipliers, merit, over.max())

@@ -1,11 +1,10 @@
 """L-BFGS (Liu and Nocedal 1989) that evaluates its function exactly once a step.
 
-A line search would make every lane of a `vmap` wait for the slowest. Here a step that fails is
-shortened at the next turn, and still teaches its curvature.
+A line search would make every start in a `vmap` wait for the slowest. Here a step that fails is
+shortened at the next try, and still teaches its curvature.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ MEMORY = 12
 def minimize(function: Callable[[Array], Array], x: Array, steps: Array | int) -> Array:
     """Returns the vector `x` after that many evaluations of the gradient."""
 
-    def step(_: Array, loop: Any) -> Any:
+    def step(_: Array, loop: tuple) -> tuple:
         (x, value, gradient), history, length = loop
         move = -length * _precondition(gradient, *history)
         new_value, new_gradient = jax.value_and_grad(function)(x + move)
@@ -43,7 +42,7 @@ def minimize(function: Callable[[Array], Array], x: Array, steps: Array | int) -
         point = select(better, (x + move, new_value, new_gradient), (x, value, gradient))
         return point, history, jnp.where(better, jnp.where(convex, 1, 2 * length), length / 3)
 
-    # The first turn moves nowhere, and so finds the value and the gradient at `x`.
+    # The first step moves nowhere, and so finds the value and the gradient at `x`.
     history = (*jnp.zeros((2, MEMORY, len(x))), jnp.zeros(MEMORY), jnp.float32(1e-4))
     loop = (x, jnp.float32(jnp.inf), jnp.zeros_like(x)), history, jnp.float32(0.5)
     return jax.lax.fori_loop(0, steps, step, loop)[0][0]

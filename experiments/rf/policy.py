@@ -78,6 +78,6 @@ def make(problem: Problem, config: RfGenerate) -> Agent:
         max_grad_norm=config.grad,
         target_kl=config.kl,
     )
-    return (
-        agent.replace(optimizer=optax.adam, crosses_kl=True) if config.preset == "paper" else agent
-    )
+    if config.preset == "paper":
+        return agent.replace(optimizer=optax.adam, crosses_kl=True)
+    return agent

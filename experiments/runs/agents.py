@@ -14,15 +14,17 @@ import pandas as pd
 from jaxrl import Agent, Replay, envs, make_agent, rollout
 from jaxrl import settings as declared
 from jaxrl.core import parts
+from jaxrl.environment import Env
 from jaxrl.errors import InputError, unknown
 from jaxrl.experiments.flags import CHOSEN
 from jaxrl.experiments.runs import inherit, own_code
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.own_code import Code
-from jaxrl.experiments.runs.record import CHECKPOINT, Record, of_row
+from jaxrl.experiments.runs.record import CHECKPOINT, Record, Row, of_row
 from jaxrl.networks import Conv, Nature
 from jaxrl.presets import with_bonus_critic, with_curiosity
 from jaxrl.settings import convert
+from jaxrl.types import EnvParams
 
 SHORTHANDS = {  # what --set takes besides the agent's own, with defaults and help
     "curiosity": (
@@ -34,11 +36,10 @@ SHORTHANDS = {  # what --set takes besides the agent's own, with defaults and he
     "dropout": (0.0, "short for the network's own"),
 }
 
-Maker = Callable[[Any, Any, Record], Agent]
-Row = dict[str, Any]
+Maker = Callable[[Any, EnvParams, Record], Agent]
 
 
-def preset(env: Any, env_params: Any, record: Record) -> Agent:
+def preset(env: Env, env_params: EnvParams, record: Record) -> Agent:
     """Returns the agent that the flags of `jaxrl train` ask for."""
     if record.get("agent"):
         return with_curiosity(_own(record["agent"], env, env_params), record["curiosity"])
@@ -48,7 +49,7 @@ def preset(env: Any, env_params: Any, record: Record) -> Agent:
     return make_agent(env, env_params, *flags, encoder=encoder)
 
 
-def _own(code: Code | str, env: Any, env_params: Any) -> Agent:
+def _own(code: Code | str, env: Env, env_params: EnvParams) -> Agent:
     if isinstance(code, str):
         if own_code.is_name(code):
             raise own_code.not_run("agent", code, f"--agent {code}")
@@ -129,8 +130,8 @@ def inherited_changes(record: Record) -> Row:
     if not (taken := inherit.settings(record)):
         return {}
     arguments = inherited_arguments(record)
-    usual, _ = _unchecked(record | {"settings": arguments | record["settings"]}, preset, ())
-    defaults = {k: list(x) if isinstance(x, tuple) else x for k, x in usual.settings().items()}
+    fresh, _ = _unchecked(record | {"settings": arguments | record["settings"]}, preset, ())
+    defaults = {k: list(x) if isinstance(x, tuple) else x for k, x in fresh.settings().items()}
     return arguments | {name: x for name, x in taken.items() if defaults.get(name, x) != x}
 
 
@@ -145,7 +146,7 @@ def are_mixed(record: Record, rows: Sequence[Row]) -> bool:
     return len({tuple(str(own.get(name)) for name in CHOSEN) for own in each}) > 1
 
 
-def _try_out(agent: Agent, settings: Mapping[str, Any]) -> None:
+def _try_out(agent: Agent, settings: Mapping[str, object]) -> None:
     """Traces the agent, so that what cannot work is refused before a folder is made."""
     try:
         jax.eval_shape(agent.init, jax.random.key(0))
@@ -155,7 +156,7 @@ def _try_out(agent: Agent, settings: Mapping[str, Any]) -> None:
         raise InputError(f"the environment cannot work with {given}: {error}") from error
 
 
-def _source(env: Code | str) -> Any:
+def _source(env: Code | str) -> object:
     """Returns what `envs.make` takes."""
     if own_code.is_name(env):
         raise own_code.not_run("environment", str(env), f"--env {env}")
@@ -190,16 +191,16 @@ def _unchecked(record: Record, make: Maker, optional: Collection[str]) -> tuple[
     return agent, [*held, *known, *SHORTHANDS]
 
 
-def _may_be_schedule(value: Any) -> bool:
+def _may_be_schedule(value: object) -> bool:
     return callable(value) or (isinstance(value, str) and ":" in value)
 
 
-def described(*agents: Agent, env: str | None = None) -> dict[str, tuple[Any, str]]:
+def described(*agents: Agent, env: str | None = None) -> dict[str, tuple[object, str]]:
     """Returns each setting's default, in the first agent that has it, and its help.
 
     With `env` come those arguments of that environment that are `Annotated` with their help.
     """
-    found: dict[str, tuple[Any, str]] = {}
+    found: dict[str, tuple[object, str]] = {}
     for agent in agents:
         for prefix, part in parts.of(agent).items():
             found |= {k: x for k, x in declared.describe(part, prefix).items() if k not in found}
@@ -234,10 +235,10 @@ def _common(each: list[Row]) -> Row:
     return {k: x for k, x in each[0].items() if all((k, x) in other.items() for other in each[1:])}
 
 
-def plain(settings: Mapping[str, Any], *agents: Agent) -> Row:
+def plain(settings: Mapping[str, object], *agents: Agent) -> Row:
     """Returns settings with a name for each object. A schedule's follows from its values."""
 
-    def name(key: str, value: Any) -> Any:
+    def name(key: str, value: object) -> object:
         if not callable(value):
             return str(value) if isinstance(value, Code) else value
         if not any(key in agent.schedules for agent in agents):

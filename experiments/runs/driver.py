@@ -50,7 +50,7 @@ def drive(runs: Runs, config: Training, folder: Folder, tables: Collection[str] 
         folder.check_checkpoint()
         stored, made = runs.open()
         fresh = {"horizon_steps": config.horizon_steps(), "logs": {}, "seconds": [0.0, 0.0]}
-        note = fresh | upgrade.note(stored, folder.path)
+        note: Note = fresh | upgrade.note(stored, folder.path)
         folder.check_steps(config.steps, note["horizon_steps"], max(made))
         notices.recall(note.get("warnings", ()))
         # TensorBoard can forget what follows a checkpoint only if all its curves are of one run.

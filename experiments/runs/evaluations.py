@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +13,7 @@ from jaxrl import State
 from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.folder import Folder, Log
 from jaxrl.experiments.runs.record import BEST, EVALUATIONS
+from jaxrl.experiments.runs.upgrade import Note
 from jaxrl.runtime import parallel
 
 CHOOSING = 2  # the root of its keys, beside those of `training`
@@ -27,7 +27,7 @@ def key(seed: int | Array) -> Array:
 class Evaluations:
     """It goes on from a `note` that `save` gave. Best states wait in memory until the next save."""
 
-    def __init__(self, folder: Folder, every: float, note: dict[str, Any] | None):
+    def __init__(self, folder: Folder, every: float, note: Note | None):
         self._folder, self._every = folder, every
         self.log = Log(folder, EVALUATIONS, note["size"] if note else None)
         self._last = {int(run): x for run, x in note["last"].items()} if note else {}  # steps
@@ -74,7 +74,7 @@ class Evaluations:
             stack = jax.tree.map(lambda *x: np.stack(x), *map(self._waiting.pop, runs))
             self._archive.add(runs, stack, np.array([self._scores[run] for run in runs]))
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> Note:
         """Returns the note for a checkpoint, once all that it counts on is on the disk."""
         self.store(list(self._waiting))
         self._archive.commit(self._folder, {})

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatch
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import jax
 import pandas as pd
@@ -43,7 +43,7 @@ class Folder:
     holds any is refused.
     """
 
-    def __init__(self, config: Command, files: Iterable[str], record: Mapping[str, Any] = {}):
+    def __init__(self, config: Command, files: Iterable[str], record: Mapping[str, object] = {}):
         self.path = None if config.out is None else Path(config.out)
         record = {"command": config.command(), **config.flags(), **record}
         record |= {k: str(own_code.resolve(x)) for k in CHOSEN if _is_object(x := record.get(k))}
@@ -255,7 +255,7 @@ class Log:
 
 
 @contextmanager
-def _writing(path: Path, mode: str) -> Iterator[Any]:
+def _writing(path: Path, mode: str) -> Iterator[IO[bytes]]:
     """Opens a file so that an error, such as a full disk's, names it."""
     try:
         with path.open(mode) as file:
@@ -283,7 +283,7 @@ def _check_free(path: Path, patterns: list[str], resumable: bool) -> None:
 _MODULES = {"playground": "mujoco_playground", "mujoco-mjx": "mujoco.mjx"}  # by package
 
 
-def _platform() -> dict[str, Any]:
+def _platform() -> records.Record:
     packages: tuple[str, ...] = ("jaxrl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium")
     extras = (re.split(r"[^\w-]", x)[0] for x in metadata.requires("jaxrl") or () if "extra" in x)
     modules = {name: _MODULES.get(name, name.replace("-", "_")) for name in extras}
@@ -296,18 +296,18 @@ def _platform() -> dict[str, Any]:
     }
 
 
-def _is_object(value: Any) -> bool:
+def _is_object(value: object) -> bool:
     return not isinstance(value, str | None)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """Returns what JSON can hold of a NumPy value or a path."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return list(value) if isinstance(value, range) else str(value)
 
 
-def _strict(value: Any) -> Any:
+def _strict(value: object) -> object:
     """Returns `value` with null for NaN and infinities, which JSON lacks."""
     if isinstance(value, Mapping):
         return {key: _strict(x) for key, x in value.items()}

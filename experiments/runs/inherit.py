@@ -8,16 +8,13 @@ import functools
 import json
 import warnings
 from pathlib import Path
-from typing import Any
 
 from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command, Training
 from jaxrl.experiments.flags import CHOSEN
 from jaxrl.experiments.runs import own_code
 from jaxrl.experiments.runs import record as records
-from jaxrl.experiments.runs.record import Record
-
-Row = dict[str, Any]
+from jaxrl.experiments.runs.record import Record, Row
 
 # Another task leaves these behind.
 _OF_TASK = ("env.", "evaluation_steps", "episode_metrics", "pause", "overlap", "buffer.info")
@@ -125,15 +122,15 @@ def match(source: Record, wanted: Record, path: Path | None) -> int:
     return found[0]
 
 
-def _task(record: Record) -> tuple[str, Any]:
+def _task(record: Record) -> tuple[str, str | None]:
     return own_code.short(record.get("env")).lower(), record.get("preset")
 
 
-def _method(record: Record) -> tuple[str, Any]:
+def _method(record: Record) -> tuple[str, str | None]:
     return own_code.short(record.get("agent") or record.get("algo")).lower(), record.get("preset")
 
 
-def _name(value: Any) -> Any:
+def _name(value: object) -> object:
     is_object = callable(value) or isinstance(value, own_code.Code)
     return str(own_code.resolve(value)) if is_object else value
 

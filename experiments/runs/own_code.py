@@ -35,19 +35,19 @@ class Code:
         return self.name
 
 
-def is_name(value: Any) -> bool:
+def is_name(value: object) -> bool:
     """Returns whether a value is text that names code."""
     return isinstance(value, str) and bool(
         value.startswith(FROM_PYTHON) or _IN_FILE.fullmatch(value) or _IN_MODULE.fullmatch(value)
     )
 
 
-def file_of(value: Any) -> str | None:
+def file_of(value: object) -> str | None:
     match = _IN_FILE.fullmatch(value) if isinstance(value, str) else None
     return match[1] if match else None
 
 
-def short(value: Any) -> str:
+def short(value: object) -> str:
     """Returns a name without its file."""
     return name.rpartition(":")[2] if is_name(name := str(value)) else name
 
@@ -80,7 +80,7 @@ def resolve(given: Any) -> Any:
     raise InputError(f"say what to take from {path}, as in {path}:{own[-1]}")
 
 
-def resolve_all(given: Iterable[Any]) -> list[Any]:
+def resolve_all(given: Iterable[object]) -> list:
     """Resolves each. Different objects of one name are numbered, so that runs can be told apart."""
     found = []
     seen: dict[str, dict[int, int]] = {}

@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
+from matplotlib.typing import ColorType
 
 from jaxrl.experiments.runs import own_code
 
+Curve: TypeAlias = pd.Series | pd.Index
 
-def panels(rows: int, columns: int = 1, size: tuple[float, float] = (8, 3), **options: Any) -> Any:
+
+def panels(
+    rows: int, columns: int = 1, size: tuple[float, float] = (8, 3), **options: Any
+) -> tuple[Figure, np.ndarray]:
     """Returns a figure and its flat list of axes, each of `size` inches."""
     figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **options).ravel()
@@ -67,7 +72,9 @@ def evaluations(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def band(ax: Axes, x: Any, middle: Any, low: Any, high: Any, label: str, colour: Any) -> None:
+def band(
+    ax: Axes, x: Curve, middle: Curve, low: Curve, high: Curve, label: str, colour: ColorType
+) -> None:
     """Draws a curve in its interval."""
     ax.plot(x, middle, marker="." if len(x) < 30 else None, label=f" {label}", color=colour)
     ax.fill_between(x, low, high, color=colour, alpha=0.2, lw=0)
@@ -87,7 +94,7 @@ def scores(ax: Axes, labels: list[str], table: pd.DataFrame, runs: Sequence[np.n
     legend(ax, labelspacing=1)
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     """Returns a setting's value for a label."""
     return f"{value:.4g}" if isinstance(value, float) else own_code.short(value)
 

@@ -13,7 +13,7 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.commands import Command
 from jaxrl.experiments.flags import CHOSEN
 from jaxrl.experiments.runs import own_code
-from jaxrl.experiments.runs.upgrade import upgraded
+from jaxrl.experiments.runs.upgrade import Record, upgraded
 from jaxrl.runtime.checkpoint import CHECKSUMS, numbered
 
 FORMAT = 3
@@ -24,7 +24,7 @@ DESCRIPTIVE = (
     *("versions", "devices", "deterministic", "inputs", "resumed"),
 )
 
-Record = dict[str, Any]
+Row = dict[str, Any]  # the settings in which some runs of a sweep differ from the others
 
 
 def read_record(path: str | os.PathLike) -> Record:
@@ -35,9 +35,9 @@ def read_record(path: str | os.PathLike) -> Record:
     record = read_json(file)
     optional: Record = {"settings": {}, "rows": [], "row_settings": [], "inputs": {}}
     optional |= {"resumed": [], "horizon_steps": 0.0}
-    kinds = {"format_version": int, "command": str} | {k: type(x) for k, x in optional.items()}
+    types = {"format_version": int, "command": str} | {k: type(x) for k, x in optional.items()}
     known = optional | record if isinstance(record, dict) else {}
-    if not all(isinstance(known.get(name), kind) for name, kind in kinds.items()):
+    if not all(isinstance(known.get(name), kind) for name, kind in types.items()):
         raise InputError(f"{file} was not written by jaxrl")
     if (version := record["format_version"]) > FORMAT:
         raise InputError(
@@ -101,9 +101,8 @@ def of_run(record: Record, run: int) -> Record:
 
 def data_copy(run_dir: Path, record: Record) -> Path | None:
     """Returns the run's own copy of the table that its environment read, if it has one."""
-    return (
-        min((run_dir / CHECKPOINT).glob("*.csv"), default=None) if "data_sha256" in record else None
-    )
+    copies = (run_dir / CHECKPOINT).glob("*.csv")
+    return min(copies, default=None) if "data_sha256" in record else None
 
 
 def fingerprints(config: Command) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -25,7 +24,7 @@ _FIRST_VALUES = {"sac.temperature": ("params.sac.log_temperature", np.log)}
 
 def for_agents(
     config: Training, agent: Agent, run: int | None = None, check: bool = True
-) -> Callable[[Agent], Any]:
+) -> Callable[[Agent], arrays.Arrays]:
     """Returns what gives `Agent.init` its `start`, for any that differs from `agent` in floats.
 
     A sweep's `run` is --from-run by default. With `check`, a start that does not suit is refused.
@@ -43,7 +42,7 @@ def for_agents(
     except InputError as error:
         raise InputError(f"--from {path}: {error}. Give the same flags as that run had") from error
 
-    def start(agent: Agent) -> Any:
+    def start(agent: Agent) -> arrays.Arrays:
         """A first value that has been changed replaces what was learned from the source's."""
         now, anew = parts.read(agent), {}
         for name, (weight, of) in _FIRST_VALUES.items():
@@ -56,7 +55,7 @@ def for_agents(
 
 def for_rows(
     config: Training, record: Record, rows: list[agents.Row], made: list[Agent], seeds: range
-) -> Callable[[int], Any] | None:
+) -> Callable[[int], arrays.Arrays] | None:
     """Returns what gives each run of a sweep its start.
 
     From another sweep, it is the run of the same seed, task, method and swept settings.
@@ -65,8 +64,9 @@ def for_rows(
         return None
     source = records.read_record(path := records.source(config.from_)[0])
     if "rows" not in source or config.from_run is not None:
-        starts = {x: for_agents(config, a) for x, a in {_kind(a): a for a in made}.items()}
-        return lambda run: starts[_kind(agent := made[run // len(seeds)])](agent)
+        programs = {jax.tree.structure(agent): agent for agent in made}
+        starts = {structure: for_agents(config, agent) for structure, agent in programs.items()}
+        return lambda run: starts[jax.tree.structure(agent := made[run // len(seeds)])](agent)
 
     count, first = source["seeds"], source["seed"]
     if seeds[0] < first or seeds[-1] >= first + count:
@@ -76,21 +76,18 @@ def for_rows(
         )
     theirs = [inherit.match(source, records.of_row(record, row), path) for row in rows]
 
-    def start(run: int, check: bool = False) -> Any:
+    def start(run: int, check: bool = False) -> arrays.Arrays:
         row, seed = divmod(run, len(seeds))
         number = theirs[row] * count + seeds[seed] - first
         return for_agents(config, made[row], number, check)(made[row])
 
-    for row in {(theirs[row], _kind(agent)): row for row, agent in enumerate(made)}.values():
+    distinct = {(theirs[row], jax.tree.structure(agent)): row for row, agent in enumerate(made)}
+    for row in distinct.values():
         start(row * len(seeds), check=True)
     return start
 
 
-def _kind(agent: Agent) -> Any:
-    return jax.tree.structure(agent)
-
-
-def _check_plays(then: dict[str, Any], agent: Agent) -> None:
+def _check_plays(then: agents.Row, agent: Agent) -> None:
     """Refuses settings with which the weights would play wrongly."""
     for name, now in storage.playing(agent).items():
         if then.get(name, now) != now:

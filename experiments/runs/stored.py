@@ -30,8 +30,8 @@ class Stored:
         run: int | None = None,
         best: bool = False,
         *,
-        agent: Any = None,
-        env: Any = None,
+        agent: object = None,
+        env: object = None,
         flag: str = "--run",
     ):
         self.path, self._run, self._best = Path(run_dir), run, best
@@ -51,7 +51,7 @@ class Stored:
             raise InputError(f"{self.path} has no best weights: train with --eval-every for those")
         self._given = {"agent": agent, "env": env}
 
-    def agent(self, make: agents.Maker = agents.preset, **changes: Any) -> Agent:
+    def agent(self, make: agents.Maker = agents.preset, **changes: object) -> Agent:
         """Returns the run's agent, with `changes` to its settings."""
         record = self.record
         try:
@@ -64,7 +64,7 @@ class Stored:
         except KeyError as error:
             raise InputError(f"{self.path}: its config.json lacks {error}") from error
 
-    def load(self, make: agents.Maker, changes: Mapping[str, Any]) -> tuple[Agent, State]:
+    def load(self, make: agents.Maker, changes: Mapping[str, object]) -> tuple[Agent, State]:
         """Returns the agent with `changes`, and its state.
 
         If the changes give the environments' own state another shape, they are reset.
@@ -100,6 +100,7 @@ class Stored:
 
         `shapes` are those of that agent's state, of which an older format may lack some.
         """
+        found: Arrays
         if self._run is None and not self._best:
             about, found = checkpoint.read(self.path / CHECKPOINT)
             version = about["format"]
@@ -141,5 +142,5 @@ class Stored:
         return {name: x for name, x in settings.items() if name not in lost}
 
 
-def _shapes(tree: Any) -> list[tuple[int, ...]]:
+def _shapes(tree: object) -> list[tuple[int, ...]]:
     return [x.shape for x in jax.tree.leaves(tree)]

@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 from jaxrl import Replay, envs, make_agent
 from jaxrl.experiments.flags import CHOSEN
@@ -39,7 +38,7 @@ def record_of(config: Train) -> agents.Record:
     return inherit.attach(config, record)
 
 
-def settings() -> dict[type, dict[str, tuple[Any, str]]]:
+def settings() -> dict[type, dict[str, tuple[object, str]]]:
     """Returns what `--help` lists: the settings of every algorithm and stage."""
     made = partial(make_agent, *envs.make("CartPole-v1"))
     listed = agents.described(

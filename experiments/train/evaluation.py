@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 import pandas as pd
@@ -23,11 +22,11 @@ from jaxrl.experiments.train.config import Evaluate, Opening
 def load(
     run_dir: str | os.PathLike,
     run: int | None = None,
-    changes: Mapping[str, Any] = {},
+    changes: Mapping[str, object] = {},
     *,
     best: bool = False,
-    agent: Any = None,
-    env: Any = None,
+    agent: object = None,
+    env: object = None,
 ) -> tuple[Agent, State]:
     """Returns the agent and the state in a training command's folder; of a sweep, one `run`'s.
 
@@ -39,7 +38,7 @@ def load(
     return Stored(path, run, best, agent=agent, env=env).load(make, changes)
 
 
-def load_for(config: Opening, changes: Mapping[str, Any]) -> tuple[Agent, State]:
+def load_for(config: Opening, changes: Mapping[str, object]) -> tuple[Agent, State]:
     own = {"best": config.best, "agent": config.agent, "env": config.env}
     return load(config.run_dir, config.run, changes, **own)
 
@@ -51,7 +50,7 @@ def evaluate(config: Evaluate) -> Result:
     return study.resolve(study.evaluate)(config, record) if study.evaluate else play(config, {})
 
 
-def play(config: Evaluate, changes: Mapping[str, Any]) -> Result:
+def play(config: Evaluate, changes: Mapping[str, object]) -> Result:
     """Returns what `evaluate` usually does, with `changes` to the environment below the user's."""
     agent, state = load_for(config, {**changes, **config.settings()})
     key, greedy = training.evaluation_key(config.seed), not config.sample

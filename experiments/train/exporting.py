@@ -12,6 +12,7 @@ from jaxrl.experiments.runs import Result, agents
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.train import evaluation
 from jaxrl.experiments.train.config import Export
+from jaxrl.types import Obs
 from jaxrl.utils import named_leaves, select
 
 FILE = "policy.jax"
@@ -42,7 +43,7 @@ def export(config: Export) -> Result:
     return folder.finish(Result(summary, {}, agent, state))
 
 
-def exported(agent: Agent, state: State, sample: bool) -> tuple[Any, dict[str, Any]]:
+def exported(agent: Agent, state: State, sample: bool) -> tuple[Any, dict[str, object]]:
     """Returns the `jax.export` program, and its arguments' shapes by name.
 
     Trees become dicts and tuples, since JAX alone cannot name any other kind.
@@ -55,7 +56,7 @@ def exported(agent: Agent, state: State, sample: bool) -> tuple[Any, dict[str, A
     if hidden or not _is_plain(like):
         like = {name: x for name, x in named_leaves(like).items() if name not in hidden}
 
-    def one(key: Array, obs: Any, memory: Any, first: Array) -> Any:
+    def one(key: Array, obs: Obs, memory: tuple, first: Array) -> tuple[Array, tuple]:
         """A batch of one, so that no network need cope with a size that is not known."""
         obs, memory, first = jax.tree.map(lambda x: x[None], (obs, memory, first))
         carry = select(first, initial, jax.tree.unflatten(jax.tree.structure(initial), memory))
@@ -72,7 +73,7 @@ def exported(agent: Agent, state: State, sample: bool) -> tuple[Any, dict[str, A
         action, memory = jax.vmap(one)(jax.random.split(key, size), *steps)
         return (action, memory) if memory else action
 
-    def batched(tree: Any) -> Any:
+    def batched(tree: object) -> object:
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype), tree)
 
     (batch,) = jax.export.symbolic_shape("B")
@@ -84,7 +85,7 @@ def exported(agent: Agent, state: State, sample: bool) -> tuple[Any, dict[str, A
     return jax.export.export(jax.jit(call), platforms=PLATFORMS)(*arguments.values()), arguments
 
 
-def _is_plain(tree: Any) -> bool:
+def _is_plain(tree: Obs) -> bool:
     if type(tree) is dict:
         return all(isinstance(name, str) and _is_plain(x) for name, x in tree.items())
     return all(map(_is_plain, tree)) if type(tree) in (tuple, list) else observations.is_array(tree)

@@ -21,7 +21,7 @@ from jaxrl.experiments.sweep.runs import slots_for
 from jaxrl.experiments.train.command import record_of
 from jaxrl.experiments.train.config import Train
 from jaxrl.experiments.tune import figures
-from jaxrl.experiments.tune.config import Tune
+from jaxrl.experiments.tune.config import Range, Tune
 from jaxrl.experiments.tune.search import Search
 from jaxrl.experiments.tune.trials import Trials
 from jaxrl.runtime.plan import Plan
@@ -42,15 +42,13 @@ def tune(config: Tune) -> Result:
             "and the environment's constructor can be searched; try others by `jaxrl sweep --grid`"
         )
     low, high = (agent.set({name: x[end] for name, x in ranges.items()}) for end in (0, 1))
-    start = config.from_ and starts.for_agents(config, agent)
+    start = starts.for_agents(config, agent) if config.from_ else None
     seeds = range(config.seed, config.seed + config.seeds)
     # The last row never runs. It shows the slots which leaves will differ.
     key, stand_ins = jax.random.key(training.TRAINING), [low] * config.trials + [high]
-
-    def first(run: int) -> Any:
-        return start and start(plan.agent(run))
-
-    plan: Plan = Plan(stand_ins, key, seeds, first if start else None)
+    plan: Plan = Plan(
+        stand_ins, key, seeds, (lambda run: start(plan.agent(run))) if start else None
+    )
     check(config, plan)
     most = jax.device_count() * max(1, ENVS_PER_DEVICE // agent.num_envs)
     width = config.slots or min(config.width(), most)
@@ -64,7 +62,7 @@ def tune(config: Tune) -> Result:
     trials = _table(runs.search, plan.steps(0, 1))
     folder.write_table("trials.csv", trials)
     folder.write_figure("trials.png", figures.trials(trials, ranges))
-    summary = {
+    summary: dict[str, object] = {
         "trials": len(trials),
         **{x: int((trials["state"] == x).sum()) for x in ("pruned", "diverged")},
         **driver.timings(),
@@ -110,7 +108,7 @@ def _table(search: Search, steps_an_update: int) -> pd.DataFrame:
     )
 
 
-def _rounded(values: dict[str, float], ranges: dict[str, Any]) -> dict[str, float]:
+def _rounded(values: dict[str, float], ranges: dict[str, Range]) -> dict[str, float]:
     """Returns values that are short to type: to a thousandth of themselves or of their range."""
 
     def short(x: float, low: float, high: float, log: bool) -> float:
@@ -138,18 +136,15 @@ def _on_fresh_seeds(
         raise Interrupted(stop.number, config.out) from None
 
 
-def _command(config: Tune, settings: dict[str, Any]) -> str:
+def _command(config: Tune, settings: agents.Row) -> str:
     """Returns the command that trains the winner."""
 
-    def text(value: Any) -> str:
+    def text(value: object) -> str:
         if isinstance(value, tuple | list):
             return f"[{','.join(map(text, value))}]"
-        is_plain = isinstance(value, int | float | None)
-        return (
-            str(value).lower()
-            if is_plain
-            else str(own_code.resolve(value) if callable(value) else value)
-        )
+        if isinstance(value, int | float | None):
+            return str(value).lower()
+        return str(own_code.resolve(value) if callable(value) else value)
 
     words = ["jaxrl", "train", str(own_code.resolve(config.env)), "--steps", f"{config.steps:.15g}"]
     for name in ("agent", "algo", "curiosity", "recurrent", "network", "from_", "from_run"):

@@ -1,7 +1,7 @@
 """The flags of `jaxrl tune`."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -28,7 +28,6 @@ class Range(NamedTuple):
 class Tune(Train):
     """Search for the best settings, and stop poor trials early."""
 
-    _: KW_ONLY
     range: Annotated[Assignments, arg(metavar="NAME=LOW:HIGH[:log]")] = ()
     """A float to search over, such as learning_rate=1e-5:1e-1:log. Give it for each."""
     trials: int = flag(32, 1, 10_000)
