@@ -11,8 +11,9 @@ from jaxrl.experiments.rf import files
 from jaxrl.experiments.rf.config import Reading
 
 SIZES = "--num-envs 8 --set num_steps=8 --set epochs=1 --set minibatches=2"
-TRAIN = f"train CartPole-v1 {SIZES}"
-SWEEP = f"sweep CartPole-v1 {SIZES} --seeds 3 --grid learning_rate=0,1e-2"
+TINY = f"{SIZES} --set network.encoder.hidden=8"
+TRAIN = f"train CartPole-v1 {TINY}"
+SWEEP = f"sweep CartPole-v1 {TINY} --seeds 3 --grid learning_rate=0,1e-2"
 
 
 def read(path):

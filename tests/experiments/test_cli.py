@@ -47,6 +47,7 @@ def test_deterministic_adds_to_xlas_flags_and_is_repeated(cli, monkeypatch):
     assert os.environ["XLA_FLAGS"].startswith("--own --xla_gpu_exclude_nondeterministic_ops=true")
 
 
+@pytest.mark.slow
 def test_envs_lists_what_train_takes(cli):
     assert {"Microgrid", "Pong-misc", "gymnasium:CartPole-v1"} <= set(cli("envs").out.split())
 

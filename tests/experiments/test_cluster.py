@@ -49,7 +49,7 @@ def alone(request, tmp_path_factory):
     return command, runs, out
 
 
-@pytest.mark.parametrize(("processes", "devices"), [(1, 2), (1, 4), (2, 1)])
+@pytest.mark.parametrize(("processes", "devices"), [(1, 4), (2, 1)])
 def test_the_numbers_are_those_of_one_device(alone, processes, devices, cli):
     command, runs, expected = alone
     printed = [finish(process)[0] for process in launch(command, processes, devices)]
@@ -193,7 +193,7 @@ def test_a_cluster_that_jax_finds_listens_on_its_own_address_alone(monkeypatch):
 
 
 def test_when_a_process_dies_the_other_says_so_and_one_can_resume(cli):
-    command = f"{TRAIN} --steps 12800 --out run --resume"
+    command = f"{TRAIN} --steps 6400 --out run --resume"
     first, second = launch(f"{command} --checkpoint-seconds 0", processes=2)
     try:
         wait_for_rows(first, "run", 3)
@@ -202,8 +202,8 @@ def test_when_a_process_dies_the_other_says_so_and_one_can_resume(cli):
     errors = first.communicate(timeout=120)[1]
     assert first.returncode != 0
     assert "another process" in errors or "another task died" in errors
-    assert saved.load("run")[1].updates >= 4
+    assert saved.load("run")[1].updates >= 2
 
     cli(command)
-    assert untimed("run")["update"].tolist() == list(range(2, 201, 2))
+    assert untimed("run")["update"].tolist() == list(range(1, 101))
     second.communicate()

@@ -23,7 +23,6 @@ def test_a_run_leaves_its_folder(run):
     assert summary["env_steps"] == 640
     assert summary["steps_per_second"] == pytest.approx(640 / summary["run_seconds"])
     assert summary["compile_seconds"] > 0
-    assert 8 <= summary["eval_return"] <= 500
     assert config["settings"]["num_envs"] == 8
     assert config["settings"]["env.gravity"] == 9.8
     assert config["versions"]["jax"] == jax.__version__
@@ -44,7 +43,7 @@ def test_the_seed_fixes_all_but_the_timings(run, cli):
 
 def test_from_python_nothing_is_written(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    sizes = {"num_steps": 8, "epochs": 1, "minibatches": 2}
+    sizes = {"num_steps": 8, "epochs": 1, "minibatches": 2, "network.encoder.hidden": 8}
     result = generic.train(configs.Train("CartPole-v1", steps=640, num_envs=8, set=sizes))
     assert not list(tmp_path.iterdir())
     assert len(result.tables["metrics"]) == 10

@@ -54,10 +54,7 @@ def claim(cli, monkeypatch):
     [
         (SOURCE, "train Catch-bsuite"),
         ("sweep Catch-bsuite --set env.rows=5 --grid algo=a2c,ppo --set ppo.clip=0.5", "sweep"),
-        (
-            "tune CartPole-v1 --algo a2c --trials 3 --range lam=0:1",
-            "tune CartPole-v1 --range lam=0:1",
-        ),
+        ("tune CartPole-v1 --algo a2c --trials 3 --range lam=0:1", "tune CartPole-v1"),
         ("maze study --trials 1 --alphas 0.5 --set boredom.threshold=10", "maze study"),
     ],
     ids=["train", "sweep", "tune", "maze"],
@@ -91,6 +88,18 @@ def test_a_stored_run_outlasts_its_flags_and_a_change_of_defaults(claim, monkeyp
 def test_a_flag_that_changes_a_resumed_run_is_refused_by_name(claim, cli, flags, message):
     claim(SOURCE, "run")
     assert message in cli("train", flags, "--resume --out run", code=2).err
+
+
+@pytest.mark.parametrize("command", ["train", "sweep", "tune --range gamma=0.5:1"])
+def test_a_training_is_new_until_it_has_a_checkpoint(claim, cli, command):
+    if command.startswith("tune"):
+        pytest.importorskip("optuna")
+    claim(again := f"{command} CartPole-v1 --algo dqn --resume", "run")
+    assert "nothing is learned before" in cli(again, "--steps 10 --out run", code=2).err
+    Path("run/checkpoint/save-0").mkdir(parents=True)
+    assert "steps must be from 0 to" in cli(again, "--steps 1e15 --out run", code=2).err
+    Path("run/config.json").write_text(json.dumps(read("run/config.json") | {"steps": 10.0}))
+    assert claim(again, "run")["steps"] == 10
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from jaxrl import envs
 from jaxrl.envs.files.series import COLUMNS, synthetic_series
 from jaxrl.experiments import configs, microgrid, saved
 from jaxrl.experiments.cli import main
+from jaxrl.experiments.microgrid import scores
+from jaxrl.experiments.runs.training import evaluation_key
 
 SMALL = "microgrid train --preset paper --steps 2304 --num-envs 32"
 SMALL += " --set env.houses=10 --set env.loads=15"
@@ -180,8 +183,11 @@ def test_a_bad_scenario_is_named(cli, change, message):
 @pytest.mark.slow
 @pytest.mark.learns
 def test_the_operator_beats_the_best_constant_on_unseen_days():
-    found = microgrid.train(
-        configs.MicrogridTrain(3.5e5, preset="paper", test_days="100-109")
-    ).summary
-    assert found["synthetic"]
-    assert found["test_return"] > found["baselines"]["best_constant"] + 0.03
+    config = configs.MicrogridSweep(2.5e5, preset="paper", test_days="100-109", seeds=3)
+    found = microgrid.sweep(config)
+    days, keys = list(range(100, 110)), [evaluation_key(seed) for seed in range(3)]
+    baselines, _ = scores.baselines(*envs.make("Microgrid", preset="paper"), keys[0], days)
+    (constant,) = (x for x in baselines if x.name == "best_constant")
+    to_beat = np.mean([scores.play(constant, key, days)["return"] for key in keys])
+    assert found.summary["synthetic"] and not found.summary["days_overlap"]
+    assert found.tables["results"]["eval_return"].mean() > to_beat + 0.03

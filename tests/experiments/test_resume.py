@@ -168,18 +168,19 @@ def test_a_full_disk_is_reported_and_the_last_checkpoint_opens(short, tmp_path):
     [(LONG, [None]), (f"{SWEEP} --steps 3200 --slots 2", range(6))],
     ids=["train", "sweep"],
 )
-def test_signals_and_kills_change_nothing(command, runs, cli):
+def test_signals_and_kills_change_nothing(command, runs, cli, sigterm_at):
     cli(command, "--out straight")
-    rng, rows = np.random.default_rng(0), 0
+    sigterm_at(3)
+    cli(command, "--out broken --resume", code=128 + signal.SIGTERM)
 
-    for number in (signal.SIGTERM, *[signal.SIGKILL] * KILLS):
+    for delay in np.random.default_rng(0).uniform(0, 0.2, KILLS):
+        rows = len(Path("broken/metrics.csv").read_text().splitlines())
         # With a checkpoint after every chunk, most moments are during a save.
         process = start(command, "broken", "--checkpoint-seconds", "0")
         wait_for_rows(process, "broken", rows + 2)
-        time.sleep(rng.uniform(0, 0.2))
-        process.send_signal(number)
-        finish(process, 128 + number if number == signal.SIGTERM else -number)
-        rows = len(Path("broken/metrics.csv").read_text().splitlines())
+        time.sleep(delay)
+        process.kill()
+        finish(process, -signal.SIGKILL)
 
     cli(command, "--out broken --resume")
     pd.testing.assert_frame_equal(untimed("broken"), untimed("straight"), check_exact=True)

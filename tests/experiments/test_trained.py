@@ -1,7 +1,6 @@
 """--eval-every, --from, export and --record."""
 
 import shutil
-import signal
 from pathlib import Path
 
 import jax
@@ -11,12 +10,11 @@ import pytest
 from PIL import Image
 
 import jaxrl
-from folders import SIZES, SWEEP, TRAIN, read, untimed
+from folders import SIZES, SWEEP, TINY, TRAIN, read, untimed
 from jaxrl.envs import drawing
 from jaxrl.experiments import configs, generic, saved
 from jaxrl.experiments.cli import main
 from jaxrl.experiments.runs import evaluations
-from jaxrl.experiments.runs.progress import Watch
 from jaxrl.experiments.train.exporting import exported
 from toys import KEY, Counter, Params, assert_trees_close, tiny
 
@@ -60,15 +58,8 @@ def test_evaluations_leave_the_training_alone_and_keep_the_best(run, cli):
     assert "--eval-every" in cli("evaluate plain --best", code=2).err
 
 
-def test_an_interrupted_run_ends_with_the_same_evaluations(run, cli, monkeypatch):
-    lap = Watch.lap
-
-    def stop(watch, steps, *more):
-        if steps == 320:
-            signal.raise_signal(signal.SIGTERM)
-        return lap(watch, steps, *more)
-
-    monkeypatch.setattr(Watch, "lap", stop)
+def test_an_interrupted_run_ends_with_the_same_evaluations(run, cli, sigterm_at):
+    sigterm_at(5)
     for code in (143, 0):
         cli(TRAIN, RATE, "--eval-every 150 --out run --resume", code=code)
     assert Path("run/evaluations.csv").read_text() == (run / "evaluations.csv").read_text()
@@ -115,7 +106,7 @@ def test_a_start_that_does_not_fit_is_refused(run, cli, flags, message):
 
 
 def test_a_sweep_goes_on_from_the_runs_of_the_same_seeds_and_settings(swept, cli):
-    again = f"sweep CartPole-v1 {SIZES} --steps 320 --seed 1 --seeds 2 --set max_grad_norm=0"
+    again = f"sweep CartPole-v1 {TINY} --steps 320 --seed 1 --seeds 2 --set max_grad_norm=0"
     cli(again, "--grid learning_rate=1e-2,0 --slots 4 --out next --from", swept)
     for new, old in ((1, 5), (2, 1)):
         assert_trees_close(

@@ -1,5 +1,4 @@
 import shlex
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 from folders import SIZES, read, untimed
 from jaxrl.experiments import configs
 from jaxrl.experiments.cli import main
-from jaxrl.experiments.runs.progress import Watch
 from jaxrl.runtime.slots import Slots
 
 pytest.importorskip("optuna")
@@ -48,21 +46,14 @@ def test_the_winner_is_scored_on_other_seeds_and_its_command_trains_it(run, cli)
 
 @pytest.mark.slow
 def test_an_interrupted_search_ends_the_same_in_one_program_and_can_be_extended(
-    run, cli, monkeypatch
+    run, cli, monkeypatch, sigterm_at
 ):
-    lap, laps, compile_, programs = Watch.lap, [], Slots._compile, []
-
-    def stop(watch, *arguments):
-        laps.append(arguments)
-        if len(laps) == 21:
-            signal.raise_signal(signal.SIGTERM)
-        return lap(watch, *arguments)
-
-    monkeypatch.setattr(Watch, "lap", stop)
+    compile_, programs = Slots._compile, []
+    sigterm_at(21)
     monkeypatch.setattr(Slots, "_compile", lambda *x: programs.append(1) or compile_(*x))
     cli(TUNE, "--out run --resume", code=143)
     assert len(programs) == 1 and untimed("run")["run"].nunique() > 8
-    cli(TUNE, "--out run --resume")
+    cli(*TUNE.split()[:2], "--out run --resume")
     assert Path("run/trials.csv").read_text() == (run / "trials.csv").read_text()
     assert untimed("run").equals(untimed(run))
 
