@@ -8,6 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from jaxrl import envs, rollout
+from jaxrl.experiments.microgrid import scores
 from jaxrl.experiments.runs import plots
 from jaxrl.experiments.runs.progress import Watch
 
@@ -42,6 +43,12 @@ def draw_metrics_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plots, "training", once)
         yield
+
+
+@pytest.fixture
+def few_episodes(monkeypatch):
+    """Scores a microgrid on fewer episodes, since each of its 80 constant actions is played."""
+    monkeypatch.setattr(scores, "episodes_for", lambda days: 4)
 
 
 @pytest.fixture

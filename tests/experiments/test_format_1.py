@@ -37,7 +37,7 @@ def test_a_memory_and_a_vote_play_as_they_did(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["gru", "microgrid"])
-def test_they_go_on_training(name, cli):
+def test_they_go_on_training(name, cli, few_episodes):
     shutil.copytree(STORED / name, "run")
     cli("--config run --steps 384 --out run --resume")
     before, after = untimed(STORED / name), untimed("run")

@@ -111,6 +111,7 @@ def test_without_the_extra_one_line_says_what_to_install(cli, monkeypatch):
 
 @emulated
 @pytest.mark.parametrize("name", ["flag", "death"])
+@pytest.mark.slow
 def test_replay_and_the_game_equal_the_recordings(name, shared, cli):
     stem = shared / "data" / "mario" / f"1-1-simple-4-{name}"
     expected = pd.read_csv(f"{stem}.steps.csv")

@@ -40,7 +40,9 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("grid")
     write_series(data := folder / "series.csv", synthetic_series().values[:6])
     flags = ["--data", str(data), "--test-days", "1-2", "--out", str(folder / "run")]
-    assert main([*SMALL.split(), *flags]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scores, "episodes_for", lambda days: 4)  # as `few_episodes` does
+        assert main([*SMALL.split(), *flags]) == 0
     data.unlink()  # the run must stand alone
     return folder / "run"
 
@@ -68,7 +70,7 @@ def test_the_summary_is_the_mean_of_the_days(run):
 
 
 @pytest.mark.slow
-def test_evaluate_takes_the_runs_own_data_and_days(run, cli):
+def test_evaluate_takes_the_runs_own_data_and_days(run, cli, few_episodes):
     cli("microgrid evaluate", run, "--out same")
     assert Path("same/days.csv").read_text() == (run / "days.csv").read_text()
     cli("microgrid evaluate", run, "--test-days 2-3 --plot-days 4-5 --out other")
@@ -79,14 +81,14 @@ def test_evaluate_takes_the_runs_own_data_and_days(run, cli):
 
 
 @pytest.mark.slow
-def test_evaluate_knows_a_training_day_in_another_file(run, cli):
+def test_evaluate_knows_a_training_day_in_another_file(run, cli, few_episodes):
     write_series("other.csv", synthetic_series().values[[100, 101, 3]])
     cli("microgrid evaluate", run, "--data other.csv --test-days 2 --out other")
     assert summary("other")["days_overlap"] is True  # though its own day 2 was a test day
 
 
 @pytest.mark.slow
-def test_a_run_resumes_on_the_same_numbers_only(run, cli):
+def test_a_run_resumes_on_the_same_numbers_only(run, cli, few_episodes):
     shutil.copytree(run, "run")
     write_series("moved.csv", synthetic_series().values[:6])
     write_series("other.csv", synthetic_series().values[1:7])
@@ -116,7 +118,7 @@ def test_bad_input_exits_2_and_leaves_nothing(cli, flags, message):
 
 
 @pytest.mark.slow
-def test_a_plan_stores_free_wind_for_the_dear_evening(cli):
+def test_a_plan_stores_free_wind_for_the_dear_evening(cli, few_episodes):
     write_series("day.csv", [[10, 20, 1, 0]] * 12 + [[0, 20, 500, 0]] * 12)
     text = Path("day.csv").read_text()
     Path("day.csv").write_text(text.replace("buy_cents_kwh", "buy_cents_kwh_checked"))
@@ -134,6 +136,7 @@ def test_a_plan_stores_free_wind_for_the_dear_evening(cli):
     assert found["warm_degree_hours"]["plan"] == 0
 
 
+@pytest.mark.slow
 def test_replay_matches_the_original_codes_recording(recorded, cli, optimized):
     cli(
         "microgrid replay",

@@ -24,6 +24,7 @@ def test_the_vote_is_each_parts_mean_rounded_half_to_even():
     np.testing.assert_array_equal(a3cpp.mean_action(actions, voters), expected)
 
 
+@pytest.mark.slow
 def test_the_authors_networks_earn_their_published_figure_through_our_vote(recorded, optimized):
     theirs = np.load(recorded / "voters.npz")
     agent = a3cpp.make(
@@ -52,7 +53,7 @@ def test_the_last_revisions_settings_come_with_its_preset():
 
 
 @pytest.mark.slow
-def test_saved_runs_vote_again_alone_or_together(cli, tmp_path):
+def test_saved_runs_vote_again_alone_or_together(cli, tmp_path, few_episodes):
     assert main([*SMALL.split(), "--set", "replay=true", "--out", "one"]) == 0
     agent, state = saved.load("one")
     assert read("one/summary.json")["voters"] == 3 and agent.stages[-1].name == "replay"

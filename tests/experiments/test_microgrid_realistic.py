@@ -81,7 +81,7 @@ def test_the_lumped_grid_foresees_an_hour_and_its_shaping_cancels():
 
 
 @pytest.mark.slow
-def test_hindsight_and_mpc_fill_the_battery_each_morning_and_sell_it(cli):
+def test_hindsight_and_mpc_fill_the_battery_each_morning_and_sell_it(cli, few_episodes):
     write_site(9, load_kwh=0)
     unheated = "--set env.power=0 --set env.power_std=0"
     flags = "--test-days 6-8 --set env.episode_days=2 --rounds 2 --candidates 8 --out p"
@@ -102,7 +102,7 @@ def test_hindsight_and_mpc_fill_the_battery_each_morning_and_sell_it(cli):
 
 
 @pytest.mark.slow
-def test_a_sweep_sizes_the_battery_on_a_sites_own_test_days(cli):
+def test_a_sweep_sizes_the_battery_on_a_sites_own_test_days(cli, few_episodes):
     write_site(5, solar_kwh=[3] * 72 + [1] * 48, load_kwh=0)
     grid = "--set env.power=0 --set env.power_std=0 --grid env.capacity_kwh=0,500 --seeds 1"
     flags = "--test-days 3-4 --set num_steps=24 --num-envs 2 --steps 48 --out s"

@@ -152,7 +152,7 @@ def test_a_checkpoint_cut_short_is_named_and_the_one_before_goes_on(short, cli):
 @pytest.mark.slow
 def test_a_full_disk_is_reported_and_the_last_checkpoint_opens(short, tmp_path):
     shutil.copytree(short, out := tmp_path / "run")
-    script = "import resource, jax; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); "
+    script = "import resource, jax; resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)); "
     script += "jax.config.update('jax_persistent_cache_min_compile_time_secs', 999); "
     script += "from jaxrl.__main__ import main; raise SystemExit(main())"
     flags = [*TRAIN.split(), "--steps", "384", "--out", out, "--resume"]
