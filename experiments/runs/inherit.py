@@ -8,16 +8,13 @@ import functools
 import json
 import warnings
 from pathlib import Path
-from typing import Any
 
 from jaxrl.errors import InputError
-from jaxrl.experiments.commands import Training
+from jaxrl.experiments.commands import Command, Training
 from jaxrl.experiments.flags import CHOSEN
 from jaxrl.experiments.runs import own_code
 from jaxrl.experiments.runs import record as records
-from jaxrl.experiments.runs.record import Record
-
-Row = dict[str, Any]
+from jaxrl.experiments.runs.record import Record, Row
 
 # Another task leaves these behind.
 _OF_TASK = ("env.", "evaluation_steps", "episode_metrics", "pause", "overlap", "buffer.info")
@@ -30,13 +27,13 @@ _GIVEN_BY_FLAG = {
 }
 
 
-def attach(config: Training, asked: Record) -> Record:
+def attach(config: Command, asked: Record) -> Record:
     """Returns what the flags ask for, with any `earlier` run. `agents` builds from both."""
     if resumed := records.resumed(config):
         earlier = Earlier(config, resumed, Path(config.out or ""))
-    elif config.repeats:
+    elif isinstance(config, Training) and config.repeats:
         earlier = Earlier(config, dict(config.repeats), None)
-    elif config.from_:
+    elif isinstance(config, Training) and config.from_:
         path = records.source(config.from_)[0]
         earlier = Earlier(config, records.read_record(path), path, is_source=True)
     else:
@@ -53,7 +50,7 @@ class Earlier:
     """A stored run. Unless it `is_source`, it is the very run that the config asks for."""
 
     def __init__(
-        self, config: Training, record: Record, folder: Path | None, is_source: bool = False
+        self, config: Command, record: Record, folder: Path | None, is_source: bool = False
     ):
         self._config, self._folder, self._is_source = config, folder, is_source
         self._record: Record = {"settings": {}} | record
@@ -81,7 +78,7 @@ class Earlier:
 
     def _run_for(self, now: Record, row: Row | None) -> Record:
         """Returns the record of the earlier run, which of a sweep's is the one that corresponds."""
-        record, chosen = self._record, self._config.from_run
+        record, chosen = self._record, getattr(self._config, "from_run", None)
         if "rows" not in record:
             return record
         if self._is_source and chosen is not None:
@@ -125,15 +122,15 @@ def match(source: Record, wanted: Record, path: Path | None) -> int:
     return found[0]
 
 
-def _task(record: Record) -> tuple[str, Any]:
+def _task(record: Record) -> tuple[str, str | None]:
     return own_code.short(record.get("env")).lower(), record.get("preset")
 
 
-def _method(record: Record) -> tuple[str, Any]:
+def _method(record: Record) -> tuple[str, str | None]:
     return own_code.short(record.get("agent") or record.get("algo")).lower(), record.get("preset")
 
 
-def _name(value: Any) -> Any:
+def _name(value: object) -> object:
     is_object = callable(value) or isinstance(value, own_code.Code)
     return str(own_code.resolve(value)) if is_object else value
 

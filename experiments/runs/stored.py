@@ -16,7 +16,6 @@ from jaxrl.experiments.runs.archive import Archive
 from jaxrl.experiments.runs.record import BEST, CHECKPOINT, Record
 from jaxrl.runtime import checkpoint, upgrade
 from jaxrl.runtime.arrays import Arrays
-from jaxrl.utils import wrap_keys
 
 
 class Stored:
@@ -31,8 +30,8 @@ class Stored:
         run: int | None = None,
         best: bool = False,
         *,
-        agent: Any = None,
-        env: Any = None,
+        agent: object = None,
+        env: object = None,
         flag: str = "--run",
     ):
         self.path, self._run, self._best = Path(run_dir), run, best
@@ -52,7 +51,7 @@ class Stored:
             raise InputError(f"{self.path} has no best weights: train with --eval-every for those")
         self._given = {"agent": agent, "env": env}
 
-    def agent(self, make: agents.Maker = agents.preset, **changes: Any) -> Agent:
+    def agent(self, make: agents.Maker = agents.preset, **changes: object) -> Agent:
         """Returns the run's agent, with `changes` to its settings."""
         record = self.record
         try:
@@ -65,7 +64,7 @@ class Stored:
         except KeyError as error:
             raise InputError(f"{self.path}: its config.json lacks {error}") from error
 
-    def load(self, make: agents.Maker, changes: Mapping[str, Any]) -> tuple[Agent, State]:
+    def load(self, make: agents.Maker, changes: Mapping[str, object]) -> tuple[Agent, State]:
         """Returns the agent with `changes`, and its state.
 
         If the changes give the environments' own state another shape, they are reset.
@@ -90,10 +89,10 @@ class Stored:
         if self._run is None:
             last = agent.load(self.path / CHECKPOINT)
         else:
-            last = self._from_archive(CHECKPOINT, agent)
+            last = self._archive(CHECKPOINT).load(self._run, agent)
         if not self._best:
             return last
-        best = self._from_archive(BEST, agent)
+        best = self._archive(BEST).load(self._run or 0, agent)
         return best.replace(envs=last.envs, pending=last.pending, buffer=last.buffer)
 
     def arrays(self, shapes: Arrays, agent: Agent) -> Arrays:
@@ -101,32 +100,22 @@ class Stored:
 
         `shapes` are those of that agent's state, of which an older format may lack some.
         """
+        found: Arrays
         if self._run is None and not self._best:
             about, found = checkpoint.read(self.path / CHECKPOINT)
             version = about["format"]
         else:
-            version, found = self._archive(BEST if self._best else CHECKPOINT).arrays(
-                self._run or 0
-            )
+            archive = self._archive(BEST if self._best else CHECKPOINT)
+            version, found = archive.arrays(self._run or 0)
         gamma = self.record.get("settings", {}).get("gamma")  # which may be a schedule's text
-        return upgrade.arrays(
-            version,
-            found,
-            shapes,
-            agent.replace(gamma=gamma if type(gamma) is float else Agent.gamma),
-        )
+        trained = agent.replace(gamma=gamma if type(gamma) is float else Agent.gamma)
+        return upgrade.arrays(version, found, shapes, trained)
 
     def _archive(self, name: str) -> Archive:
         if (self._run or 0) not in (archive := Archive(self.path, name)).entries:
             kind = "best weights" if name == BEST else "checkpoint"
             raise InputError(f"{self.path / name} holds no {kind} of run {self._run or 0}")
         return archive
-
-    def _from_archive(self, name: str, agent: Agent) -> State:
-        state = self._archive(name).state(self._run or 0, agent, whole=name != BEST)
-        like = jax.eval_shape(agent.init, jax.random.key(0))
-        like = like.replace(buffer=None) if name == BEST else like
-        return wrap_keys(jax.device_put(state), like)
 
     def _code(self) -> Record:
         """Returns what was given, in place of what the record names."""
@@ -153,5 +142,5 @@ class Stored:
         return {name: x for name, x in settings.items() if name not in lost}
 
 
-def _shapes(tree: Any) -> list[tuple[int, ...]]:
+def _shapes(tree: object) -> list[tuple[int, ...]]:
     return [x.shape for x in jax.tree.leaves(tree)]

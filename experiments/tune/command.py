@@ -12,19 +12,20 @@ import pandas as pd
 from jaxrl.core import parts
 from jaxrl.errors import InputError
 from jaxrl.experiments.runs import Result, agents, cluster, own_code, starts, training
+from jaxrl.experiments.runs.driver import check, drive
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import Interrupted
-from jaxrl.experiments.runs.record import resumed
 from jaxrl.experiments.sweep.command import sweep
 from jaxrl.experiments.sweep.config import Sweep
+from jaxrl.experiments.sweep.runs import slots_for
 from jaxrl.experiments.train.command import record_of
 from jaxrl.experiments.train.config import Train
-from jaxrl.experiments.tune import driver, figures
-from jaxrl.experiments.tune.config import Tune
+from jaxrl.experiments.tune import figures
+from jaxrl.experiments.tune.config import Range, Tune
 from jaxrl.experiments.tune.search import Search
-from jaxrl.runtime import parallel
+from jaxrl.experiments.tune.trials import Trials
 from jaxrl.runtime.plan import Plan
-from jaxrl.runtime.slots import ENVS_PER_DEVICE, Slots
+from jaxrl.runtime.slots import ENVS_PER_DEVICE
 
 _FILES = ("metrics.csv", "trials.csv", "trials.png", "best.json", "fresh-*")
 
@@ -41,39 +42,38 @@ def tune(config: Tune) -> Result:
             "and the environment's constructor can be searched; try others by `jaxrl sweep --grid`"
         )
     low, high = (agent.set({name: x[end] for name, x in ranges.items()}) for end in (0, 1))
-    start = config.from_ and starts.for_agents(config, agent)
+    start = starts.for_agents(config, agent) if config.from_ else None
     seeds = range(config.seed, config.seed + config.seeds)
     # The last row never runs. It shows the slots which leaves will differ.
     key, stand_ins = jax.random.key(training.TRAINING), [low] * config.trials + [high]
-
-    def first(run: int) -> Any:
-        return start and start(plan.agent(run))
-
-    plan: Plan = Plan(stand_ins, key, seeds, first if start else None)
-    plan.check(0 if resumed(config) else config.steps)
+    plan: Plan = Plan(
+        stand_ins, key, seeds, (lambda run: start(plan.agent(run))) if start else None
+    )
+    check(config, plan)
     most = jax.device_count() * max(1, ENVS_PER_DEVICE // agent.num_envs)
     width = config.slots or min(config.width(), most)
-    # Slots that cannot fit are refused before the folder is made.
-    Slots(plan, list(range(len(plan))), width, parallel.mesh(), saved=config.out is not None)
+    slots_for(plan, list(range(len(plan))), width, config)  # it refuses before the folder is made
     record = agents.complete(asked, low, high) | {"range": {k: str(x) for k, x in ranges.items()}}
     folder = Folder(config, _FILES, record)
+    runs = Trials(plan, config, folder, width)
+    # --eval-every is for the runs on fresh seeds alone.
+    driver = drive(runs, dataclasses.replace(config, eval_every=None), folder)
 
-    with folder.locked():
-        search, watch = driver.search(plan, config, folder, width)
-        trials = _table(search, plan.steps(0, 1))
-        folder.write_table("trials.csv", trials)
-        folder.write_figure("trials.png", figures.trials(trials, ranges))
-        summary = {
-            "trials": len(trials),
-            **{x: int((trials["state"] == x).sum()) for x in ("pruned", "diverged")},
-            **watch.timings(int(trials["env_steps"].sum())),
-        }
-        if trials["eval_return"].isna().all():
-            failure = "no trial finished with a score; narrow the ranges"
-            return folder.finish(Result(summary, {"trials": trials}, failure=failure))
-        winner = int(trials["eval_return"].idxmax())
-        best = _rounded(search.trials[winner].values, ranges)
-        folder.write_json("best.json", [best])
+    trials = _table(runs.search, plan.steps(0, 1))
+    folder.write_table("trials.csv", trials)
+    folder.write_figure("trials.png", figures.trials(trials, ranges))
+    summary: dict[str, object] = {
+        "trials": len(trials),
+        **{x: int((trials["state"] == x).sum()) for x in ("pruned", "diverged")},
+        **driver.timings(),
+    }
+    if trials["eval_return"].isna().all():
+        failure = "no trial finished with a score; narrow the ranges"
+        return folder.finish(Result(summary, {"trials": trials}, failure=failure))
+    winner = int(trials["eval_return"].idxmax())
+    best = _rounded(runs.search.trials[winner].values, ranges)
+    folder.write_json("best.json", [best])
+    with folder.locked():  # so that the search is not extended meanwhile
         fresh = _on_fresh_seeds(config, agents.complete(asked, agent), best, winner)
 
     scores = fresh.tables["results"]["eval_return"].to_numpy().reshape(2, -1)
@@ -108,7 +108,7 @@ def _table(search: Search, steps_an_update: int) -> pd.DataFrame:
     )
 
 
-def _rounded(values: dict[str, float], ranges: dict[str, Any]) -> dict[str, float]:
+def _rounded(values: dict[str, float], ranges: dict[str, Range]) -> dict[str, float]:
     """Returns values that are short to type: to a thousandth of themselves or of their range."""
 
     def short(x: float, low: float, high: float, log: bool) -> float:
@@ -136,18 +136,15 @@ def _on_fresh_seeds(
         raise Interrupted(stop.number, config.out) from None
 
 
-def _command(config: Tune, settings: dict[str, Any]) -> str:
+def _command(config: Tune, settings: agents.Row) -> str:
     """Returns the command that trains the winner."""
 
-    def text(value: Any) -> str:
+    def text(value: object) -> str:
         if isinstance(value, tuple | list):
             return f"[{','.join(map(text, value))}]"
-        is_plain = isinstance(value, int | float | None)
-        return (
-            str(value).lower()
-            if is_plain
-            else str(own_code.resolve(value) if callable(value) else value)
-        )
+        if isinstance(value, int | float | None):
+            return str(value).lower()
+        return str(own_code.resolve(value) if callable(value) else value)
 
     words = ["jaxrl", "train", str(own_code.resolve(config.env)), "--steps", f"{config.steps:.15g}"]
     for name in ("agent", "algo", "curiosity", "recurrent", "network", "from_", "from_run"):

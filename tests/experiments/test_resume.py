@@ -17,7 +17,7 @@ from folders import SWEEP, TRAIN, contents, read, untimed, wait_for_rows
 from jaxrl import InputError
 from jaxrl.experiments import saved
 from jaxrl.experiments.cli import main
-from jaxrl.experiments.runs import marks
+from jaxrl.experiments.runs import marks, upgrade
 from jaxrl.runtime import fitting
 from toys import assert_trees_close, finish, python
 
@@ -75,10 +75,14 @@ def test_an_older_checkpoint_finds_its_rows_whatever_their_endings(tmp_path):
     lines = [b"update,loss", b"1,0.5", b"2,0.25", b"3,0.125"]
     size = len(os.linesep.encode().join([*lines[:3], b""]))
     (path := tmp_path / "metrics.csv").write_bytes(b"\r\n".join(lines))
-    assert marks.kept_lines(path, size) == lines[:3]
+    assert upgrade.note({"log": size}, tmp_path)["logs"] == {"metrics": {"lines": 3}}
+    assert marks.kept_lines(path, {"lines": 3}) == lines[:3]
+    path.write_bytes(b"\r\n".join(lines[:2]))
+    with pytest.warns(match="has lost rows"):
+        marks.kept_lines(path, upgrade.note({"log": size}, tmp_path)["logs"]["metrics"])
     path.write_text("update;loss\n1;0,5")
     with pytest.raises(InputError, match="save it with commas"):
-        marks.kept_lines(path, size)
+        marks.kept_lines(path, {"lines": 3})
 
 
 @pytest.mark.slow
@@ -148,7 +152,7 @@ def test_a_checkpoint_cut_short_is_named_and_the_one_before_goes_on(short, cli):
 @pytest.mark.slow
 def test_a_full_disk_is_reported_and_the_last_checkpoint_opens(short, tmp_path):
     shutil.copytree(short, out := tmp_path / "run")
-    script = "import resource, jax; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); "
+    script = "import resource, jax; resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)); "
     script += "jax.config.update('jax_persistent_cache_min_compile_time_secs', 999); "
     script += "from jaxrl.__main__ import main; raise SystemExit(main())"
     flags = [*TRAIN.split(), "--steps", "384", "--out", out, "--resume"]
@@ -164,18 +168,19 @@ def test_a_full_disk_is_reported_and_the_last_checkpoint_opens(short, tmp_path):
     [(LONG, [None]), (f"{SWEEP} --steps 3200 --slots 2", range(6))],
     ids=["train", "sweep"],
 )
-def test_signals_and_kills_change_nothing(command, runs, cli):
+def test_signals_and_kills_change_nothing(command, runs, cli, sigterm_at):
     cli(command, "--out straight")
-    rng, rows = np.random.default_rng(0), 0
+    sigterm_at(3)
+    cli(command, "--out broken --resume", code=128 + signal.SIGTERM)
 
-    for number in (signal.SIGTERM, *[signal.SIGKILL] * KILLS):
+    for delay in np.random.default_rng(0).uniform(0, 0.2, KILLS):
+        rows = len(Path("broken/metrics.csv").read_text().splitlines())
         # With a checkpoint after every chunk, most moments are during a save.
         process = start(command, "broken", "--checkpoint-seconds", "0")
         wait_for_rows(process, "broken", rows + 2)
-        time.sleep(rng.uniform(0, 0.2))
-        process.send_signal(number)
-        finish(process, 128 + number if number == signal.SIGTERM else -number)
-        rows = len(Path("broken/metrics.csv").read_text().splitlines())
+        time.sleep(delay)
+        process.kill()
+        finish(process, -signal.SIGKILL)
 
     cli(command, "--out broken --resume")
     pd.testing.assert_frame_equal(untimed("broken"), untimed("straight"), check_exact=True)
