@@ -20,7 +20,7 @@ from benchmarks.worker import Round, Timer, to_score
 from jaxrl import envs, make_agent
 from jaxrl.environment import HostEnv
 from jaxrl.envs.bloch import magnetization
-from jaxrl.envs.files.series import HOURS
+from jaxrl.envs.series import HOURS
 from jaxrl.experiments import generic
 from jaxrl.experiments.maze import trial
 from jaxrl.experiments.runs import training

@@ -40,7 +40,7 @@ def names(suite: str | None = None) -> list[str]:
     return [*_OURS, *_gymnax().registered_envs]
 
 
-def make(name: object, /, **values: object) -> tuple[Env, EnvParams]:
+def make(name: object, /, **values: object) -> tuple[Any, EnvParams]:
     """Returns an environment and its parameters.
 
     Each of `values` is an argument of its constructor, or one of its parameters. In place of a name

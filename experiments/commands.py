@@ -70,7 +70,6 @@ class Command:
     """Show no progress bar. The command line shows one unless it gets the flag."""
 
     inputs: ClassVar[tuple[str, ...]] = ()  # the flags that name users' files or folders
-    programs: ClassVar[tuple[str, ...]] = ()  # those that name a program to run
     incidental: ClassVar[tuple[str, ...]] = ("out", "quiet", "resume")  # no bearing on the result
     shaping: ClassVar[tuple[str, ...]] = ()  # those that choose other defaults for the settings
     rivals: ClassVar[Mapping[str, str]] = {}  # with --config, typing one outdates the other

@@ -12,13 +12,18 @@ from pathlib import Path
 import pytest
 
 import jaxrl
+from jaxrl.core.definition import Definition
+from jaxrl.core.loop import Algorithm
 from jaxrl.experiments.cli import listing, parsing
 from jaxrl.experiments.registry import COMMANDS, FOLDERS
 
 ROOT = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("surface.txt")
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/examples/*.py")]
-MANUAL = "".join(x.read_text("utf-8") for x in PAGES if x.stem != "architecture")
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+MANUAL = [x.read_text("utf-8") for x in PAGES if x.stem != "architecture"]
+CODE = [code for page in MANUAL for code in re.findall(r"(?s)```.*?```|`.*?`", page)]
+EXAMPLES = [x.read_text("utf-8") for x in ROOT.glob("docs/examples/*.py")]
+SHOWN = {*re.findall(r"\w+", " ".join(CODE + EXAMPLES)), *(x.__name__ for x in COMMANDS.values())}
 
 
 def modules():
@@ -42,22 +47,22 @@ def methods(kind):
         or any(hasattr(kind, x) for x in ("step_env", "advance"))
     ):
         return {}
-    ours = [x for x in kind.__mro__ if x.__module__.startswith("jaxrl")]
-    own = {k: x for base in ours for k, x in vars(base).items() if k[0] != "_" and k != "replace"}
-    shown = (
-        x for x in sorted(own) if re.search(rf"(`|  |, |agent\.|{kind.__name__}\.){x}[(,`]", MANUAL)
+    own = (
+        {**vars(Definition), **vars(Algorithm), **vars(kind)} if kind is jaxrl.Agent else vars(kind)
     )
-    fields = getattr(kind, "__dataclass_fields__", ())
+    names = own.keys() & SHOWN - {"replace", *getattr(kind, "__dataclass_fields__", ())}
+    if kind is jaxrl.Agent:  # which inherits names that the manual uses for other things
+        names = {x for x in names if any(re.search(rf"(`|agent\.){x}\(", page) for page in MANUAL)}
     return {
         x: getattr(kind, x)
-        for x in shown
-        if x not in fields and inspect.isfunction(inspect.unwrap(own[x]))
+        for x in sorted(names)
+        if x[0] != "_" and inspect.isfunction(inspect.unwrap(own[x]))
     }
 
 
 def surface():
     for module in modules():
-        for name in (x for x in getattr(module, "__all__", ()) if re.search(rf"\b{x}\b", MANUAL)):
+        for name in (x for x in getattr(module, "__all__", ()) if x in SHOWN):
             value, full = getattr(module, name), f"{module.__name__}.{name}"
             is_class = inspect.isclass(value) and value is not jaxrl.InputError
             yield full + (signature(value) if is_class or inspect.isfunction(value) else "")

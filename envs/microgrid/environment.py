@@ -12,11 +12,11 @@ from jax import Array
 from jax.extend.random import threefry_2x32
 
 from jaxrl.environment import Transition
-from jaxrl.envs.files.series import load_series, parse_days
 from jaxrl.envs.microgrid.model import NUM_ACTIONS, advance
 from jaxrl.envs.microgrid.observation import names, observe
 from jaxrl.envs.microgrid.params import PRESETS, Params
 from jaxrl.envs.microgrid.state import Devices, State, end, first_day, midnight
+from jaxrl.envs.series import load_series, parse_days
 from jaxrl.errors import InputError, unknown
 from jaxrl.utils import after, any_in_vmap, select
 

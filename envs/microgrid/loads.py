@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid.params import Params
 from jaxrl.envs.microgrid.state import DUE, EMPTY, State, clock
+from jaxrl.envs.series import HOURS
 from jaxrl.utils import any_in_vmap
 
 

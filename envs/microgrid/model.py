@@ -10,10 +10,10 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid import houses, loads
 from jaxrl.envs.microgrid.params import Params
 from jaxrl.envs.microgrid.state import State, clock, end
+from jaxrl.envs.series import HOURS
 
 ACTION_SHAPE = (4, 5, 2, 2)  # heating level, price tier, discharge, charge
 NUM_ACTIONS = math.prod(ACTION_SHAPE)

@@ -4,10 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid import loads
 from jaxrl.envs.microgrid.params import Params
 from jaxrl.envs.microgrid.state import State, clock, end
+from jaxrl.envs.series import HOURS
 
 GRID_OBSERVATIONS = ("base_load", "counter", "hour", "battery", "wind", "buy", "sell")
 PRICE_SCALE = 5  # cents; prices have spikes, so they are seen as asinh(price / this)

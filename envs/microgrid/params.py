@@ -4,7 +4,7 @@ import jax
 from flax import struct
 from jax import Array
 
-from jaxrl.envs.files.series import HOURS, Series
+from jaxrl.envs.series import HOURS, Series
 from jaxrl.errors import InputError
 from jaxrl.settings import setting
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid.params import Params
+from jaxrl.envs.series import HOURS
 
 DUE, EMPTY = -1.0, -2.0  # in place of a draw: the slot fell due in the last hour, or holds nothing
 

@@ -101,10 +101,7 @@ def _data(record: Record, file: Path) -> Any:
 
 
 def _checked(kind: type[Command], found: Flags, file: Path, typed: Flags) -> Flags:
-    """Refuses code and programs that were not typed, and the lack of a flag that is needed."""
-    for name in kind.programs:
-        if name in found and name not in typed:
-            raise own_code.not_run(name, str(found[name]), f"{_flag(name)} {found[name]}")
+    """Refuses code that was not typed, and the lack of a flag that is needed."""
     rows = found.get("rows") if "rows" not in typed else ()
     settings = found["set"] if isinstance(found.get("set"), dict) else {}
     for part in (found, *(rows or ()), settings):

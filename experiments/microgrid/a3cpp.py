@@ -11,9 +11,9 @@ from jax import Array
 
 from jaxrl import A2C, Agent, Batch, Context, EpsilonArgmax, KeepBest, setting
 from jaxrl.distributions import Categorical
-from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid import Microgrid
 from jaxrl.envs.microgrid.model import ACTION_SHAPE, NUM_ACTIONS
+from jaxrl.envs.series import HOURS
 from jaxrl.experiments.microgrid.days import Days
 from jaxrl.networks import Output
 from jaxrl.presets import A3C_PLUS

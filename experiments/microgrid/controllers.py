@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid.model import ACTION_SHAPE, MARKET_TIER
 from jaxrl.envs.microgrid.observation import in_units
+from jaxrl.envs.series import HOURS
 from jaxrl.experiments.microgrid.lumped import LEVELS, Hours, Lumped
 from jaxrl.experiments.microgrid.stores import Stores
 from jaxrl.types import Carry, Policy

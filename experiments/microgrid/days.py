@@ -5,7 +5,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl import Batch, Context, Stage, setting
-from jaxrl.envs.files.series import HOURS
+from jaxrl.envs.series import HOURS
 from jaxrl.types import Memory, Metrics, Params
 
 

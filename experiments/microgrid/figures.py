@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid import Params
 from jaxrl.envs.microgrid.model import MARKET_TIER, PARTS
+from jaxrl.envs.series import HOURS
 from jaxrl.experiments.runs import plots
 
 _COLORS = {

@@ -11,9 +11,9 @@ from flax import struct
 from jax import Array
 from scipy.special import ndtri
 
-from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid import Params, loads, model
 from jaxrl.envs.microgrid.model import ACTION_SHAPE, MARKET_TIER
+from jaxrl.envs.series import HOURS
 
 LEVELS, TIERS, MODES = *ACTION_SHAPE[:2], 4  # a mode is the battery's two flags
 _NORMAL = ndtri((np.arange(32) + 0.5) / 32)

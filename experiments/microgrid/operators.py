@@ -6,9 +6,9 @@ from flax import struct
 from jax import Array
 
 from jaxrl import PPO, Agent, Replay, envs
-from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid import Microgrid, Params
 from jaxrl.envs.microgrid.model import NUM_ACTIONS
+from jaxrl.envs.series import HOURS
 from jaxrl.experiments.microgrid import a3cpp
 from jaxrl.experiments.microgrid.config import MicrogridPlan, MicrogridTrain
 from jaxrl.experiments.microgrid.days import Days

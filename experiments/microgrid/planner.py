@@ -17,10 +17,10 @@ import pandas as pd
 from jax import Array
 
 from jaxrl import envs, settings
-from jaxrl.envs.files.series import HOURS, format_days, load_series
 from jaxrl.envs.microgrid import Microgrid, Params
 from jaxrl.envs.microgrid.model import ACTION_SHAPE
 from jaxrl.envs.microgrid.state import State, end
+from jaxrl.envs.series import HOURS, format_days, load_series
 from jaxrl.experiments.microgrid import report, scores
 from jaxrl.experiments.microgrid.config import MicrogridPlan
 from jaxrl.experiments.microgrid.lumped import LEVELS, MODES, TIERS, Lumped

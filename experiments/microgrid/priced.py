@@ -9,9 +9,9 @@ from jax import Array
 
 from jaxrl import Batch, Context, Stage
 from jaxrl.distributions import Categorical
-from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid.model import NUM_ACTIONS
 from jaxrl.envs.microgrid.observation import in_units
+from jaxrl.envs.series import HOURS
 from jaxrl.experiments.microgrid.lumped import Lumped
 from jaxrl.networks import ActorCritic, Output
 from jaxrl.networks.mlp import dense

@@ -1,8 +1,8 @@
 """What `microgrid train`, `evaluate` and `plan` all leave: the test days beside the baselines."""
 
-from jaxrl.envs.files.series import Series, parse_days
 from jaxrl.envs.microgrid import Params
 from jaxrl.envs.microgrid.model import PARTS
+from jaxrl.envs.series import Series, parse_days
 from jaxrl.errors import InputError
 from jaxrl.experiments.microgrid import figures, scores
 from jaxrl.experiments.runs import Result, training

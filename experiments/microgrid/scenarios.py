@@ -11,12 +11,12 @@ import pandas as pd
 from jax import Array
 
 from jaxrl.envs import microgrid
-from jaxrl.envs.files.series import HOURS, Series, load_series
 from jaxrl.envs.files.text import read_json
 from jaxrl.envs.microgrid.model import NUM_ACTIONS, advance
 from jaxrl.envs.microgrid.observation import GRID_OBSERVATIONS, names, observe
 from jaxrl.envs.microgrid.params import PRESETS, Params
 from jaxrl.envs.microgrid.state import Devices, State, midnight
+from jaxrl.envs.series import HOURS, Series, load_series
 from jaxrl.errors import InputError, nearest, unknown
 from jaxrl.experiments.microgrid import figures
 from jaxrl.experiments.microgrid.config import MicrogridReplay

@@ -15,9 +15,9 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from jaxrl import Agent, State, rollout
-from jaxrl.envs.files.series import HOURS, in_a_row
 from jaxrl.envs.microgrid import Microgrid, Params
 from jaxrl.envs.microgrid.model import NUM_ACTIONS, PARTS
+from jaxrl.envs.series import HOURS, in_a_row
 from jaxrl.experiments.microgrid.controllers import MPC, Rule
 from jaxrl.experiments.microgrid.lumped import Lumped
 from jaxrl.experiments.microgrid.stores import Stores

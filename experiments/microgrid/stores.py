@@ -9,9 +9,9 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from jaxrl.envs.files.series import HOURS
 from jaxrl.envs.microgrid.model import MARKET_TIER, NUM_ACTIONS, settle
 from jaxrl.envs.microgrid.observation import in_units
+from jaxrl.envs.series import HOURS
 from jaxrl.experiments.microgrid.lumped import LEVELS, MODES, TIERS, Hours, Lumped
 
 DEFERRED, CHARGES, ROOMS, WARMTHS = 9, 5, 12, 7  # the points of the tables

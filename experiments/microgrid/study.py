@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrl import Agent, State
-from jaxrl.envs.files.series import HOURS, Series, format_days, load_series, parse_days
+from jaxrl.envs.series import HOURS, Series, format_days, load_series, parse_days
 from jaxrl.errors import InputError
 from jaxrl.experiments.microgrid import figures, operators, report, scores
 from jaxrl.experiments.microgrid.config import MicrogridEvaluate, MicrogridTrain

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxrl.envs.files.series import parse_days
+from jaxrl.envs.series import parse_days
 from jaxrl.errors import InputError
 from jaxrl.experiments.flags import CHOSEN
 from jaxrl.experiments.microgrid import figures, operators, scores, study

@@ -1,6 +1,6 @@
 """The flags of `jaxrl train`, `evaluate` and `export`."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 from tyro.conf import arg
@@ -33,7 +33,7 @@ class Train(Training):
     """Give the actor and the critic a GRU each. Not for dqn, sac or td3."""
     network: Literal["mlp", "conv", "nature"] = "mlp"
     """The encoder. conv is for pictures, and nature for large ones; Atari takes it for mlp."""
-    agent: OwnAgent = None
+    agent: OwnAgent = field(default=None, kw_only=True)
     """Your function of (env, env_params) that returns an Agent, in place of --algo."""
 
     shaping: ClassVar[tuple[str, ...]] = ("algo", "curiosity", "recurrent", "network")
@@ -53,6 +53,7 @@ class Opening(Command):
     """The folder that a training command wrote."""
     run: Count = None
     """Which run of a sweep, by its number in results.csv."""
+    _: KW_ONLY
     best: bool = False
     """Take the best weights that --eval-every found, and not the last."""
     agent: OwnAgent = None

@@ -106,14 +106,8 @@ def numbered(folder: Path | None, stem: str, suffix: str = "") -> dict[int, Path
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
-def about(path: str | os.PathLike) -> dict[str, Any]:
-    """Returns the `format` of what was saved in `path`, its `note`, and any `playing`."""
-    with _reading(path) as (_, _, metadata):
-        return metadata.custom_metadata
-
-
 def read(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Returns what `about` does, and the saved arrays by name."""
+    """Returns a save's `format`, `note` and any `playing`; and its arrays by name."""
     with _reading(path) as (reader, folder, metadata):
         wanted = {
             name: np.empty(x.shape, x.dtype) for name, x in metadata.item_metadata.tree.items()

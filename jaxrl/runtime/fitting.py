@@ -35,7 +35,7 @@ def fit(
             f"the state has {len(state.envs.first)} environments, not num_envs={agent.num_envs}"
         )
     require_buffer(state)
-    jax.eval_shape(first_state.init, agent, state.key, 0)  # checks stages that the state never met
+    jax.eval_shape(first_state.init, agent, state.key, 0, None)  # checks any stage that is new
     updates, stopped = jax.device_get((state.updates, state.stopped))
     if stopped or 0 < updates >= agent.updates_for(steps):
         made = int(updates) * agent.num_envs * agent.num_steps

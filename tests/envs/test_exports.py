@@ -12,8 +12,8 @@ import pytest
 from folders import read_pulse
 from jaxrl import InputError
 from jaxrl.envs.files.lists import read_list
-from jaxrl.envs.files.series import COLUMNS, read_series
 from jaxrl.envs.maze import generate_maze, read_maze
+from jaxrl.envs.series import COLUMNS, read_series
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from jaxrl import InputError, envs, make_agent, rollout
-from jaxrl.envs.files.series import Series
 from jaxrl.envs.microgrid import model
+from jaxrl.envs.series import Series
 from toys import KEY, always
 
 paper = partial(envs.make, "Microgrid", preset="paper")

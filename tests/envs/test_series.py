@@ -4,7 +4,7 @@ import pytest
 
 from jaxrl import InputError
 from jaxrl.envs.files import text as texts
-from jaxrl.envs.files.series import Series, format_days, parse_days, read_series, synthetic_series
+from jaxrl.envs.series import Series, format_days, parse_days, read_series, synthetic_series
 
 HEADER = "wind_kwh,outdoor_c,buy_cents_kwh,sell_cents_kwh"
 VALUES = np.random.default_rng(0).uniform([0, -9, -1, -1], [300, 9, 9, 9], (48, 4)).round(2)

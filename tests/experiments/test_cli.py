@@ -138,7 +138,6 @@ def test_typed_flags_win_over_a_config(tmp_path):
         ({"steps": None}, "steps is null"),
         ({"seed": None}, "seed is null"),
         ({"env": "Gymnasium:theirs:Lamp-v0"}, "never run"),
-        ({"command": "bench", "name": "train", "peer_python": "theirs"}, "add --peer-python"),
     ],
 )
 def test_a_config_gives_only_what_we_store_and_no_program(tmp_path, stored, message):
@@ -146,12 +145,6 @@ def test_a_config_gives_only_what_we_store_and_no_program(tmp_path, stored, mess
     (file := tmp_path / "config.json").write_text(json.dumps(record))
     with pytest.raises(InputError, match=message):
         parsing.parse(None, [], file)
-
-
-def test_a_program_that_is_typed_again_is_taken(tmp_path):
-    record = {"format_version": 2, "command": "bench", "name": "train", "peer_python": "theirs"}
-    (file := tmp_path / "config.json").write_text(json.dumps(record))
-    assert parsing.parse(None, ["--peer-python", "mine"], file)[0].peer_python == Path("mine")
 
 
 def test_control_characters_are_spelt_out(cli, capsys):

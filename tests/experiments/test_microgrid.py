@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from jaxrl import envs
-from jaxrl.envs.files.series import COLUMNS, synthetic_series
+from jaxrl.envs.series import COLUMNS, synthetic_series
 from jaxrl.experiments import configs, microgrid, saved
 from jaxrl.experiments.cli import main
 from jaxrl.experiments.microgrid import scores

@@ -9,9 +9,9 @@ import pytest
 
 from folders import read
 from jaxrl import envs, rollout
-from jaxrl.envs.files.series import COLUMNS, Series, synthetic_series
 from jaxrl.envs.microgrid.model import PARTS
 from jaxrl.envs.microgrid.observation import in_units
+from jaxrl.envs.series import COLUMNS, Series, synthetic_series
 from jaxrl.experiments import saved
 from jaxrl.experiments.microgrid import controllers, report, scores
 from jaxrl.experiments.microgrid.config import MicrogridTrain

@@ -65,7 +65,7 @@ def test_a_flipped_bit_in_any_file_opens_the_save_before(tmp_path):
     for value in (1, 2):
         checkpoint.save(tmp_path, {"weights": np.arange(999.0) * value}, note=value)
     (tmp_path / "save-1" / ".DS_Store").write_text("a file manager's own file is no damage")
-    assert checkpoint.about(tmp_path)["note"] == 2
+    assert checkpoint.read(tmp_path)[0]["note"] == 2
     for path in [x for x in (tmp_path / "save-1").rglob("[!.]*") if x.is_file()]:
         flip_a_bit(path)
         with pytest.warns(UserWarning, match="save-1 is damaged"):
