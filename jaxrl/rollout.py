@@ -55,7 +55,7 @@ class Batch(struct.PyTreeNode):
     action: Array  # as drawn; only the environment gets it clipped
     log_prob: Array
     value: Array
-    reward: Array
+    reward: Array  # raw, until the agent has valued the batch; then in the values' unit
     next_obs: Obs  # at an episode's end its final observation, never the reset one
     terminated: Array
     truncated: Array

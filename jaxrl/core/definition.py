@@ -129,7 +129,9 @@ class Definition(struct.PyTreeNode):
         plain = is_floats and not (getattr(env, "mask_of", None) or getattr(env, "critic_only", ()))
         first_action = spaces.first_value(env.action_space(self.env_params))
         unit, level = 1.0, 0.0
-        if self.normalize_reward:  # The level is that of an episode's start, if steps have a time.
+        if (
+            self.normalize_reward
+        ):  # a critic's output v then stands for the return unit · (level + v)
             unit = state.value_scale.unit(self.gamma)
             level = state.value_scale.level(self.gamma, None if self.sampler else 0.0)
         return Model(

@@ -144,7 +144,7 @@ class Algorithm(Definition):
         self, state: State, batch: Batch, played: Batch, keys: Keys, sums: object
     ) -> tuple[State, Metrics]:
         """Descends the stages' losses, which `Objective` sums, `epochs` × `minibatches` times."""
-        # On one device this does nothing. Several must exchange their sums before the loop begins.
+        # This changes no number. It only orders the all-reduces of several CPU devices.
         params = after((sums, state.memory, state.value_scale), state.params)
         state, rates = state.replace(params=params), self.learning_rates(state)
         # Steps are invalid where an environment waits, or where a stage has replaced `valid`.
@@ -167,7 +167,7 @@ class Algorithm(Definition):
             key=keys.next,
             updates=old.updates + 1,
             memory=after(losses["loss"], new.memory),
-            rounds_to_zero=jax.tree.map(jnp.zeros_like, new.rounds_to_zero),  # as training did not
+            rounds_to_zero=jax.tree.map(jnp.zeros_like, new.rounds_to_zero),
         )
         stops = [stage.stop(ctx) for stage, ctx in self.contexts(new, keys.stop, "stop")]
         checked = packing.pack((losses["loss"], new.params, new.obs_moments), CHECKED_TOGETHER)

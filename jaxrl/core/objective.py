@@ -25,7 +25,7 @@ class Objective:
     state: State
     model: Model
     contexts: list[tuple[Stage, Context]]
-    on_policy: bool  # the batch is the policy's own latest rollout
+    on_policy: bool  # the batch is the latest rollout, and no buffer's sample
     all_valid: bool
 
     def loss(

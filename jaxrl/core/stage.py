@@ -63,7 +63,7 @@ class Stage(struct.PyTreeNode):
 
     fixed_params: ClassVar[tuple[str | int, ...]] = ()  # in `params`: no optimiser changes these
     whole_columns: ClassVar[bool] = False  # its loss needs each environment's steps in order
-    lasting_memory: ClassVar[bool] = True  # a training that starts from this one takes it over
+    lasting_memory: ClassVar[bool] = True  # a warm start (`init(start=...)`) keeps the memory
 
     @property
     def name(self) -> str:

@@ -26,7 +26,9 @@ class State(struct.PyTreeNode):
     stopped: Array
     diverged: Array  # stopped because update number `updates + 1` was not finite, and was undone
     action_range: ActionRange | None = None  # if the network's actions are scaled
-    rounds_to_zero: Array | None = None  # the actions of a whole-numbered Box, as format 1 did
+    # An agent stored in format 1 played a whole-numbered Box by dropping its actions' fractions,
+    # and still does once loaded. Any further training rounds them, and clears this flag.
+    rounds_to_zero: Array | None = None
     pending: Batch | None = None  # with `overlap`: the rollout that the next update learns from
     # The memory of the stage that has `sample_batch`. It is too large to be copied, so whatever
     # selects or copies a state does so on `state.replace(buffer=None)`.

@@ -56,11 +56,16 @@ def pointless(agents: Sequence[Algorithm], steps: float) -> None:
     Only a new training is asked, so that a stored one opens as it is.
     """
     buffers = [x.sampler if isinstance(x.sampler, Buffer) else None for x in agents]
+    reads_lam = any(
+        (agent.n_step is None and not buffer) or any(overrides(x, "estimate") for x in agent.stages)
+        for agent, buffer in zip(agents, buffers, strict=True)
+    )
     for agent, buffer in zip(agents, buffers, strict=True):
-        for name in ("lam", "value_lam") if all(buffers) else ():
+        for name in () if reads_lam else ("lam", "value_lam"):
             value, default = getattr(agent, name), getattr(type(agent), name)
             if name in agent.schedules or (isinstance(value, int | float) and value != default):
-                raise InputError(f"{name} does nothing beside a buffer; n_step sets its targets")
+                cause = "a buffer" if buffer else f"n_step={agent.n_step}"
+                raise InputError(f"{name} does nothing beside {cause}; n_step sets the targets")
         made = agent.updates_for(steps) * agent.num_envs * agent.num_steps
         if buffer and isinstance(buffer.warmup, int | float) and made < buffer.warmup:
             raise InputError(

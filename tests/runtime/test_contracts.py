@@ -114,3 +114,22 @@ def test_in_an_environment(env, message):
 
 def test_a_run_that_cannot_fit_in_memory():
     refused(tiny(num_envs=2**30, num_steps=2**20), "GB on a device")
+
+
+def test_a_stage_that_a_state_never_met_is_checked_by_fit():
+    agent, wrong = tiny(), type("PPO", (jaxrl.PPO,), {"loss": lambda s, c, b, o: (o.value, {})})
+    with pytest.raises(InputError, match="must be one number"):
+        agent.replace(stages=(wrong(),)).fit(agent.init(KEY), 16)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"n_step": 5, "lam": 0.5}, "lam does nothing beside n_step=5"),
+        ({"n_step": 5, "value_lam": 0.5}, "value_lam does nothing"),
+        ({"stale": True, "policy_delay": 2}, "take no policy_delay"),
+    ],
+)
+def test_in_the_settings(settings, message):
+    with pytest.raises(InputError, match=message):
+        tiny(**settings).check(1e5)

@@ -194,6 +194,13 @@ def test_the_bonuss_critic_has_its_own_discount_and_may_look_past_an_end(batch, 
     close(found.info["intrinsic_target"], targets[:-1])
     close(found.advantage, 7 + 0.3 * (np.array(targets[:-1]) - values))
 
+    # In any unit of the values, the two advantages keep their proportion.
+    for unit, size in [(10, 10), (1e-3, 0.3)]:
+        own = dataclasses.replace(ctx, memory=memory, lam=1.0)
+        own = dataclasses.replace(own, scale_rewards=lambda x, unit=unit: x / unit)
+        scaled = stage.estimate(own, batch.replace(advantage=batch.advantage / unit))
+        close(size * scaled.advantage, found.advantage)
+
 
 def test_a_step_that_is_not_valid_is_not_remembered_and_old_steps_are_forgotten():
     codes, first = jnp.array([[1], [2], [3]]), jnp.array([[True], [False], [False]])
