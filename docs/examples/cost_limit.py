@@ -17,8 +17,8 @@ class Lagrangian(jaxrl.Stage):
 
     limit: float = 0.25  # for a step
     gamma: float = 0.9  # the costs' own
-    rate: float = 0.25  # of the price
-    damping: float = 10.0  # a proportional term, against swings (Stooke et al. 2020)
+    rate: float = 1.0  # of the price
+    damping: float = 50.0  # a proportional term, against swings (Stooke et al. 2020)
 
     def init(self, ctx, batch):
         return CRITIC.init(ctx.key, ctx.inputs(batch.obs)), jnp.zeros(())
