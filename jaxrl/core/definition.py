@@ -95,6 +95,10 @@ class Definition(struct.PyTreeNode):
             return True
         return bool(jax.tree.leaves(jax.eval_shape(lambda: self.initial_carry(1))))
 
+    def minibatch_units(self, columns: int) -> int:
+        """Returns how many whole columns, or else steps, the minibatches share."""
+        return columns if self.whole_columns else columns * self.num_steps
+
     def initial_carry(self, size: int) -> Carry:
         """Returns the network's `initial_carry(size)`, or `()` if it has no such method."""
         return self.network.initial_carry(size) if hasattr(self.network, "initial_carry") else ()
@@ -129,9 +133,7 @@ class Definition(struct.PyTreeNode):
         plain = is_floats and not (getattr(env, "mask_of", None) or getattr(env, "critic_only", ()))
         first_action = spaces.first_value(env.action_space(self.env_params))
         unit, level = 1.0, 0.0
-        if (
-            self.normalize_reward
-        ):  # a critic's output v then stands for the return unit · (level + v)
+        if self.normalize_reward:  # a critic's output v stands for the return unit · (level + v)
             unit = state.value_scale.unit(self.gamma)
             level = state.value_scale.level(self.gamma, None if self.sampler else 0.0)
         return Model(

@@ -83,9 +83,8 @@ def _with_policy(agent: Algorithm, state: State, key: Array) -> State:
 
     scaled = agent.scale_actions
     if scaled is None:
-        scaled = isinstance(network, ActorCritic) and isinstance(
-            result[1].dist, Normal | TanhNormal
-        )
+        is_gaussian = isinstance(result[1].dist, Normal | TanhNormal)
+        scaled = isinstance(network, ActorCritic) and is_gaussian
     return state.replace(
         params={"policy": params},
         obs_moments=normalization.first_moments(inputs, agent.normalize_obs),

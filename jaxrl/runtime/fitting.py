@@ -114,7 +114,7 @@ def why_diverged(agent: Algorithm, state: State) -> str:
     if rollout.on_host(agent.env):
         faulty = agent.env.not_finite
     else:
-        batch = jax.device_get(jax.jit(lambda agent, x: agent.at(x).collect(x))(agent, state)[1])
+        batch = jax.device_get(jax.jit(overlap.next_rollout)(agent, state)[1])
         parts = {"an observation": batch.obs, "a reward": batch.reward}
         parts["a next observation"] = batch.next_obs
         leaves = ((name, x) for name, part in parts.items() for x in jax.tree.leaves(part))
@@ -176,10 +176,7 @@ def mesh_for(agent: Algorithm, devices: Sequence[jax.Device] | None = None) -> j
         if jax.process_count() > 1:
             raise InputError("a host environment trains in one process")
         return parallel.mesh(jax.devices()[:1])
-    units, sampled = (
-        agent.num_envs * (1 if agent.whole_columns else agent.num_steps),
-        bool(agent.sampler),
-    )
+    units, sampled = agent.minibatch_units(agent.num_envs), bool(agent.sampler)
 
     def fits(count: int) -> bool:
         return agent.num_envs % count == 0 and (sampled or units // count % agent.minibatches == 0)

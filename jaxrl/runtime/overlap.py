@@ -16,7 +16,7 @@ from jaxrl.types import Memory, Metrics
 def compile_step(agent: Algorithm, state: State, mesh: Mesh) -> Callable:
     """Returns what stands for a compiled `train` of one update."""
     state, buffer = state.replace(buffer=None), state.buffer
-    collect = parallel.compile_for(mesh, jax.jit(_collect).lower(agent, state))
+    collect = parallel.compile_for(mesh, jax.jit(next_rollout).lower(agent, state))
     learn = parallel.compile_for(
         mesh, jax.jit(_learn, donate_argnums=2).lower(agent, state, buffer)
     )
@@ -33,7 +33,7 @@ def compile_step(agent: Algorithm, state: State, mesh: Mesh) -> Callable:
     return train
 
 
-def _collect(agent: Algorithm, state: State) -> tuple[Envs, Batch]:
+def next_rollout(agent: Algorithm, state: State) -> tuple[Envs, Batch]:
     return agent.at(state).collect(state)
 
 

@@ -37,9 +37,9 @@ def uneven_minibatches(agent: Algorithm, columns: int) -> None:
         raise InputError(
             f"policy_delay={agent.policy_delay} must divide minibatches={agent.minibatches}"
         )
-    size, what = columns * agent.num_steps, "num_envs × num_steps"
+    size, what = agent.minibatch_units(columns), "num_envs × num_steps"
     if agent.whole_columns:
-        size, what = columns, "num_envs, as memory, stale and whole_columns split by it"
+        what = "num_envs, as memory, stale and whole_columns split by it"
     if size % agent.minibatches and not agent.sampler:
         what += ", with the replayed columns" if columns > agent.num_envs else ""
         divisors = [n for n in range(1, min(size, 4096) + 1) if size % n == 0]

@@ -58,7 +58,7 @@ def sweep(
         tenth = math.ceil(plan.agent(group[0]).updates_for(steps) / 10)
         chunk = 0 if callback else min(tenth, 256)
         like = jax.eval_shape(
-            lambda a: keep(a, first_state.init(a, plan.key, 0)), plan.agent(group[0])
+            lambda a: keep(a, first_state.init(a, plan.key, 0, None)), plan.agent(group[0])
         )
         shapes |= dict.fromkeys(group, like)
         for team, reports in Slots(plan, group, width, mesh, chunk).train(steps, steps):
