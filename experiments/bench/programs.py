@@ -114,6 +114,7 @@ PROGRAMS: dict[str, Callable[[], Costs]] = {
     "mingru": lambda: _wide(_cartpole(True, True).set({"network.cell": "mingru"})),
     "standard-fused": lambda: _wide(_cartpole().set(FUSED)),
     "gru-fused": lambda: _wide(_cartpole(True, True).set(FUSED)),
+    "breakout-fused": lambda: _wide(_breakout().set(FUSED)),
     "sweep-fused": lambda: _sweep(_cartpole().set(SMALL | FUSED), 1024),
     "large": lambda: _wide(_cartpole(), 65_536),
     "large-fused": lambda: _wide(_cartpole().set(FUSED), 65_536),

@@ -23,6 +23,7 @@ from jaxrl.networks.mlp import (
     floats,
 )
 from jaxrl.settings import setting
+from jaxrl.types import Params
 
 _AUTO = ContextVar("auto", default=True)
 
@@ -46,15 +47,7 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
-        obs = floats(self, obs)
-        if obs.ndim not in (4, 5):
-            raise InputError(
-                "a convolutional network needs observations shaped (height, width) or "
-                f"(height, width, channels), not {obs.shape[2:]}; use the MLP"
-            )
-        if obs.ndim == 5 and self._channels_first(*obs.shape[2:]):
-            obs = jnp.moveaxis(obs, 2, -1)
-        pictures = obs.reshape(*obs.shape[:4], -1)
+        pictures = self.pictures(obs, self.get_variable("params", "Conv_0"))
         x = jax.lax.collapse(pictures.transpose(4, 2, 3, 1, 0), 3, 5)
         for index, filters in enumerate(self._filters(*x.shape[1:3])):
             x = Filters(*filters, name=f"Conv_{index}")(x)
@@ -63,15 +56,27 @@ class Conv(nn.Module):
         return MLP(self.hidden, self.activation, norm=self.norm)(x, train)
 
     @nn.nowrap
+    def pictures(self, obs: Array, stored: Params | None) -> Array:
+        """Returns `[T, B, height, width, channels]`. `stored` is any first convolution's."""
+        obs = floats(self, obs)
+        if obs.ndim not in (4, 5):
+            raise InputError(
+                "a convolutional network needs observations shaped (height, width) or "
+                f"(height, width, channels), not {obs.shape[2:]}; use the MLP"
+            )
+        if obs.ndim == 5 and self._channels_first(stored, *obs.shape[2:]):
+            obs = jnp.moveaxis(obs, 2, -1)
+        return obs.reshape(*obs.shape[:4], -1)
+
+    @nn.nowrap
     def _filters(self, height: int, width: int) -> list[tuple[int, int, int, str]]:
         """Returns each convolution's channels, side, stride and padding."""
         return [(count, self.kernel, self.stride, "SAME") for count in self.channels]
 
     @nn.nowrap
-    def _channels_first(self, first: int, *others: int) -> bool:
+    def _channels_first(self, stored: Params | None, first: int, *others: int) -> bool:
         if self.layout != "auto" or not _AUTO.get():
             return self.layout == "first"
-        stored: dict | None = self.get_variable("params", "Conv_0")
         if stored is not None and stored["kernel"].shape[2] != first:  # trained with them last
             return False
         return first < min(others) and (first <= 4 or others[0] == others[1])

@@ -18,7 +18,7 @@ from toys import KEY, Screen, Target, assert_trees_close, finish, python, tiny
 if jax.default_backend() != "gpu":
     os.environ["TRITON_INTERPRET"] = "1"  # which Triton reads as it defines a kernel
 pytest.importorskip("triton")
-from jaxrl.fast.kernels import adam, dense, gru, launch
+from jaxrl.fast.kernels import adam, conv, dense, gru, launch
 
 os.environ.pop("TRITON_INTERPRET", None)
 FUSED = {"network.kernels": "fused"}
@@ -37,9 +37,10 @@ def launched(monkeypatch):
         names.add(kernel.fn.__name__)
         return launch.launch(kernel, *arguments, **options)
 
-    for module in (adam, dense, gru):
+    for module in (adam, conv, dense, gru):
         monkeypatch.setattr(module, "launch", noting)
     monkeypatch.setattr(dense, "BLOCKS", 4)
+    monkeypatch.setattr(conv, "BLOCKS", 16)
     monkeypatch.setattr(adam, "BLOCK", 256)
     with jax.default_matmul_precision("highest"):
         yield names
@@ -117,6 +118,37 @@ def test_an_mlp_is_mapped_over_weights_and_inputs_and_has_a_second_derivative():
     assert_trees_close(found, gradients(lambda w, x: by_rows(jnp.tanh, w, x)), 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("activation", "shape", "side", "filters", "outputs", "count"),
+    [
+        ("relu", (150, 2, 3, 4), 3, 16, 64, 2),
+        ("silu", (1, 3, 2, 1), 2, 3, 5, 1),
+        ("tanh", (65, 1, 4, 5), 5, 17, 20, 1),
+    ],
+)
+def test_a_convolution_and_its_gradient(activation, shape, side, filters, outputs, count, launched):
+    draw, activate = normal(side), ACTIVATIONS[activation]
+
+    def tower():
+        kernel, rows = draw(2, side, side, shape[3], filters) / side, shape[1] * shape[2] * filters
+        return {"bias": draw(2, filters), "kernel": kernel}, draw(2, rows, outputs) / rows**0.5
+
+    def by_xla(weights, x):
+        layouts, found = ("NHWC", "HWIO", "NHWC"), []
+        for own, after in weights:
+            y = jax.lax.conv_general_dilated(x, own["kernel"], (1, 1), "SAME", None, None, layouts)
+            found.append(activate(y + own["bias"]).reshape(len(x), -1) @ after)
+        return jnp.hstack(found).T
+
+    given = [tower() for _ in range(count)], draw(2, *shape)
+    found, expected = (
+        jax.jit(jax.vmap(with_gradient(function)))(*given)
+        for function in (lambda w, x: conv.products(w, activation, activate, x), by_xla)
+    )
+    assert_trees_close(found, expected, 1e-4)
+    assert launched == {"conv_forward", "conv_backward"}
+
+
 @pytest.mark.parametrize(("steps", "envs", "width"), [(1, 1, 1), (5, 19, 21), (3, 32, 64)])
 def test_a_grus_sequence_and_its_gradient(steps, envs, width):
     draw = normal(width)
@@ -158,13 +190,15 @@ class Own(jaxrl.networks.ActorCritic):
 
 
 MLPS, GRUS = {"mlp_forward", "mlp_backward"}, {"gru_forward", "gru_backward"}
+CONVS = {"conv_forward", "conv_backward"}
 AGENTS = {
     "ppo": (lambda: tiny("CartPole-v1"), MLPS),
     "shared": (lambda: tiny(Target(continuous=True)).set({"network.shared": True}), MLPS),
     "recurrent": (lambda: tiny("CartPole-v1", "a3c", False, True), MLPS | GRUS),
     "dqn": (lambda: tiny(Target(), "dqn", **{"buffer.size": 64, "buffer.warmup": 0.0}), MLPS),
     "own head": (lambda: tiny(Target()).replace(network=Own(2, encoder=MLP((8,)))), MLPS),
-    "pictures": (lambda: tiny(Screen(), encoder=Conv((2,), hidden=(8,))), MLPS),
+    "pictures": (lambda: tiny(Screen(), encoder=Conv((2,), hidden=(8,))), MLPS | CONVS),
+    "strided": (lambda: tiny(Screen(), encoder=Conv((2,), stride=2, hidden=(8,))), MLPS),
     "layer norm": (lambda: tiny(Target(), encoder=MLP((8,), norm="layer")), set()),
 }
 

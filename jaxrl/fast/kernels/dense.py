@@ -174,14 +174,14 @@ def _tower_backward(weights, x, by_y, by_weights, by_x, plan: tl.constexpr, towe
         to, kept = _tile(step, plan, plan.row(tower), plan.layer(tower, -1).outputs)
         by, biases, kernels = tl.load(by_y + to, kept, 0.0), (), ()
         for i in tl.static_range(plan.depth(tower) - 1, -1, -1):
-            by = _times_slope(by, sums[i], values[i + 1], plan.layer(tower, i))
+            by = times_slope(by, sums[i], values[i + 1], plan.layer(tower, i))
             biases = (by_biases[i] + tl.sum(by, 0),) + biases
             kernels = (tl.dot(tl.trans(values[i]), by, by_kernels[i], plan.precision),) + kernels
             by = tl.dot(by, tl.trans(layers[i][1]), None, plan.precision)
         by_biases, by_kernels = biases, kernels
         tl.store(by_x + at, by, real)
     for i in tl.static_range(plan.depth(tower)):
-        bias, in_bias, kernel, in_kernel = _places(plan, plan.layer(tower, i))
+        bias, in_bias, kernel, in_kernel = places(plan, plan.layer(tower, i))
         tl.store(by_weights + bias, by_biases[i], in_bias)
         tl.store(by_weights + kernel, by_kernels[i], in_kernel)
 
@@ -192,12 +192,12 @@ def _through(x, layers, plan: tl.constexpr, tower: tl.constexpr):
     values, sums = (x,), ()
     for i in tl.static_range(plan.depth(tower)):
         sums += (tl.dot(values[i], layers[i][1], None, plan.precision) + layers[i][0][None, :],)
-        values += (_activate(sums[i], plan.layer(tower, i)),)
+        values += (activated(sums[i], plan.layer(tower, i)),)
     return values, sums
 
 
 @triton.jit
-def _activate(z, layer: tl.constexpr):
+def activated(z, layer: tl.constexpr):
     if layer.activation == "tanh":
         z = tanh(z)
     elif layer.activation == "relu":
@@ -212,7 +212,7 @@ def _activate(z, layer: tl.constexpr):
 
 
 @triton.jit
-def _times_slope(by, z, value, layer: tl.constexpr):
+def times_slope(by, z, value, layer: tl.constexpr):
     if layer.activation == "tanh":
         by *= 1 - value * value
     elif layer.activation == "relu":
@@ -229,14 +229,14 @@ def _load(weights, plan: tl.constexpr, tower: tl.constexpr):
     """Returns each layer's bias and kernel, padded with zeros."""
     layers = ()
     for i in tl.static_range(plan.depth(tower)):
-        bias, in_bias, kernel, in_kernel = _places(plan, plan.layer(tower, i))
+        bias, in_bias, kernel, in_kernel = places(plan, plan.layer(tower, i))
         own = tl.load(weights + bias, in_bias, 0.0), tl.load(weights + kernel, in_kernel, 0.0)
         layers += (own,)
     return layers
 
 
 @triton.jit
-def _places(plan: tl.constexpr, layer: tl.constexpr):
+def places(plan: tl.constexpr, layer: tl.constexpr):
     """Returns the offsets of a padded layer's bias and kernel, and which of each are real."""
     inputs = tl.arange(0, plan.padded(layer.inputs))[:, None]
     outputs = tl.arange(0, plan.padded(layer.outputs))
