@@ -164,6 +164,8 @@ class Agent(Algorithm):
         """
         parts.require(self, values)
         fixed = {name: x for name, x in values.items() if not draws.is_draw(x)}
+        if values.get("n_step") is not None:  # it replaces GAE, with any λ of a preset or a recipe
+            fixed = {"lam": Agent.lam} | fixed
         return draws.assign(schedules.assign(self, fixed), values)
 
     def nominal(self) -> Self:

@@ -64,8 +64,10 @@ class Brax(Adapter):
 
     def nominal(self) -> Self:
         """Returns it with the task's own model."""
+        if not self._randomize:  # a copy would compile again
+            return self
         (same := copy.copy(self))._randomize = None
-        return same if self._randomize else self
+        return same
 
     def begin(self, key: Array, params: Limit) -> tuple[Obs, EnvState]:
         drawn = {}

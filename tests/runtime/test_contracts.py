@@ -133,3 +133,11 @@ def test_a_stage_that_a_state_never_met_is_checked_by_fit():
 def test_in_the_settings(settings, message):
     with pytest.raises(InputError, match=message):
         tiny(**settings).check(1e5)
+
+
+@pytest.mark.parametrize("choice", [{"algo": "pqn"}, {"recipe": "minatar"}])
+def test_n_step_replaces_a_lambda_that_the_user_did_not_give(choice):
+    agent = jaxrl.make_agent(*jaxrl.envs.make("CartPole-v1"), **choice)
+    assert agent.lam == 0.8
+    agent.set({"n_step": 3}).check(steps=1e4)
+    assert agent.set({"n_step": None}).lam == 0.8
