@@ -36,14 +36,21 @@ def policy_gradient(log_prob: Array, advantages: Array, *, where: Array | None =
     return -masked_mean(log_prob * stop_gradient(advantages), where)
 
 
-def value(values: Array, targets: Array, *, where: Array | None = None) -> Array:
-    """Returns the mean of (V − target)², with no factor ½."""
+def value(
+    values: Array, targets: Array, *, where: Array | None = None, weights: Array | None = None
+) -> Array:
+    """Returns the mean of (V − target)², with no factor ½, times any importance `weights`."""
     chex.assert_equal_shape([values, targets])
-    return masked_mean((values - stop_gradient(targets)) ** 2, where)
+    return masked_mean(_weighted((values - stop_gradient(targets)) ** 2, weights), where)
 
 
 def huber(
-    values: Array, targets: Array, delta: float | Array = 1.0, *, where: Array | None = None
+    values: Array,
+    targets: Array,
+    delta: float | Array = 1.0,
+    *,
+    where: Array | None = None,
+    weights: Array | None = None,
 ) -> Array:
     """Returns the mean of e²/2 within ±δ and δ·(|e| − δ/2) beyond, for the TD error e = Q − target.
 
@@ -52,7 +59,8 @@ def huber(
     chex.assert_equal_shape([values, targets])
     errors = values - stop_gradient(targets)
     near = jnp.abs(errors) <= delta
-    return masked_mean(jnp.where(near, errors**2 / 2, delta * (jnp.abs(errors) - delta / 2)), where)
+    each = jnp.where(near, errors**2 / 2, delta * (jnp.abs(errors) - delta / 2))
+    return masked_mean(_weighted(each, weights), where)
 
 
 def entropy(entropies: Array, *, where: Array | None = None) -> Array:
@@ -84,3 +92,10 @@ def icm(
     cross_entropy = -Categorical(action_logits).log_prob(actions)
     chex.assert_equal_shape([error, cross_entropy])
     return masked_mean(beta * error + (1 - beta) * cross_entropy, where)
+
+
+def _weighted(terms: Array, weights: Array | None) -> Array:
+    if weights is None:
+        return terms
+    chex.assert_equal_shape([terms, weights])
+    return terms * stop_gradient(weights)

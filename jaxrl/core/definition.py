@@ -178,9 +178,10 @@ class Definition(struct.PyTreeNode):
             apply=model.output,
             scale_rewards=model.scale_rewards,
             value_level=model.value_level,
+            activations=model.activations,
         )
         memory = state.memory
-        if hook == "sample_batch":
+        if hook in ("sample_batch", "prioritize"):
             memory = {stage.name: state.buffer for _, stage in chosen}
         return [
             (x, context(jax.random.fold_in(key, i), state.params.get(x.name), memory.get(x.name)))

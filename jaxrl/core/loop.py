@@ -10,7 +10,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import distributions, returns, rollout
-from jaxrl.core import acting, bootstrap, clocks, episode_metrics, parts, schedules
+from jaxrl.core import (
+    acting,
+    bootstrap,
+    clocks,
+    episode_metrics,
+    parts,
+    priorities,
+    rewriting,
+    schedules,
+)
 from jaxrl.core.definition import Definition
 from jaxrl.core.minibatches import Epochs
 from jaxrl.core.normalization import LeafMoments, Moments
@@ -38,6 +47,8 @@ class Keys(NamedTuple):
     sample: Array
     estimate: Array
     stagger: Array
+    rewrite: Array
+    prioritize: Array
 
     @classmethod
     def split(cls, key: Array) -> Self:
@@ -65,9 +76,19 @@ class Algorithm(Definition):
         new, batch, metrics = self._process(state.replace(envs=envs), played, moments, keys.process)
         new, batch = self._sample(new, batch, keys.sample)
         batch = self._estimate_advantages(new, batch, keys.estimate)
-        new, losses = self._update(new, batch, played, keys, wait_for=(metrics, moments))
+        new, losses, priority = self._update(new, batch, played, keys, (metrics, moments))
+        for stage, ctx in self.contexts(new, keys.rewrite, "rewrite"):
+            new, own = rewriting.apply(stage, ctx, new, batch, self.optimizer)
+            metrics |= own
         # The observations' moments move last, so that acting and updating saw the same inputs.
-        return self._commit(state, new.replace(obs_moments=moments), losses, keys), metrics | losses
+        new = self._commit(state, new.replace(obs_moments=moments), losses, keys)
+        if priority is not None:  # a buffer's writes are not undone, so this one waits till now
+            ((stage, ctx),) = self.contexts(new, keys.prioritize, "prioritize")
+            batch = batch.replace(valid=batch.valid & (new.updates > state.updates))
+            new = new.replace(
+                buffer=stage.prioritize(ctx, batch, priority.reshape(batch.valid.shape))
+            )
+        return new, metrics | losses
 
     def collect(self, state: State) -> tuple[Envs, Batch]:
         """Returns the environments after the state's next rollout, and that rollout."""
@@ -143,8 +164,11 @@ class Algorithm(Definition):
 
     def _update(
         self, state: State, batch: Batch, played: Batch, keys: Keys, wait_for: object
-    ) -> tuple[State, Metrics]:
-        """Descends the stages' losses, which `Objective` sums, `epochs` × `minibatches` times."""
+    ) -> tuple[State, Metrics, Array | None]:
+        """Descends the stages' losses, which `Objective` sums, `epochs` × `minibatches` times.
+
+        The third result is each step's priority, if a buffer has asked for those.
+        """
         # This changes no number. It only orders the all-reduces of several CPU devices.
         params = after((wait_for, state.memory, state.value_scale), state.params)
         state, rates = state.replace(params=params), self.learning_rates(state)
@@ -158,10 +182,10 @@ class Algorithm(Definition):
         limit = self.target_kl, self.crosses_kl
         problem = Problem(objective.loss, objective.after_step, steps, *limit)
         epochs = self.minibatches_of(state, batch, keys).with_precomputed(objective.precompute)
-        trained, losses = self.updater(problem, objective.start(), epochs)
+        trained, losses = self.updater(problem, objective.start(epochs), epochs)
         scheduled = {f"schedule.{name}": x for name, x in self._scheduled(state).items()}
         metrics = losses | scheduled | {"learning_rate": jnp.asarray(rates["policy"])}
-        return objective.finish(trained), metrics
+        return objective.finish(trained), metrics, trained.memory.get(priorities.SLOT)
 
     def _commit(self, old: State, new: State, losses: Metrics, keys: Keys) -> State:
         """Returns the `new` state; or the `old`, if it had stopped or the update was not finite."""
@@ -188,8 +212,10 @@ class Algorithm(Definition):
         """
 
         def advance(packed: State, _: None) -> tuple[State, Metrics]:
-            new, metrics = self.step(old := packing.unpack(packed))
-            return _pack(new if until is None else _undo(old.updates >= until, new, old)), metrics
+            old = packing.unpack(packed)
+            late = False if until is None else old.updates >= until
+            new, metrics = self.step(old.replace(stopped=old.stopped | late))
+            return _pack(new.replace(stopped=jnp.where(late, old.stopped, new.stopped))), metrics
 
         packed, metrics = jax.lax.scan(advance, _pack(state), length=updates)
         return packing.unpack(packed), metrics

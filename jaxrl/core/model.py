@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.errors
+import flax.traverse_util
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
@@ -16,6 +17,7 @@ from jaxrl.core.action_range import ActionRange
 from jaxrl.core.observations import Structure
 from jaxrl.distributions import ActionValues, Distribution
 from jaxrl.errors import InputError
+from jaxrl.networks.mlp import ACTIVATED
 from jaxrl.networks.protocol import Network, Output
 from jaxrl.types import Carry, Obs, Params, Policy, Scalar
 
@@ -43,14 +45,23 @@ class Model(struct.PyTreeNode):
         return self.apply(carry, obs, first)[:2]
 
     def apply(
-        self, carry: Carry, obs: Obs, first: Array, train: bool = False, key: Array | None = None
+        self,
+        carry: Carry,
+        obs: Obs,
+        first: Array,
+        train: bool = False,
+        key: Array | None = None,
+        kept: tuple[str, ...] = (),
     ) -> tuple[Carry, Output, Params]:
-        """Returns those two, and any batch statistics that training moves. `key` is for dropout."""
+        """Returns those two, and the collections that are `kept` or that training moves.
+
+        `key` is for dropout.
+        """
         network, inputs, extra = self.network, self.inputs(obs), dict[str, Obs]()
         if self.structure:
             network, inputs, extra = self.structure.arrange(network, obs, inputs)
         rngs = None if key is None else {"dropout": key}
-        mutable = [BATCH_STATS] if train and BATCH_STATS in self.params else []
+        mutable = [BATCH_STATS, *kept] if train and BATCH_STATS in self.params else list(kept)
         (carries, out), moved = network.apply(
             self.params, carry, inputs, first, train, rngs=rngs, mutable=mutable, **extra
         )
@@ -111,9 +122,22 @@ class Model(struct.PyTreeNode):
         self, params: Params, obs: Obs, first: Array | None = None, carry: Carry = ()
     ) -> Output:
         """Returns the output at that level, with other weights. It is `Context.apply`."""
+        inputs = self._whole(obs, first, carry)
+        return self.at_level(self.replace(params=params)(*inputs)[1])
+
+    def activations(
+        self, params: Params, obs: Obs, first: Array | None = None, carry: Carry = ()
+    ) -> dict[str, Array]:
+        """Returns what the network sows as "intermediates". It is `Context.activations`."""
+        inputs, kind = self._whole(obs, first, carry), "intermediates"
+        sown = self.replace(params=params).apply(*inputs, kept=(kind,))[2].get(kind, {})
+        each = flax.traverse_util.flatten_dict(sown, sep="/").items()
+        return {name.removesuffix(ACTIVATED): x[-1] for name, x in each}
+
+    def _whole(self, obs: Obs, first: Array | None, carry: Carry) -> Seen:
         if self.recurrent and (first is None or not jax.tree.leaves(carry)):
             raise InputError(
                 "the network has memory, so ctx.apply needs first[T, B] and carry[B] too"
             )
         first = jnp.zeros(jax.tree.leaves(obs)[0].shape[:2], bool) if first is None else first
-        return self.at_level(self.replace(params=params)(carry, obs, first)[1])
+        return carry, obs, first

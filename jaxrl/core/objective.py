@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.core.minibatches import Minibatch
+from jaxrl.core import priorities
+from jaxrl.core.minibatches import Epochs, Minibatch
 from jaxrl.core.model import BATCH_STATS, Model
 from jaxrl.core.stage import Context, Stage, overrides, prefixed
 from jaxrl.core.state import State
@@ -15,7 +16,7 @@ from jaxrl.core.updater import Aux, TrainState
 from jaxrl.distributions import ActionValues
 from jaxrl.rollout import Batch
 from jaxrl.types import Memory, Metrics, Params
-from jaxrl.utils import masked_mean
+from jaxrl.utils import masked_mean, typed_as
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +36,13 @@ class Objective:
         model, steps = self.model.replace(params=params["policy"]), (batch.obs, batch.first)
         _, out, moved = model.apply(minibatch.carry, *steps, True, minibatch.keys["dropout"])
         out, total, metrics, kl = model.at_level(out), jnp.zeros(()), Metrics(), None
+        written: dict[str, Memory] = {"policy": moved} if moved else {}
         for stage, ctx in self._stages("loss", params, memory, minibatch):
-            loss, own = stage.loss(ctx, batch, out)
+            loss, own, *new = stage.loss(ctx, batch, out)
+            if new:
+                written[stage.name] = typed_as(ctx.memory, *new)
+            if priorities.SLOT in memory and "priority" in own:
+                own, written[priorities.SLOT] = priorities.take(own, memory, minibatch.step)
             total, metrics = total + loss, metrics | prefixed(stage, own)
 
         if self.on_policy and not isinstance(out.dist, ActionValues):
@@ -47,7 +53,7 @@ class Objective:
             terms = jnp.maximum(jnp.expm1(log_ratio) - log_ratio, 0)
             metrics["kl"] = kl = masked_mean(terms, batch.valid)
         metrics = {name: x.astype(float) for name, x in (metrics | {"loss": total}).items()}
-        return total, Aux(metrics, {"policy": moved} if moved else {}, kl)
+        return total, Aux(metrics, written, kl)
 
     def precompute(self, minibatch: Minibatch) -> dict[str, object]:
         stages = self._stages("precompute", self.state.params, {}, minibatch)
@@ -59,11 +65,17 @@ class Objective:
         stages = self._stages("after_step", self._weights(params, memory), memory, minibatch)
         return {stage.name: stage.after_step(ctx) for stage, ctx in stages}
 
-    def start(self) -> TrainState:
+    def start(self, epochs: Epochs) -> TrainState:
         """Returns the part of the state that gradient steps change."""
         state, policy = self.state, self.model.params
         params = {k: x for k, x in state.params.items() if k == "policy" or jax.tree.leaves(x)}
-        memory = {x.name: ctx.memory for x, ctx in self.contexts if overrides(x, "after_step")}
+        memory = {
+            stage.name: ctx.memory
+            for stage, ctx in self.contexts
+            if overrides(stage, "loss") or overrides(stage, "after_step")
+        }
+        if not self.on_policy and priorities.IMPORTANCE in epochs.grouped.info:
+            memory[priorities.SLOT] = jnp.zeros(epochs.grouped.valid.shape)
         if BATCH_STATS in policy:
             memory["policy"] = {BATCH_STATS: policy[BATCH_STATS]}
         return TrainState(

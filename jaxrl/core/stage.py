@@ -14,7 +14,7 @@ from jaxrl.distributions import Distribution
 from jaxrl.networks import Output
 from jaxrl.rollout import Batch
 from jaxrl.spaces import Space
-from jaxrl.types import Memory, Metrics, Obs, Params, Policy, Scalar
+from jaxrl.types import Memory, Metrics, Obs, Params, Policy, Scalar, Tree
 
 
 def _no_network(*_: object) -> NoReturn:
@@ -27,7 +27,7 @@ class Context:
 
     key: Array  # fresh for each call
     params: Params  # the stage's own, which its loss trains
-    memory: Memory  # the stage's own, which `process` and `after_step` replace
+    memory: Memory  # the stage's own, which `process`, `loss` and `after_step` replace
     policy_params: Params
     env_steps: Array  # taken before this update; a float, as 32 bits count too few
     progress: Array  # from 0 to 1 over the steps first asked for, as the rate decays
@@ -52,6 +52,9 @@ class Context:
     trains_policy: bool = True  # there too: false in the steps that `policy_delay` leaves out
     value_level: Scalar = 0.0  # in the losses' unit: what a critic's output counts from
     dist_of: Callable[[Params], Distribution] = _no_network  # in `act`: `dist` with other weights
+    # Called as `apply` is, it gives each dense layer of an `MLP` after its activation, as
+    # {"actor/Dense_0": [T, B, units]}. The names are the layers' places among the weights.
+    activations: Callable[..., dict[str, Array]] = _no_network
 
 
 class Stage(struct.PyTreeNode):
@@ -107,11 +110,32 @@ class Stage(struct.PyTreeNode):
         return None
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
-        """Returns a minibatch's loss. It trains `ctx.params`, and through `out` the policy."""
+        """Returns a minibatch's loss. It trains `ctx.params`, and through `out` the policy.
+
+        A third result is the new memory, such as batch statistics. Where the batch has
+        `info["importance"]`, one stage's metrics hold each step's `priority`, `[T, B]`.
+        """
         return jnp.zeros(()), {}
 
     def after_step(self, ctx: Context) -> Memory:
         """Returns the new memory after each gradient step, whose new weights `ctx` holds."""
+        return ctx.memory
+
+    def rewrite(
+        self, ctx: Context, weights: dict[str, Params], batch: Batch
+    ) -> tuple[dict[str, Params], dict[str, Tree], Metrics]:
+        """Returns new weights after an update on `batch`, and where their optimisers start again.
+
+        All three dicts go by "policy" and the stages' names, and the results may leave any out.
+        The second holds flags, each for a part of the tree or broadcast to an array.
+        """
+        return {}, {}, {}
+
+    def prioritize(self, ctx: Context, batch: Batch, priority: Array) -> Memory:
+        """Returns `sample_batch`'s memory, given the losses' `priority` for its sample's steps.
+
+        It runs if the sample has `info["importance"]`. No step of an undone update is `valid`.
+        """
         return ctx.memory
 
     def stop(self, ctx: Context) -> Array | bool:

@@ -68,7 +68,8 @@ def _convolved(
 
 def _intercept(call: Callable, args: tuple, kwargs: dict, context: InterceptorContext) -> object:
     module, found = context.module, None
-    if context.method_name == "__call__" and args and not module.is_initializing():
+    watched = module.is_initializing() or module.is_mutable_collection("intermediates")
+    if context.method_name == "__call__" and args and not watched:
         weights = module.variables.get("params", {})
         if type(module) is GRU:
             found = _gru(weights, *args, **kwargs)

@@ -16,6 +16,7 @@ from jaxrl.types import Obs
 
 Activation = Literal["tanh", "relu", "elu", "silu"]
 Norm = Literal["none", "layer", "batch"]
+ACTIVATED = "_activated"  # after a layer's name, for what is sown of it
 NORM_HELP = "or layer or batch: a normalization before each activation"
 # This ReLU has a slope at 0. With none, a new network could learn nothing from inputs of 0.
 _ACTIVATIONS = {"relu": lambda x: jnp.where(x < 0, 0, x), "elu": activations.elu}
@@ -34,8 +35,11 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
         x = features_first(floats(self, obs).reshape(*obs.shape[:2], -1))
-        for width in self.hidden:
+        for index, width in enumerate(self.hidden):
             x = activate(Dense(width)(x), self.activation, self.norm, train)
+            if self.is_mutable_collection("intermediates"):
+                name = f"Dense_{index}{ACTIVATED}"
+                self.sow("intermediates", name, features_last(x, obs.shape[:2]))
             x = nn.Dropout(self.dropout, deterministic=not train)(x)
         return features_last(x, obs.shape[:2])
 

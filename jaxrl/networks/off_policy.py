@@ -64,10 +64,10 @@ class Critic(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, inputs: Obs, action: Array) -> Array:
+    def __call__(self, inputs: Obs, action: Array, train: bool = False) -> Array:
         encoder = self.encoder
         if type(encoder) is not MLP:
-            inputs = encoder(inputs, False)
+            inputs = encoder(inputs, train)
             encoder = MLP((inputs.shape[-1],), "relu")
         both = jnp.concatenate([inputs.reshape(*action.shape[:2], -1), action], axis=-1)
-        return dense(1, 0.1, "value")(encoder(both, False))[..., 0]
+        return dense(1, 0.1, "value")(encoder(both, train))[..., 0]

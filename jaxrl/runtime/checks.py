@@ -10,14 +10,16 @@ from jax import Array
 
 from jaxrl import spaces
 from jaxrl.contracts import Method
-from jaxrl.core import acting
+from jaxrl.core import acting, rewriting
 from jaxrl.core.loop import Algorithm, Keys
+from jaxrl.core.priorities import IMPORTANCE
 from jaxrl.core.stage import Context, Stage
 from jaxrl.core.state import State
 from jaxrl.distributions import ActionValues, is_distribution
 from jaxrl.errors import InputError
+from jaxrl.networks import Output
 from jaxrl.rollout import Batch
-from jaxrl.types import Carry, Memory, Params
+from jaxrl.types import Carry, Memory, Metrics, Params
 
 
 def network(
@@ -82,6 +84,8 @@ def later_hooks(agent: Algorithm, state: State, batch: Batch) -> Batch:
         ctx = dataclasses.replace(ctx, next_values=batch.value)
         batch = _estimate(Method(stage, "estimate"), ctx, batch)
     _gradient_step(agent, state, batch)
+    for stage, ctx in agent.contexts(state, state.key, "rewrite"):
+        _rewrite(Method(stage, "rewrite"), ctx, state.params, batch)
     for stage, ctx in agent.contexts(state, state.key, "stop"):
         hook = Method(stage, "stop")
         hook.require_shape("answer", hook(ctx), (), "one flag")
@@ -127,15 +131,58 @@ def _gradient_step(agent: Algorithm, state: State, batch: Batch) -> None:
     if agent.target_kl is not None and (agent.sampler or isinstance(out.dist, ActionValues)):
         raise InputError("target_kl is for a policy gradient on its own latest rollout, as ppo's")
 
+    wanted, givers = bool(agent.sampler) and IMPORTANCE in batch.info, []
     for stage, ctx in agent.contexts(state, state.key):
         loss, after_step = Method(stage, "loss"), Method(stage, "after_step")
         ctx = dataclasses.replace(ctx, step=state.updates)
         ctx = dataclasses.replace(ctx, precomputed=Method(stage, "precompute")(ctx, batch))
         for trains_policy in {True, agent.policy_delay == 1}:
             ctx = dataclasses.replace(ctx, trains_policy=trains_policy)
-            value, _ = loss.unpack(loss(ctx, batch, out), "loss", "metrics")
-            loss.require_shape("loss", value, (), "one number")
+            metrics = _loss(loss, ctx, batch, out)
             after_step.require_alike("memory", after_step(ctx), ctx.memory, "init's")
+            if wanted and "priority" in metrics:
+                loss.require_shape("priority", metrics["priority"], batch.valid.shape, "[T, B]")
+                givers.append(stage)
+    if wanted:
+        _prioritize(agent, state, batch, len(givers) / len({True, agent.policy_delay == 1}))
+
+
+def _loss(hook: Method, ctx: Context, batch: Batch, out: Output) -> Metrics:
+    result = hook(ctx, batch, out)
+    if isinstance(result, tuple) and len(result) == 3:
+        hook.require_alike("memory", result[2], ctx.memory, "init's")
+        result = result[:2]
+    value, metrics = hook.unpack(result, "loss", "metrics")
+    hook.require_shape("loss", value, (), "one number")
+    return metrics
+
+
+def _prioritize(agent: Algorithm, state: State, batch: Batch, givers: float) -> None:
+    sampler = Method(agent.sampler, "sample_batch")
+    asks = f'gives info["{IMPORTANCE}"], so'
+    if givers != 1:
+        raise sampler.error(
+            f'{asks} exactly one loss must have "priority", [T, B], among its metrics in each step'
+        )
+    if agent.stale:
+        raise sampler.error(f"{asks} it takes no stale workers")
+    contexts = agent.contexts(state, state.key, "prioritize")
+    if [stage for stage, _ in contexts] != [agent.sampler]:
+        raise sampler.error(f"{asks} that stage, and no other, must have prioritize")
+    hook, ctx = Method(agent.sampler, "prioritize"), contexts[0][1]
+    hook.require_alike("memory", hook(ctx, batch, batch.reward), ctx.memory, "init's")
+
+
+def _rewrite(hook: Method, ctx: Context, weights: dict[str, Params], batch: Batch) -> None:
+    new, restart, _ = hook.unpack(hook(ctx, dict(weights), batch), "weights", "restart", "metrics")
+    for name, found in (("weights", new), ("restart", restart)):
+        if not (isinstance(found, dict) and found.keys() <= weights.keys()):
+            raise hook.error(f"must give its {name} as a dict by any of: {', '.join(weights)}")
+    hook.require_alike("weights", new, {name: weights[name] for name in new}, "those given")
+    try:
+        rewriting.flags(restart, weights)
+    except ValueError as error:
+        raise hook.error("gives flags to restart that do not broadcast to the weights") from error
 
 
 def _require_steps(hook: Method, batch: Batch) -> Batch:

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxrl import losses
 from jaxrl.core.action_range import ActionRange
+from jaxrl.core.priorities import IMPORTANCE
 from jaxrl.core.stage import Context, Stage
 from jaxrl.errors import InputError
 from jaxrl.networks import MLP, Critic, foreign
@@ -54,12 +55,15 @@ class TwinCritics(Stage):
         self, ctx: Context, critics: Params, batch: Batch, targets: Array
     ) -> tuple[Array, Metrics]:
         played = jnp.clip(box(ctx).shrink(batch.action), -1, 1)  # as the environment got it
-        first, second = self.values(ctx, critics, batch.obs, played)
-        loss = sum(losses.value(x, targets, where=batch.valid) for x in (first, second)) / 2
-        return jnp.asarray(loss), {
-            "value_loss": jnp.asarray(loss),
-            "q": masked_mean(first, batch.valid),
+        both, weights = self.values(ctx, critics, batch.obs, played), batch.info.get(IMPORTANCE)
+        first, second = (losses.value(x, targets, where=batch.valid, weights=weights) for x in both)
+        metrics = {
+            "value_loss": (loss := (first + second) / 2),
+            "q": masked_mean(both[0], batch.valid),
         }
+        if weights is not None:
+            metrics["priority"] = abs(both - targets).mean(0)
+        return loss, metrics
 
 
 def box(ctx: Context) -> ActionRange:

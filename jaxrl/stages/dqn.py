@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
+from jaxrl.core.priorities import IMPORTANCE
 from jaxrl.core.stage import Context, Stage
 from jaxrl.distributions import ActionValues
 from jaxrl.errors import InputError
@@ -40,8 +41,10 @@ class DQN(Stage):
         chooser = ctx.apply(present, later).dist if self.double else slow
         targets = reward + discount * slow.value_of(chooser.mode())
         values = out.dist.value_of(batch.action)
-        loss = losses.huber(values, targets, self.huber, where=batch.valid)
-        return loss, {"value_loss": loss, "q": masked_mean(values, batch.valid)}
+        weights = batch.info.get(IMPORTANCE)
+        loss = losses.huber(values, targets, self.huber, where=batch.valid, weights=weights)
+        metrics = {"value_loss": loss, "q": masked_mean(values, batch.valid)}
+        return loss, metrics if weights is None else metrics | {"priority": abs(values - targets)}
 
     def after_step(self, ctx: Context) -> Memory:
         tau = jnp.where((ctx.step + 1) % self.period == 0, self.tau, 0)
