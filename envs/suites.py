@@ -53,6 +53,7 @@ SUITES = {
         ("envpool", "envpool", "host.named"),
         ("brax", "brax", "adapters.physics"),
         ("craftax", "craftax", "adapters.five_values"),
+        ("jaxmarl", "jaxmarl", "adapters.teams"),
         ("jumanji", "jumanji", "adapters.puzzles"),
         ("navix", "navix", "adapters.grids"),
         ("playground", "mujoco_playground", "adapters.physics"),

@@ -23,6 +23,7 @@ from jaxrl.runtime import (
     evaluation,
     first_state,
     fitting,
+    notebook,
     parallel,
     plan,
     refusals,
@@ -47,6 +48,9 @@ class Agent(Algorithm):
 
     def __post_init__(self) -> None:
         foreign.adopt(self, "network")
+
+    def __repr__(self) -> str:
+        return notebook.described(self)
 
     @property
     def updater(self) -> Updater:

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self, TypeGuard
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeGuard
 
 import chex
 import jax
@@ -13,10 +13,14 @@ from flax import struct
 from jax import Array
 from jax.scipy.special import entr
 
+from jaxrl.types import Action
+from jaxrl.utils import leaf_name
+
 __all__ = [
     "ActionValues",
     "Categorical",
     "Distribution",
+    "Joint",
     "MultiCategorical",
     "Normal",
     "TanhNormal",
@@ -257,7 +261,43 @@ class ActionValues(struct.PyTreeNode):
         return jnp.where(noise < self.epsilon, rank, self.mode())
 
 
-Distribution = ActionValues | Categorical | MultiCategorical | Normal | TanhNormal
+class Joint(struct.PyTreeNode):
+    """Independent distributions in a tree of `parts`. Its actions are the like tree."""
+
+    parts: Any
+
+    def sample(self, key: Array) -> Action:
+        """Returns a drawn action."""
+        keys = iter(jax.random.split(key, len(jax.tree.leaves(self.parts, is_distribution))))
+        return self.map(lambda _, part: part.sample(next(keys)))
+
+    def mode(self) -> Action:
+        """Returns the likeliest action."""
+        return self.map(lambda _, part: part.mode())
+
+    def log_prob(self, action: Action) -> Array:
+        """Returns the sum of the parts' log-probabilities, `[...]`."""
+        each = self.map(lambda _, part, own: part.log_prob(own), action)
+        return functools.reduce(jnp.add, jax.tree.leaves(each))
+
+    def entropy(self) -> Array:
+        """Returns the sum of the parts' entropies, `[...]`."""
+        return functools.reduce(jnp.add, jax.tree.leaves(self.map(lambda _, part: part.entropy())))
+
+    def masked(self, masks: Mapping[str, Array]) -> Self:
+        """Returns it with a mask on each part that is named, as "move" or "arm/0"."""
+        return self.replace(parts=self.map(lambda k, x: x.masked(masks[k]) if k in masks else x))
+
+    def map(self, function: Callable, *trees: object) -> Any:
+        """Returns the tree of `function(name, part, *its leaf of each of the trees)`."""
+
+        def one(path: jax.tree_util.KeyPath, *leaves: object) -> object:
+            return function(leaf_name(path), *leaves)
+
+        return jax.tree.map_with_path(one, self.parts, *trees, is_leaf=is_distribution)
+
+
+Distribution = ActionValues | Categorical | Joint | MultiCategorical | Normal | TanhNormal
 
 
 def pad_choices(x: Array, sizes: Sequence[int], fill: float) -> Array:

@@ -23,7 +23,9 @@ class Env(Protocol):
 
     It may also have any of these:
 
-    - `step_batch(keys, states, actions, params)`, in place of a `vmap` of `step`
+    - `step_batch(keys, states, actions, params)`, in place of a `vmap` of `step`, and
+      likewise `reset_batch(keys, params)`
+    - `team`, the neighbouring columns that are the agents of one world
     - `evaluation_params(params)`, which gives the tasks that training never sees
     - `mask_of(obs)`, the legal actions; `critic_only`, the leaves that no actor sees
     - `episode_metrics` and `pooled_metrics`, which `core/episode_metrics.py` explains
@@ -100,8 +102,10 @@ def _check_reset(env: Env, params: EnvParams, key: Array) -> tuple[Obs, EnvState
 
 def _check_step(env: Env, params: EnvParams, key: Array, state: EnvState) -> None:
     step, space = Method(env, "step"), env.action_space(params)
-    shape = () if spaces.is_discrete(space) else space.shape
-    action = spaces.clip_action(space, jnp.zeros(shape, int))
+    zeros = jax.tree.map(
+        lambda x: jnp.zeros(() if spaces.is_discrete(x) else x.shape, int), spaces.tree(space)
+    )
+    action = spaces.clip_action(space, zeros)
     try:
         result = step(key, state, action, params)
     except InputError:

@@ -1,7 +1,5 @@
 """The algorithms by name: each is a few stages and settings of the one `Agent`."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, cast
 
 import jax
@@ -13,7 +11,7 @@ from jaxrl.core.action_range import ActionRange
 from jaxrl.errors import InputError, unknown
 from jaxrl.networks import MLP, Actor, ActorCritic, Conv, QNetwork
 from jaxrl.runtime.sizes import for_device
-from jaxrl.spaces import Space, action_size, choices, is_box, is_discrete
+from jaxrl.spaces import Space, is_box, is_discrete, is_tree
 from jaxrl.stages.actor_critic import A2C, PPO
 from jaxrl.stages.bonus_critic import BonusCritic
 from jaxrl.stages.buffer import Buffer
@@ -70,11 +68,12 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
     "sac": {**_REPLAYED, "stages": (SAC(), Buffer())},
     "td3": {**_REPLAYED, "stages": (TD3(), Buffer()), "policy_delay": 2},
 }
-DISCRETE, CHOICES, BOUNDED, UNBOUNDED = (
+DISCRETE, CHOICES, BOUNDED, UNBOUNDED, TREE = (
     "discrete",
     "multi-discrete",
     "bounded continuous",
     "unbounded continuous",
+    "a tree",
 )
 _ACTIONS = {  # the rest take every kind
     "a3c++": (DISCRETE, CHOICES),
@@ -83,11 +82,11 @@ _ACTIONS = {  # the rest take every kind
     "sac": (BOUNDED,),
     "td3": (BOUNDED,),
 }
-_NETWORKS: dict[str, Callable[..., ActorCritic]] = {  # the rest have an `ActorCritic`
-    "pqn": partial(QNetwork, encoder=MLP(activation="relu", norm="layer")),
-    "dqn": QNetwork,
-    "sac": Actor,
-    "td3": partial(Actor, deterministic=True),
+_NETWORKS: dict[str, tuple[type[ActorCritic], dict]] = {  # the rest have an `ActorCritic`
+    "pqn": (QNetwork, {"encoder": MLP(activation="relu", norm="layer")}),
+    "dqn": (QNetwork, {}),
+    "sac": (Actor, {}),
+    "td3": (Actor, {"deterministic": True}),
 }
 LIFELONG = {"icm": ICM, "rnd": RND, "disagreement": Disagreement, "noveld": NovelD, "re3": RE3}
 EPISODIC = {"e3b": E3B, "ride": RIDE, "counts": Counts}
@@ -119,11 +118,8 @@ def make_agent(
         raise unknown("algorithm", algo, ALGORITHMS)
     environment.require(env)
     space = env.action_space(env_params)
-    sizes = choices(space)
-    continuous, gru = not (sizes or is_discrete(space)), 64 if recurrent else 0
-    network = _NETWORKS.get(algo, ActorCritic)(
-        action_size(space), continuous, gru=gru, choices=sizes
-    )
+    kind, own = _NETWORKS.get(algo, (ActorCritic, {}))
+    network = kind.for_space(space, gru=64 if recurrent else 0, **own)
     _require_fit(algo, space)
     agent = Agent(env, env_params, network, **ALGORITHMS[algo])
     agent = env.with_defaults(agent) if hasattr(env, "with_defaults") else agent
@@ -179,7 +175,7 @@ def _require_fit(algo: str, space: Space) -> None:
     if algo not in _NETWORKS:  # a3c++ is refused by its stage, which a user may yet take out
         return
     if not is_box(space):
-        kind = DISCRETE if is_discrete(space) else CHOICES
+        kind = TREE if is_tree(space) else DISCRETE if is_discrete(space) else CHOICES
     else:  # bounds that are traced cannot be read, and are taken to be finite
         with jax.ensure_compile_time_eval():
             pinned = jnp.ravel(jnp.broadcast_to(space.low == space.high, space.shape))

@@ -14,8 +14,8 @@ from jaxrl import environment
 from jaxrl.environment import Env, HostEnv, Transition
 from jaxrl.fast import packing, resets
 from jaxrl.spaces import clip_action, first_value, is_discrete
-from jaxrl.types import Carry, EnvParams, EnvState, Info, Metrics, Obs, Policy, Scalar, Tree
-from jaxrl.utils import from_names, named_leaves, select
+from jaxrl.types import Action, Carry, EnvParams, EnvState, Info, Metrics, Obs, Policy, Scalar, Tree
+from jaxrl.utils import from_names, named_leaves, select, typed_as
 
 __all__ = ["Batch", "Envs", "Policy", "collect", "evaluate", "start"]
 
@@ -51,8 +51,8 @@ class Batch(struct.PyTreeNode):
 
     obs: Obs  # an array or a tree, as the environment gave it, not normalized
     first: Array
-    carry: Carry  # the policy's, before `obs`
-    action: Array  # as drawn; only the environment gets it clipped
+    carry: Carry  # the policy's, before `obs`; of a network with a `large_carry` only the first
+    action: Action  # as drawn; only the environment gets it clipped
     log_prob: Array  # under the policy that played, which a stage's `act` may have replaced
     value: Array  # the critic's own output, until the agent has valued the batch
     reward: Array  # raw, until the agent has valued the batch; then in the values' unit
@@ -82,7 +82,10 @@ def start(env: Env, env_params: EnvParams, key: Array, num_envs: int, carry: Car
     """Returns `num_envs` environments, freshly reset. `carry` is the policy's initial memory."""
     keys = jax.random.split(key, num_envs)
     environment.check(env, env_params, keys)
-    obs, state = jax.vmap(lambda key: env.reset(key, env_params))(keys)
+    if reset_batch := getattr(type(env), "reset_batch", None):
+        obs, state = reset_batch(env, keys, env_params)
+    else:
+        obs, state = jax.vmap(lambda key: env.reset(key, env_params))(keys)
     return Envs(state, obs, jnp.ones(num_envs, bool), carry, jnp.zeros(num_envs, jnp.float32))
 
 
@@ -131,7 +134,7 @@ def collect(
     loop = (envs, jnp.ones_like(envs.first))
     (envs, _), (packed, batch) = packing.scan(advance, loop, (policy_keys, env_keys))
     rows = packed.tree()
-    rows["action"] = rows["action"].astype(batch.action.dtype)
+    rows["action"] = typed_as(batch.action, rows["action"])
     if not (pause or getattr(env, "idles", False)):  # as a constant, which XLA folds into each mask
         rows["valid"] = jnp.ones_like(batch.valid)
     return envs, batch.replace(**rows)

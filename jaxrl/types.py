@@ -1,7 +1,7 @@
 """Names for the trees that pass through the loop.
 
-The first six are pytrees whose layout a user's environment, network or stage decides. The core only
-maps over their leaves.
+The first seven are pytrees whose layout a user's environment, network or stage decides. The core
+only maps over their leaves.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 from jax import Array
 
 Obs: TypeAlias = Any  # an observation: an array, or a tree of them
+Action: TypeAlias = Any  # an array, or for a `Dict` or `Tuple` space a tree of them
 EnvState: TypeAlias = Any
 EnvParams: TypeAlias = Any
 Params: TypeAlias = Any  # weights that an optimiser trains
@@ -21,6 +22,6 @@ Info: TypeAlias = dict[str, Any]  # an environment's own extras, and those that 
 Scalar: TypeAlias = float | Array  # a float setting, which may be traced
 
 # (key, carry, obs[B], first[B]) -> (carry, action[B], log_prob[B], value[B])
-Policy: TypeAlias = Callable[[Array, Carry, Obs, Array], tuple[Carry, Array, Array, Array]]
+Policy: TypeAlias = Callable[[Array, Carry, Obs, Array], tuple[Carry, Action, Array, Array]]
 
 Tree = TypeVar("Tree")  # any pytree, in a function that returns its like

@@ -127,3 +127,55 @@ def finish(process, code=0):
         process.kill()
     assert process.returncode == code, errors
     return out, errors
+
+
+@struct.dataclass
+class Goal(environment.EnvState):
+    goal: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Workshop(environment.Environment):
+    """Shows which of three tools to take, and a force from 10 to 20. It pays 1 only for both."""
+
+    @property
+    def default_params(self):
+        return Params()
+
+    def action_space(self, params):
+        return spaces.Dict({"tool": spaces.Discrete(3), "force": spaces.Box(10.0, 20.0, (1,))})
+
+    def reset_env(self, key, params):
+        goal = jax.random.uniform(key, (2,), minval=jnp.array([0, 11]), maxval=jnp.array([3, 19]))
+        goal = goal.at[0].set(jnp.floor(goal[0]))
+        return goal, Goal(jnp.int32(0), goal)
+
+    def step_env(self, key, state, action, params):
+        near = jnp.exp(-((action["force"][0] - state.goal[1]) ** 2))
+        return state.goal, state, near * (action["tool"] == state.goal[0]), True, {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recall(environment.Environment):
+    """Shows one of four signs, then nothing, and `delay` steps later pays for naming it."""
+
+    delay: int = 64
+
+    @property
+    def default_params(self):
+        return Params(max_steps_in_episode=self.delay + 1)
+
+    def action_space(self, params):
+        return spaces.Discrete(4)
+
+    def reset_env(self, key, params):
+        state = Goal(jnp.int32(0), jax.random.randint(key, (), 0, 4))
+        return self.show(state), state
+
+    def step_env(self, key, state, action, params):
+        asked, new = state.time == self.delay, state.replace(time=state.time + 1)
+        return self.show(new), new, 1.0 * (asked & (action == state.goal)), asked, {}
+
+    def show(self, state):
+        sign = jax.nn.one_hot(state.goal, 4) * (state.time == 0)
+        return jnp.append(sign, state.time == self.delay)

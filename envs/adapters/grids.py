@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jax import Array
 
 from jaxrl.envs.adapters.base import Adapter, Advanced, Limit, Running
+from jaxrl.envs.adapters.trials import Trials
 from jaxrl.envs.lean_gymnax import spaces
 from jaxrl.errors import InputError, unknown
 from jaxrl.spaces import MultiDiscrete, Space
@@ -107,18 +109,57 @@ class XMiniGrid(Adapter):
         return spaces.Discrete(self.env.num_actions(self._params))
 
     def begin(self, key: Array, params: Limit) -> tuple[Obs, EnvState]:
-        timestep = self.env.reset(self._params, key)
+        timestep = self.env.reset(self._own(params), key)
         return timestep.observation, timestep
 
     def advance(self, key: Array, state: Running, action: Array, params: Limit) -> Advanced:
-        own = self._params.replace(max_steps=params.max_steps_in_episode)
-        timestep = self.env.step(own, state.inner, action)
+        timestep = self.env.step(self._own(params), state.inner, action)
         ended = timestep.discount == 0
         info = {"success": ended & (timestep.reward > 0)}
         return timestep.observation, timestep, timestep.reward, ended, info
 
     def render(self, state: Running, params: Limit) -> np.ndarray:
         return self.env.render(self._params, state.inner)
+
+    def _own(self, params: Limit) -> EnvParams:
+        return self._params.replace(max_steps=params.max_steps_in_episode)
+
+
+class Rulesets(Limit):
+    """They are parameters, so that a million are not compiled into the program."""
+
+    goals: Array = struct.field(default=None, metadata={"setting": False})
+    rules: Array = struct.field(default=None, metadata={"setting": False})
+    init_tiles: Array = struct.field(default=None, metadata={"setting": False})
+    chosen: Array | int = struct.field(default=0, metadata={"setting": False})
+    unseen: bool = struct.field(default=False, pytree_node=False, metadata={"setting": False})
+
+
+class XLand(XMiniGrid):
+    """An XLand world and a `Benchmark` of rulesets, for `Trials`. Evaluation has the last tenth."""
+
+    def __init__(self, env: Any, params: EnvParams, benchmark: Any):
+        super().__init__(env, params)
+        if len(benchmark.goals) < 2:
+            raise InputError("XLand needs two rulesets or more, as some are held back")
+        arrays = benchmark.goals, benchmark.rules, benchmark.init_tiles
+        self.default_params = Rulesets(params.max_steps, *arrays)
+
+    def with_task(self, key: Array, params: Rulesets) -> Rulesets:
+        count = len(params.goals)
+        ends = (count * 9 // 10, count) if params.unseen else (0, count * 9 // 10)
+        return params.replace(chosen=jax.random.randint(key, (), *ends))
+
+    def evaluation_params(self, params: Rulesets) -> Rulesets:
+        return params.replace(unseen=True)
+
+    def _own(self, params: Any) -> EnvParams:
+        from xminigrid.types import RuleSet
+
+        goal, rules, tiles = (
+            jnp.asarray(x)[params.chosen] for x in (params.goals, params.rules, params.init_tiles)
+        )
+        return super()._own(params).replace(ruleset=RuleSet(goal, rules, tiles))
 
 
 def navix(
@@ -143,8 +184,9 @@ def xminigrid(
     name: str,
     benchmark: Annotated[str | None, "XLand's set of rulesets, or empty for no goal"] = None,
     task: Annotated[int, "the ruleset's number in that set"] = 0,
+    trial: Annotated[int, "episodes of a trial, for which a ruleset of that set is drawn"] = 0,
     **own: object,
-) -> XMiniGrid:
+) -> Adapter:
     import xminigrid
 
     env, params = xminigrid.make(name, **own)
@@ -159,11 +201,16 @@ def xminigrid(
     if benchmark not in (None, *known):
         raise unknown("env.benchmark", str(benchmark), known)
     if benchmark in (None, "empty"):
-        if task:
-            raise InputError(f"env.task={task} needs an XLand name, and an env.benchmark of tasks")
+        if task or trial:
+            given = f"env.task={task}" if task else f"env.trial={trial}"
+            raise InputError(f"{given} needs an XLand name, and an env.benchmark of tasks")
         return XMiniGrid(env, params)
 
+    if task and trial:
+        raise InputError("env.trial draws a task for each trial, so it takes no env.task")
     tasks = xminigrid.load_benchmark(benchmark)
+    if trial:
+        return Trials(XLand(env, params, tasks), trial)
     if not 0 <= task < tasks.num_rulesets():
         raise InputError(f"env.task must be from 0 to {tasks.num_rulesets() - 1}, not {task}")
     return XMiniGrid(env, params.replace(ruleset=tasks.get_ruleset(task)))

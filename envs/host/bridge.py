@@ -124,7 +124,11 @@ class Host:
         numbers = jax.ShapeDtypeStruct((len(self.info) + self.idles,), np.float32)
         shapes = (self._obs, number, flag, flag, self._obs, numbers, jax.typeof(state))
         obs, reward, terminated, truncated, final, values, state = self._call(
-            partial(self._step, fleet), shapes, _seed(key), state, jnp.asarray(action)
+            partial(self._step, fleet),
+            shapes,
+            _seed(key),
+            state,
+            forms.joined(self._actions, action, jnp),
         )
         info = {"final_observation": final, **dict(zip(self.info, values, strict=False))}
         if self.idles:

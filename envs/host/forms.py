@@ -1,5 +1,6 @@
 """Observations and actions, between Gymnasium's spaces and JAX's arrays."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from jaxrl.core.masks import MASK
 from jaxrl.errors import InputError
-from jaxrl.types import Info, Obs, Tree
+from jaxrl.spaces import is_tree, tree
+from jaxrl.types import Action, Info, Obs, Tree
 
 ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
@@ -58,14 +60,30 @@ def check_shapes(obs: Obs, like: Obs, batch_shape: tuple[int, ...] = ()) -> None
 
 
 def check_actions(space: spaces.Space) -> None:
-    if not isinstance(space, ARRAYS):
+    parts = jax.tree.leaves(tree(space))
+    if not parts or not all(isinstance(x, ARRAYS) for x in parts):
         raise InputError(
-            f"actions must be Discrete, MultiDiscrete, MultiBinary or a Box, not {space}"
+            "actions must be Discrete, MultiDiscrete, MultiBinary or a Box, or a Dict or Tuple "
+            f"of those, not {space}"
         )
 
 
-def member(space: Any, action: ArrayLike, batch_shape: tuple[int, ...] = ()) -> np.ndarray:
-    """Returns actions in the shape and type of their space."""
+def joined(space: spaces.Space, action: Action, numpy: Any = np) -> Any:
+    """Returns one action as one array, as it crosses to the host and as an `Episode` holds it."""
+    if not is_tree(space):
+        return numpy.asarray(action)
+    parts = jax.tree.map(lambda _, x: numpy.ravel(x).astype(float), tree(space), action)
+    return numpy.concatenate(jax.tree.leaves(parts))
+
+
+def member(space: Any, action: ArrayLike, batch_shape: tuple[int, ...] = ()) -> Action:
+    """Returns `joined` actions in the tree, shape and type of their space."""
+    if is_tree(space):
+        parts, structure = jax.tree.flatten(tree(space))
+        ends = np.cumsum([math.prod(x.shape) for x in parts])
+        each = zip(parts, np.split(np.asarray(action), ends[:-1], axis=-1), strict=True)
+        # The index makes a number of an array without axes, which no dict could look up.
+        return jax.tree.unflatten(structure, [member(*x, batch_shape)[()] for x in each])
     action = np.reshape(action, batch_shape + space.shape)
     if not np.issubdtype(space.dtype, np.floating):
         return np.rint(action).astype(space.dtype)
@@ -75,13 +93,13 @@ def member(space: Any, action: ArrayLike, batch_shape: tuple[int, ...] = ()) -> 
     return action.astype(space.dtype)
 
 
-def any_action(space: spaces.Space, obs: Obs, info: Info, size: int) -> np.ndarray:
+def any_action(space: spaces.Space, obs: Obs, info: Info, size: int) -> Action:
     """Returns an action for each of a batch. Of `Discrete` ones it is legal by any mask."""
     masks = obs[MASK] if isinstance(obs, dict) and MASK in obs else info.get(MASK)
     if masks is not None and isinstance(space, spaces.Discrete):
         return int(space.start) + np.stack(masks).argmax(1)
     space.seed(0)
-    return np.stack([space.sample()] * size)
+    return member(space, np.stack([joined(space, space.sample())] * size), (size,))
 
 
 def with_mask(obs: Obs, mask: object) -> Obs:
@@ -132,13 +150,13 @@ def stacked(trees: Sequence[Obs]) -> Obs:
     return jax.tree.map(lambda *x: np.array(x), *trees)
 
 
-def rows(tree: Tree, chosen: np.ndarray) -> Tree:
-    return jax.tree.map(lambda x: x[chosen], tree)
+def rows(batch: Tree, chosen: np.ndarray) -> Tree:
+    return jax.tree.map(lambda x: x[chosen], batch)
 
 
-def replaced(tree: Tree, chosen: np.ndarray, new_rows: Tree) -> Tree:
+def replaced(batch: Tree, chosen: np.ndarray, new_rows: Tree) -> Tree:
     def put(x: np.ndarray, new: np.ndarray) -> np.ndarray:
         (x := x.copy())[chosen] = new
         return x
 
-    return jax.tree.map(put, tree, new_rows)
+    return jax.tree.map(put, batch, new_rows)

@@ -49,7 +49,8 @@ class Player:
         with _as_gymnasium(self.env):
             forms.check_shapes(self.reset(0), self._like)
             for _ in range(SEARCH_STEPS):
-                obs, _, *flags, _, numbers = self.step(self._actions.sample(), None)
+                action = forms.joined(self._actions, self._actions.sample())
+                obs, _, *flags, _, numbers = self.step(action, None)
                 forms.check_shapes(obs, self._like)
                 if any(flags) or not np.isnan(numbers).any():
                     break
@@ -96,7 +97,8 @@ class Player:
             if self._first_action and not 0 <= index < int(space.n):
                 raise InputError(f"the action {action} is not in {space}")
             return index + self._first_action
-        self.episode.actions.append((action := forms.member(space, action)).tolist())
+        action = forms.member(space, action)
+        self.episode.actions.append(forms.joined(space, action).tolist())
         return action
 
     def _copy(self, obs: Obs) -> Obs:

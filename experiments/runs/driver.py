@@ -94,19 +94,15 @@ class Driver:
         rows: Sequence[Row],
         steps: int,
         shown: Callable[[list[float]], float] = fmean,
-        unlogged: tuple[str, ...] = (),
     ) -> None:
         """Takes a row for each run of a chunk, in which they made `steps` together.
 
-        The progress bar has `shown(returns)`. Names that begin as one of `unlogged` are published,
-        but stay out of metrics.csv.
+        The progress bar has `shown(returns)`.
         """
         self.steps += steps
         returns = [row["return"] for row in rows if not math.isnan(row["return"])]
         timings = self.watch.lap(self.steps, shown(returns) if returns else math.nan)
-        rows = [self._publish(row | timings) for row in rows]
-        kept = ({k: x for k, x in row.items() if not k.startswith(unlogged)} for row in rows)
-        self.logs["metrics"].add_numbers(*kept)
+        self.logs["metrics"].add_numbers(*(self._publish(row | timings) for row in rows))
 
     def evaluate(
         self,

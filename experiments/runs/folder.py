@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatch
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import IO
@@ -209,7 +210,7 @@ class Log:
 
     def __init__(self, folder: Folder, name: str, mark: marks.Mark | None = None):
         self._path = folder.path / name if folder.path and folder.writable else None
-        self._memory = io.BytesIO()
+        self._memory, self._write = io.BytesIO(), partial(folder.write, name)
         self._lines = 0
         self._columns: list[str] | None = None
         if self._path is None:
@@ -217,7 +218,7 @@ class Log:
         kept = marks.kept_lines(self._path, mark) if mark else []
         folder.write(name, b"".join(line + marks.END for line in kept))
         self._lines = len(kept)
-        if kept:  # a run keeps its columns, though a later version or program may have more
+        if kept:
             self._columns = list(pd.read_csv(self._path, nrows=0))
 
     def add(self, rows: pd.DataFrame) -> None:
@@ -227,11 +228,28 @@ class Log:
         self._append(_csv(rows.reindex(columns=self._columns), header=self._lines == 0))
 
     def add_numbers(self, *rows: Mapping[str, float]) -> None:
-        """Adds rows as `add` would. pandas takes nearly as long for one as a GPU for an update."""
+        """Adds rows as `add` would. pandas takes nearly as long for one as a GPU for an update.
+
+        A new name, as of a sweep's next method, gets a column, which is empty in the earlier rows.
+        """
         if self._columns is None:
             return self.add(pd.DataFrame(rows))
+        if new := list(dict.fromkeys(x for row in rows for x in row if x not in self._columns)):
+            self._columns += new
+            self._widen(new)
         lines = (",".join(_cell(row.get(x, math.nan)) for x in self._columns) for row in rows)
         self._append(b"".join(line.encode() + marks.END for line in lines))
+
+    def _widen(self, names: list[str]) -> None:
+        old = self._path.read_bytes() if self._path else self._memory.getvalue()
+        header, *lines = old.splitlines()
+        data = header + b"," + _csv(pd.DataFrame(columns=names), header=True)
+        data += b"".join(line + b"," * len(names) + marks.END for line in lines)
+        if self._path:
+            self._write(data)
+        else:
+            self._memory.seek(0)
+            self._memory.write(data)
 
     def _append(self, data: bytes) -> None:
         if self._path is None:

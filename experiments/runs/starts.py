@@ -16,7 +16,6 @@ from jaxrl.experiments.runs import record as records
 from jaxrl.experiments.runs.record import Record
 from jaxrl.experiments.runs.stored import Stored
 from jaxrl.runtime import arrays, storage, warm_start
-from jaxrl.spaces import is_box
 
 # The settings that only give a weight its first value: that weight, and how it follows.
 _FIRST_VALUES = {"sac.temperature": ("params.sac.log_temperature", np.log)}
@@ -95,8 +94,10 @@ def _check_plays(then: agents.Row, agent: Agent) -> None:
 
 
 def _compare_bounds(stored: Stored, found: arrays.Arrays, agent: Agent) -> None:
-    if "action_range.radius" in found and is_box(space := agent.env.action_space(agent.env_params)):
-        now = arrays.of({"action_range": ActionRange.of(space)})
+    if "action_range.radius" in found and (
+        bounds := ActionRange.of_boxes(agent.env.action_space(agent.env_params))
+    ):
+        now = arrays.of({"action_range": bounds})
         if not all(np.allclose(found[name], x) for name, x in now.items()):
             warnings.warn(
                 f"the actions had other bounds in {stored.path}, and its policy keeps their scale",

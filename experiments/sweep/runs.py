@@ -58,9 +58,6 @@ class Runs:
         plan, steps, archive = self.plan, self.config.steps, self.archive
         over = {run for run, x in archive.entries.items() if x.stopped or self._made(run) >= steps}
         total = sum(plan.steps(run, plan.agent(run).updates_for(steps)) for run in range(len(plan)))
-        # One table holds all runs, so it leaves out the metrics of a stage that only some have.
-        stages = [{f"{stage.name}." for stage in agent.stages} for agent in plan.agents]
-        unshared = tuple(set.union(*stages) - set.intersection(*stages))
 
         def entered(slots: Slots, runs: list[int]) -> None:
             self._evaluate(driver, slots, {run: self._made(run) for run in runs})
@@ -74,7 +71,7 @@ class Runs:
             next(chunks)  # compiled
             driver.begin(total)
             for slots, reports in chunks:
-                driver.log(*self.rows(slots, reports), unlogged=unshared)
+                driver.log(*self.rows(slots, reports))
                 made = {run: plan.steps(run, x) for run, x in slots.updates.items()}
                 self._evaluate(driver, slots, made, slots.finished)
                 if slots.finished:

@@ -56,4 +56,4 @@ def in_step(ctx: Context, model: Model, seen: Seen) -> Context:
 
     obs = jax.tree.map(lambda x: x[None], seen[1])
     mask = model.structure.legal_actions(obs) if model.structure else None
-    return dataclasses.replace(ctx, dist_of=dist_of, action_mask=None if mask is None else mask[0])
+    return dataclasses.replace(ctx, dist_of=dist_of, action_mask=jax.tree.map(lambda x: x[0], mask))

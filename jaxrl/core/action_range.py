@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxrl.distributions import Distribution, Normal, TanhNormal
+from jaxrl import spaces
+from jaxrl.distributions import Distribution, Joint, Normal, TanhNormal
 from jaxrl.errors import InputError
-from jaxrl.spaces import Box, is_whole
+from jaxrl.spaces import Box, Space, is_whole
 
 WIDEST = 2.0  # radii: a wider deviation only piles the clipped actions up on the bounds
 _UNBOUNDED = 1e30  # as many environments write infinity as float32's largest number
@@ -35,8 +36,16 @@ class ActionRange(struct.PyTreeNode):
         radius = jnp.where(bounded, high / 2 - low / 2, 1)
         return cls(centre, radius, jnp.float32(bounded))
 
+    @classmethod
+    def of_boxes(cls, space: Space) -> Self | None:
+        """Returns that of a space's `Box`es, end to end in their tree's order, if it has any."""
+        each = [cls.of(x) for x in jax.tree.leaves(spaces.tree(space)) if spaces.is_box(x)]
+        return jax.tree.map(lambda *x: jnp.concatenate(x), *each) if each else None
+
     def stretch(self, dist: Distribution) -> Distribution:
         """Returns the distribution in the environment's units. A `Normal` only widens so far."""
+        if isinstance(dist, Joint):
+            return self._stretch_parts(dist)
         if isinstance(dist, TanhNormal):
             radius = jnp.broadcast_to(self.radius, dist.mean.shape)
             centre = self.centre + radius * dist.centre
@@ -50,3 +59,17 @@ class ActionRange(struct.PyTreeNode):
     def shrink(self, action: Array) -> Array:
         """Returns flat actions, `[..., n]`, in the network's units."""
         return (action - self.centre) / self.radius
+
+    def _stretch_parts(self, joint: Joint) -> Joint:
+        rest = self
+
+        def one(name: str, part: Distribution) -> Distribution:
+            nonlocal rest
+            if not isinstance(part, Normal | TanhNormal):
+                return part
+            size = part.mean.shape[-1]
+            own = jax.tree.map(lambda x: x[:size], rest)
+            rest = jax.tree.map(lambda x: x[size:], rest)
+            return own.stretch(part)
+
+        return joint.replace(parts=joint.map(one))

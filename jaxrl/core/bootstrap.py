@@ -1,6 +1,7 @@
 """The value of each step, and of what it led to, with as few passes of the critic as can be."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -29,8 +30,9 @@ def values(model: Model, batch: Batch, last_carry: Carry, fresh: int) -> tuple[A
     def critic(carry: Carry, obs: Obs) -> Array:
         return model.step(carry, obs, jnp.zeros(len(jax.tree.leaves(obs)[0]), bool))[1].value
 
-    level = model.value_level
-    return batch.value + level, next_values(critic, batch, last_carry) + level
+    whole = all(len(x) == len(batch.first) for x in jax.tree.leaves(batch.carry))
+    later = next_values if whole else partial(_by_playing_again, model)
+    return batch.value + model.value_level, later(critic, batch, last_carry) + model.value_level
 
 
 def next_values(critic: Callable[[Carry, Obs], Array], batch: Batch, last_carry: Carry) -> Array:
@@ -63,3 +65,24 @@ def next_values(critic: Callable[[Carry, Obs], Array], batch: Batch, last_carry:
         lambda: jnp.broadcast_to(at_first_limit, (length - 1, columns)),
     )
     return jnp.concatenate([select(limits[:-1], at_limits, batch.value[1:]), at_end[None]])
+
+
+def _by_playing_again(model: Model, critic: Callable, batch: Batch, last_carry: Carry) -> Array:
+    """Returns the same for a batch that has only its first carry. A time limit needs the others."""
+
+    def step(carry: Carry, row: tuple[Obs, Array, Obs]) -> tuple[Carry, Array]:
+        carry, _ = model.step(carry, *row[:2])
+        return carry, critic(carry, row[2])
+
+    limits, start = (
+        (batch.truncated & ~batch.terminated)[:-1],
+        jax.tree.map(lambda x: x[0], batch.carry),
+    )
+    rows = jax.tree.map(lambda x: x[:-1], (batch.obs, batch.first, batch.next_obs))
+    at_limits = jax.lax.cond(
+        any_in_vmap(limits.any()),
+        lambda: jax.lax.scan(step, start, rows)[1],
+        lambda: batch.value[1:],
+    )
+    at_end = critic(last_carry, jax.tree.map(lambda x: x[-1], batch.next_obs))
+    return jnp.concatenate([select(limits, at_limits, batch.value[1:]), at_end[None]])

@@ -150,7 +150,7 @@ class Definition(struct.PyTreeNode):
             structure=None if plain else Structure(env, self.env_params),
             standardize=state.obs_moments.standardizer() if self.normalize_obs else None,
             action_range=state.action_range,
-            first_action=first_action if np.any(first_action) else None,
+            first_action=first_action if any(map(np.any, jax.tree.leaves(first_action))) else None,
             value_unit=unit,
             value_level=level,
         )

@@ -103,12 +103,16 @@ class Algorithm(Definition):
         envs, batch = rollout.collect(
             *world, policy, keys.collect, envs, self.num_steps, pause=self.pause, draw=draw
         )
+        if getattr(self.network, "large_carry", False):  # the compiler then stores none of the rest
+            batch = batch.replace(carry=jax.tree.map(lambda x: x[None], state.envs.carry))
         if self.normalize_reward and not self.sampler:
             envs, batch = clocks.count(envs, batch)
         if self.stagger and not self.pause:
             envs, batch = clocks.stagger(*world, keys.stagger, envs, batch)
         if model.first_action is not None:  # the losses count actions from 0
-            batch = batch.replace(action=batch.action - model.first_action)
+            batch = batch.replace(
+                action=jax.tree.map(jnp.subtract, batch.action, model.first_action)
+            )
         return envs, batch
 
     def _observe(self, state: State, played: Batch) -> Moments | LeafMoments:

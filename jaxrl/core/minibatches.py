@@ -52,9 +52,8 @@ class Epochs(struct.PyTreeNode):
         epochs, count = shape
         if count > 1 and not whole_columns:  # a device's steps stay together
             batch = jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[None], batch)
-        (rows, columns), members = batch.valid.shape, None
-        groups = columns // count
-        grouped = jax.tree.map(lambda x: x.reshape(rows, groups, count, *x.shape[2:]), batch)
+        groups, members = batch.valid.shape[1] // count, None
+        grouped = jax.tree.map(lambda x: x.reshape(len(x), groups, count, *x.shape[2:]), batch)
         if shuffle_key is not None and count > 1:
             offsets = jax.random.bits(shuffle_key, (epochs, 1, groups), jnp.uint32) % count
             members = (offsets + jnp.arange(count, dtype=jnp.uint32)[:, None]) % count

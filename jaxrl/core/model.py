@@ -11,7 +11,6 @@ from flax import linen as nn
 from flax import struct
 from jax import Array
 from jax.tree_util import Partial
-from jax.typing import ArrayLike
 
 from jaxrl.core.action_range import ActionRange
 from jaxrl.core.observations import Structure
@@ -19,7 +18,7 @@ from jaxrl.distributions import ActionValues, Distribution
 from jaxrl.errors import InputError
 from jaxrl.networks.mlp import ACTIVATED
 from jaxrl.networks.protocol import Network, Output
-from jaxrl.types import Carry, Obs, Params, Policy, Scalar
+from jaxrl.types import Action, Carry, Obs, Params, Policy, Scalar
 
 BATCH_STATS = "batch_stats"  # the variables that a network's own passes move, and no optimiser
 Seen = tuple[Carry, Obs, Array]  # a step's inputs: the carry, the observation and `first`
@@ -35,7 +34,7 @@ class Model(struct.PyTreeNode):
     structure: Structure | None  # for observations that are more than one array of floats
     standardize: Partial | None  # by the observations' running moments
     action_range: ActionRange | None
-    first_action: ArrayLike | None  # where a space of discrete actions does not count from 0
+    first_action: Action | None  # where a space of discrete actions does not count from 0
     value_unit: Scalar  # of the losses' rewards and values, in the environment's own
     value_level: Scalar  # in that unit: what the critic's output counts from
 
@@ -80,7 +79,9 @@ class Model(struct.PyTreeNode):
         def policy(key: Array, carry: Carry, obs: Obs, first: Array) -> tuple:
             new_carry, out = self.step(carry, obs, first)
             action, dist = choose(key, out.dist, (carry, obs, first))
-            played = action if self.first_action is None else action + self.first_action
+            played = action
+            if self.first_action is not None:
+                played = jax.tree.map(jnp.add, action, self.first_action)
             return new_carry, played, dist.log_prob(action), out.value
 
         return policy

@@ -38,7 +38,8 @@ class Objective:
         out, total, metrics, kl = model.at_level(out), jnp.zeros(()), Metrics(), None
         written: dict[str, Memory] = {"policy": moved} if moved else {}
         for stage, ctx in self._stages("loss", params, memory, minibatch):
-            loss, own, *new = stage.loss(ctx, batch, out)
+            result: tuple = stage.loss(ctx, batch, out)
+            loss, own, *new = result
             if new:
                 written[stage.name] = typed_as(ctx.memory, *new)
             if priorities.SLOT in memory and "priority" in own:

@@ -79,7 +79,7 @@ class Structure(struct.PyTreeNode):
         takes = "critic_obs" in inspect.signature(network.__call__).parameters
         return network, critic_only.hide(self.env, inputs), {"critic_obs": inputs} if takes else {}
 
-    def legal_actions(self, obs: Obs) -> Array | None:
+    def legal_actions(self, obs: Obs) -> masks.Mask | None:
         return masks.of(self.env, self.env.action_space(self.env_params), obs)
 
     def mask(self, out: Output, obs: Obs) -> Output:

@@ -14,7 +14,7 @@ from jaxrl.distributions import Distribution
 from jaxrl.networks import Output
 from jaxrl.rollout import Batch
 from jaxrl.spaces import Space
-from jaxrl.types import Memory, Metrics, Obs, Params, Policy, Scalar, Tree
+from jaxrl.types import Memory, Metrics, Obs, Params, Policy, Scalar
 
 
 def _no_network(*_: object) -> NoReturn:
@@ -123,7 +123,7 @@ class Stage(struct.PyTreeNode):
 
     def rewrite(
         self, ctx: Context, weights: dict[str, Params], batch: Batch
-    ) -> tuple[dict[str, Params], dict[str, Tree], Metrics]:
+    ) -> tuple[dict[str, Params], dict[str, Any], Metrics]:
         """Returns new weights after an update on `batch`, and where their optimisers start again.
 
         All three dicts go by "policy" and the stages' names, and the results may leave any out.

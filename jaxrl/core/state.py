@@ -1,5 +1,6 @@
 """The state of an agent's training."""
 
+import jax
 import optax
 from flax import struct
 from jax import Array
@@ -33,3 +34,18 @@ class State(struct.PyTreeNode):
     # The memory of the stage that has `sample_batch`. It is too large to be copied, so whatever
     # selects or copies a state does so on `state.replace(buffer=None)`.
     buffer: Memory = None
+
+    def __repr__(self) -> str:
+        """Sizes, and not every weight. A field is any object while JAX handles the tree."""
+
+        def numbers(tree: object) -> int:
+            return sum(getattr(x, "size", 0) for x in jax.tree.leaves(tree))
+
+        held = self.params if isinstance(self.params, dict) else {}
+        weights = ", ".join(f"{name} {numbers(x):,}" for name, x in held.items() if numbers(x))
+        sizes = {"envs": self.envs, "memory": self.memory, "buffer": self.buffer}
+        rest = ", ".join(f"{name} {numbers(x):,}" for name, x in sizes.items() if numbers(x))
+        return (
+            f"State(updates={self.updates}, stopped={self.stopped}, diverged={self.diverged},\n"
+            f"  weights: {weights};\n  other numbers: {rest})"
+        )

@@ -22,6 +22,8 @@ class Network(Protocol):
     """A Linen module that is called so. One with memory also has `initial_carry(size)`.
 
     If it takes a keyword `critic_obs`, it gets there the leaves that only critics may see.
+    With a true `large_carry` it gives the carry after the last step alone, as `[1, B, ...]`, and
+    a rollout keeps only the one before its first.
     """
 
     def __call__(

@@ -20,6 +20,7 @@ from jaxrl.errors import InputError
 from jaxrl.networks import Output
 from jaxrl.rollout import Batch
 from jaxrl.types import Carry, Memory, Metrics, Params
+from jaxrl.utils import named_leaves
 
 
 def network(
@@ -36,8 +37,14 @@ def network(
     if sizes := spaces.choices(space):
         action, shape = jax.eval_shape(out.dist.mode), (*first.shape, len(sizes))
         call.require_shape("dist's action", action, shape, "[T, B, choices]")
-    each_step = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(first), *x.shape), x.dtype), carry)
-    call.require_alike("carries", carries, each_step, "initial_carry's after each step")
+    if spaces.is_tree(space):
+        trees = jax.eval_shape(out.dist.mode), spaces.tree(space)
+        ours, theirs = (", ".join(named_leaves(x)) or "one array" for x in trees)
+        if len(set(map(jax.tree.structure, trees))) > 1:
+            raise call.error(f"gives actions that hold {ours}; the space's tree holds {theirs}")
+    rows, when = (1, "the last") if getattr(module, "large_carry", False) else (len(first), "each")
+    wanted = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), carry)
+    call.require_alike("carries", carries, wanted, f"initial_carry's after {when} step")
 
 
 def spelling(stage: Stage) -> None:
@@ -187,7 +194,7 @@ def _rewrite(hook: Method, ctx: Context, weights: dict[str, Params], batch: Batc
 
 def _require_steps(hook: Method, batch: Batch) -> Batch:
     """Refuses a batch with a leaf that could not be split into minibatches."""
-    for path, x in jax.tree.leaves_with_path(batch):
+    for path, x in jax.tree.leaves_with_path(batch.replace(carry=())):
         if jnp.shape(x)[:2] != batch.valid.shape:
             found = f"batch{jax.tree_util.keystr(path)} of shape {jnp.shape(x)}"
             raise hook.error(f"gives {found}; it must begin with {batch.valid.shape}")

@@ -49,12 +49,15 @@ def play(
     agent: Algorithm, state: State, key: Array, episodes: int = EPISODES, greedy: bool = True
 ) -> tuple[Metrics, Array]:
     """Returns each episode's `return` and metrics, `[episodes]`, and how many were cut."""
-    agent = agent.at(state)
-    player, carry = policy(agent, state, greedy), agent.initial_carry(episodes)
+    agent, team = agent.at(state), getattr(agent.env, "team", 1)
+    player, carry = policy(agent, state, greedy), agent.initial_carry(episodes * team)
     numbers = partial(episode_metrics.of, agent.env, agent.episode_metrics)
-    return rollout.play(
-        *world(agent), player, key, episodes, carry, agent.evaluation_steps, numbers
+    found, cut = rollout.play(
+        *world(agent), player, key, episodes * team, carry, agent.evaluation_steps, numbers
     )
+    if team > 1:
+        found = {name: x.reshape(episodes, team).mean(1) for name, x in found.items()}
+    return found, cut // team
 
 
 def world(agent: Algorithm) -> tuple[Env, EnvParams]:

@@ -15,7 +15,7 @@ from jaxrl.core.loop import Algorithm
 from jaxrl.core.normalization import Moments
 from jaxrl.core.state import State
 from jaxrl.core.value_scale import ValueScale
-from jaxrl.distributions import Normal, TanhNormal
+from jaxrl.distributions import Joint, Normal, TanhNormal
 from jaxrl.networks import ActorCritic
 from jaxrl.rollout import Batch, Envs
 from jaxrl.runtime import capacity, checks, refusals, warm_start
@@ -83,12 +83,12 @@ def _with_policy(agent: Algorithm, state: State, key: Array) -> State:
 
     scaled = agent.scale_actions
     if scaled is None:
-        is_gaussian = isinstance(result[1].dist, Normal | TanhNormal)
-        scaled = isinstance(network, ActorCritic) and is_gaussian
+        may_be_gaussian = isinstance(result[1].dist, Joint | Normal | TanhNormal)
+        scaled = isinstance(network, ActorCritic) and may_be_gaussian
     return state.replace(
         params={"policy": params},
         obs_moments=normalization.first_moments(inputs, agent.normalize_obs),
-        action_range=ActionRange.of(space) if scaled and spaces.is_box(space) else None,
+        action_range=ActionRange.of_boxes(space) if scaled else None,
     )
 
 

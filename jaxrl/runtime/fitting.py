@@ -14,7 +14,7 @@ from jaxrl.core import episode_metrics, value_scale
 from jaxrl.core.loop import Algorithm
 from jaxrl.core.state import State
 from jaxrl.errors import InputError
-from jaxrl.runtime import capacity, compiling, first_state, overlap, parallel
+from jaxrl.runtime import capacity, compiling, first_state, notebook, overlap, parallel
 from jaxrl.types import Metrics
 
 OUTLIER = 1e4  # times the largest reward of a usual rollout
@@ -43,12 +43,14 @@ def fit(
         warnings.warn(f"fit made no steps, as the state {cause}", stacklevel=3)
         return state
     each = chunks(agent, state, steps, devices, consume)
-    for state, metrics in each:
-        made = len(metrics.get("loss", ()))
-        if log and made:
-            log(row(agent, int(jax.device_get(state.updates)), metrics))
-        if callback and (made or not metrics):
-            callback(_copy(state.replace(buffer=None)).replace(buffer=state.buffer), metrics)
+    with notebook.bar(agent.updates_for(steps), int(updates)) as show:
+        for state, metrics in each:
+            show(metrics)
+            made = len(metrics.get("loss", ()))
+            if log and made:
+                log(row(agent, int(jax.device_get(state.updates)), metrics))
+            if callback and (made or not metrics):
+                callback(_copy(state.replace(buffer=None)).replace(buffer=state.buffer), metrics)
     state = gather(state)
     if jax.device_get(state.diverged):
         warnings.warn(why_diverged(agent, state), stacklevel=3)

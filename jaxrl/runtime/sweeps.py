@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from jax.tree_util import Partial
 
 from jaxrl.core.state import State
-from jaxrl.runtime import first_state, fitting
+from jaxrl.runtime import first_state, fitting, notebook
 from jaxrl.runtime.plan import Agent, Plan, Row
 from jaxrl.runtime.slots import Slots
 from jaxrl.types import Metrics
@@ -30,6 +30,9 @@ class Runs(Sequence, Generic[Agent]):
     seeds: list[int]
     diverged: list[bool]  # whether it stopped at an update that was not finite
     _read: Callable[[int], tuple[Agent, Any]]
+
+    def __repr__(self) -> str:
+        return f"Runs({len(self)} of {len(set(self.seeds))} seeds, {sum(self.diverged)} diverged)"
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -52,23 +55,28 @@ def sweep(
     kept: dict[int, tuple[tuple, int]] = {}  # a stack of results, and the run's place in it
     shapes: dict[int, object] = {}
 
-    plan.check(steps)
-    for group in plan.programs():
+    def train(group: list[int], show: Callable[[Metrics], None]) -> None:
         # With no one to tell, the host need look only for finished runs.
         tenth = math.ceil(plan.agent(group[0]).updates_for(steps) / 10)
         chunk = 0 if callback else min(tenth, 256)
         like = jax.eval_shape(
             lambda a: keep(a, first_state.init(a, plan.key, 0, None)), plan.agent(group[0])
         )
-        shapes |= dict.fromkeys(group, like)
+        shapes.update(dict.fromkeys(group, like))
         for team, reports in Slots(plan, group, width, mesh, chunk).train(steps, steps):
             for run, metrics in reports.items():
+                show(metrics)
                 if callback:
                     callback(run, metrics)
             if team.finished:
                 stack = team.take(team.finished, Partial(_keep, Partial(keep)))
                 fitting.warn_of_outliers(stack[2])
-                kept |= {run: (stack, place) for place, run in enumerate(team.finished)}
+                kept.update({run: (stack, place) for place, run in enumerate(team.finished)})
+
+    plan.check(steps)
+    with notebook.bar(len(plan.seeds) * sum(x.updates_for(steps) for x in plan.agents)) as show:
+        for group in plan.programs():
+            train(group, show)
 
     def read(run: int) -> tuple[Agent, object]:
         (values, *_), place = kept[run]

@@ -118,6 +118,7 @@ class Buffer(Stage):
 
     def prioritize(self, ctx: Context, batch: Batch, priority: Array) -> Memory:
         """A step that was drawn several times takes the highest, so no order of writes matters."""
+        assert self.priority is not None
         old = ctx.memory["priority"]
         new = jnp.where(batch.valid, (priority + LEAST) ** self.priority, 0)
         at = jnp.where(batch.valid, batch.info["place"], old.size)  # past the end, to be dropped

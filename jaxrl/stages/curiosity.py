@@ -5,6 +5,7 @@ from typing import Self, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from flax import struct
 from jax import Array
@@ -17,7 +18,7 @@ from jaxrl.networks import MLP, Conv, Output, foreign
 from jaxrl.networks.dynamics import Dynamics
 from jaxrl.rollout import Batch
 from jaxrl.settings import setting
-from jaxrl.spaces import action_size, choices, clip_action, is_discrete
+from jaxrl.spaces import action_size, as_vector, choices, is_box, is_discrete, tree
 from jaxrl.types import Memory, Metrics, Obs, Params
 from jaxrl.utils import masked_mean
 
@@ -156,15 +157,10 @@ class ICM(Curiosity):
 
 def transitions(ctx: Context, batch: Batch) -> tuple[Obs, Array, Obs]:
     """Returns the inputs before and after each step, and between them the action, as a vector."""
-    space = ctx.action_space
-    if is_discrete(space):
-        action = jax.nn.one_hot(batch.action, action_size(space))
-    elif sizes := choices(space):
-        parts = map(jax.nn.one_hot, jnp.unstack(batch.action, axis=-1), sizes)
-        action = jnp.concatenate(list(parts), axis=-1)
-    else:  # only the clipped action had any effect
-        action = jax.vmap(jax.vmap(partial(clip_action, space)))(batch.action)
-    action = action.reshape(*batch.valid.shape, -1).astype(jnp.float32)
+    action = jax.vmap(jax.vmap(partial(as_vector, ctx.action_space)))(batch.action)
     if ctx.action_range is not None:
-        action = ctx.action_range.shrink(action)
+        each = jax.tree.leaves(tree(ctx.action_space))
+        (boxes,) = np.repeat(list(map(is_box, each)), list(map(action_size, each))).nonzero()
+        shrunk = ctx.action_range.shrink(action[..., boxes] if len(each) > 1 else action)
+        action = action.at[..., boxes].set(shrunk) if len(each) > 1 else shrunk
     return ctx.inputs(batch.obs), action, ctx.inputs(batch.next_obs)
