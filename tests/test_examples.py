@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from folders import read
 from toys import finish, python
 
 ROOT = Path(__file__).parents[1]
@@ -43,6 +44,27 @@ def test_a_privileged_critic_learns_sooner(capsys):
     runpy.run_path(EXAMPLES / "noisy_sensors.py")
     plain, privileged = map(float, re.findall(r"mean return (\S+)", capsys.readouterr().out))
     assert privileged > plain + 100
+
+
+@pytest.mark.learns
+def test_meta_learning_beats_thompson_sampling_over_ten_pulls(capsys):
+    runpy.run_path(EXAMPLES / "meta_bandits.py", run_name="__main__")
+    learned, thompson, _ = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))
+    assert learned > thompson > 5.7
+
+
+@pytest.mark.learns
+def test_crossq_swings_the_pendulum_up(cli):
+    cli(f"train Pendulum-v1 --agent {EXAMPLES / 'crossq.py'}:make --steps 4e4 --out run")
+    assert read("run/summary.json")["eval_return"] > -200
+
+
+@pytest.mark.learns
+def test_a_clone_plays_as_its_teacher_and_ppo_goes_on_from_it(cli):
+    runpy.run_path(EXAMPLES / "cloning.py", run_name="__main__")
+    cli(f"train CartPole-v1 --agent {EXAMPLES / 'cloning.py'}:make --steps 2e4 --out clone")
+    cli("train CartPole-v1 --algo ppo --from clone --steps 2e4 --out tuned")
+    assert min(read(f"{x}/summary.json")["eval_return"] for x in ("clone", "tuned")) > 450
 
 
 def test_a_saved_policy_plays_in_a_fresh_process():

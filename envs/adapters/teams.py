@@ -1,8 +1,10 @@
 """JaxMARL's worlds of several agents. Each agent is a column of the batch, so PPO is IPPO."""
 
+import sys
 from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any, Literal
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +42,7 @@ class JaxMARL:
             raise unknown("env.critic", critic, ("world", "own"))
         self.env, self.team = env, len(env.agents)
         self.critic_only = ("world",) if critic == "world" else ()
-        self.default_params = Limit(int(getattr(env, "max_steps", NO_LIMIT)))
+        self.default_params = Limit()
         self._actions = each = [env.action_space(name) for name in env.agents]
         alike = {(x.shape, str(x.low), str(x.high)) if is_box(x) else None for x in each}
         if not (all(map(is_discrete, each)) or (len(alike) == 1 and is_box(each[0]))):
@@ -103,8 +105,10 @@ class JaxMARL:
         fresh = self._begin(reset_key)
         going = self._observe(obs, inner, dones), Running(inner, state.time + 1)
         going = jax.tree.map(like, going, fresh)
-        truncated = going[1].time >= params.max_steps_in_episode
-        terminated = jnp.reshape(dones["__all__"], ()).astype(bool) & ~truncated
+        # JaxMARL has one flag for both kinds of ending, so the time tells them apart.
+        done, time = jnp.reshape(dones["__all__"], ()).astype(bool), going[1].time
+        terminated = done & (time < getattr(self.env, "max_steps", NO_LIMIT))
+        truncated = (done | (time >= params.max_steps_in_episode)) & ~terminated
         obs, state = select(terminated | truncated, fresh, going)
         reward = jnp.stack([jnp.reshape(rewards[name], ()) for name in names])
         info = {"final_observation": going[0]}
@@ -156,6 +160,8 @@ def jaxmarl(
 
 
 def jaxmarl_names() -> list[str]:
-    import jaxmarl
+    # Its import swaps the present streams, such as a notebook's, for the process's first ones.
+    with mock.patch.multiple(sys, __stdout__=sys.stdout, __stderr__=sys.stderr):
+        import jaxmarl
 
     return list(jaxmarl.registered_envs)

@@ -69,7 +69,8 @@ def _player(agent: Agent, state: State, sample: bool) -> tuple[Callable[..., Sha
         memory = (
             {"memory": tuple(x[0] for x in jax.tree.leaves(carry))} if "memory" in given else {}
         )
-        return {"action": spaces.clip_action(space, action[0]), **memory}
+        action = spaces.clip_action(space, jax.tree.map(lambda x: x[0], action))
+        return {"action": action, **memory}
 
     arguments = {"obs": like}
     if memory := tuple(jax.tree.leaves(initial)):

@@ -14,7 +14,7 @@ from jaxrl.experiments import saved
 from jaxrl.experiments.generic.exporting import as_onnx
 from jaxrl.networks import Conv
 from jaxrl.utils import named_leaves
-from toys import KEY, Counter, finish, python, tiny
+from toys import KEY, Counter, Workshop, assert_trees_close, finish, python, tiny
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.slow
@@ -47,6 +47,10 @@ AGENTS = {
     "continuous": lambda: tiny("Pendulum-v1", "sac", **{"buffer.size": 64, "buffer.warmup": 4}),
     "recurrent": lambda: tiny("Pendulum-v1", "ppo", False, True),
     "mingru": lambda: tiny("Pendulum-v1", "ppo", False, True, **{"network.cell": "mingru"}),
+    "transformer": lambda: tiny(
+        "CartPole-v1", "ppo", False, True, **{"network.cell": "transformer"}
+    ),
+    "actions": lambda: tiny(Workshop()),
     "tree": lambda: tiny(Robot(continuous=True), **{"network.critic_hidden": (4, 4)}),
     "masked": lambda: tiny(Masked()),
     "picture": lambda: tiny("Breakout-MinAtar", encoder=Conv((2,), stride=2, norm="layer")),
@@ -75,8 +79,10 @@ def test_the_model_plays_as_the_policy_in_any_batch(kind):
             )
             carry, expected, *_ = policy(KEY, carry, obs, first)
             given = named_leaves({"obs": obs, "memory": memory, "first": first})
-            action, *memory = session.run(outputs, {x: np.asarray(given[x]) for x in inputs})
-            np.testing.assert_allclose(action, clip(expected), atol=1e-5)
+            found = session.run(outputs, {x: np.asarray(given[x]) for x in inputs})
+            actions = jax.tree.leaves(clip(expected))
+            assert_trees_close(found[: len(actions)], actions, 1e-5)
+            memory = found[len(actions) :]
             np.testing.assert_allclose(memory, carry, atol=1e-5)
 
 

@@ -116,3 +116,10 @@ def test_a_sweep_tells_a_rate_that_learns_from_one_that_does_not():
     frozen, learned = result.tables["results"].groupby("learning_rate")["eval_return"].median()
     assert frozen < 100
     assert learned > 300
+
+
+def test_each_method_keeps_its_own_metrics(cli):
+    cli(f"sweep CartPole-v1 {SIZES} --seeds 1 --grid algo=ppo,pqn --steps 128 --out both")
+    given = pd.read_csv("both/metrics.csv").groupby("run").count()
+    assert given["ppo.entropy"].tolist() == given["kl"].tolist() == [2, 0]
+    assert given["pqn.q"].tolist() == [0, 2] and given["loss"].tolist() == [2, 2]
