@@ -77,8 +77,8 @@ def require(env: object) -> None:
         raise InputError(
             f"{(env if isinstance(env, type) else type(env)).__name__} is no environment in "
             f"gymnax's form: it {cause}. Give envs.make a name, or use an adapter: Brax, "
-            "FiveValues, Jumanji, Navix, Playground or XMiniGrid, from jaxrl.envs.adapters; or for "
-            "Gymnasium's Host or VectorHost, from jaxrl.envs.host"
+            "FiveValues, JaxMARL, Jumanji, Navix, Playground or XMiniGrid, from "
+            "jaxrl.envs.adapters; or for Gymnasium's Host or VectorHost, from jaxrl.envs.host"
         )
 
 

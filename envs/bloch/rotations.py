@@ -4,17 +4,21 @@ Sample k turns by the vector (x[k], y[k], z), and the product is wanted for thou
 n samples it oscillates no faster than exp(i·n·z/2), whatever x and y are, so a few Chebyshev
 nodes fix it on a whole band. Short stretches are multiplied out on their few nodes, carried by a
 constant matrix to the nodes of a longer stretch, multiplied again, and so on.
+
+Under a gradient that varies, z is scale[k]·z + shift[k], and n becomes the sum of those scales.
 """
 
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
+from jax.typing import ArrayLike
 
 Quaternion = tuple[Array, ...]  # w, x, y, z
 
@@ -32,14 +36,20 @@ class Plan(struct.PyTreeNode):
     places: np.ndarray | None  # where each z is in the panels, unless they are in its order
 
 
-def plan(samples: int, z: np.ndarray) -> Plan | None:
-    """Returns the plan, or None where it would not pay."""
-    return _plan(samples, z.tobytes())
+def plan(samples: int, z: np.ndarray, most: float = 1.0, mean: float = 1.0) -> Plan | None:
+    """Returns the plan for scales of that largest size and mean size, or None if it cannot pay."""
+    return _plan(samples, z.tobytes(), most, mean)
 
 
-def compose(x: Array, y: Array, plan: Plan) -> Quaternion:
-    """Returns the product of the rotations, `[..., len(z)]`, for `x` and `y` `[..., samples]`."""
-    x, y, z = x[..., None], y[..., None], plan.nodes
+def precession(z: ArrayLike, varying: Sequence[Array]) -> Array:
+    """Returns each sample's z. `varying` is its scale and shift, or empty if those are 1 and 0."""
+    return varying[0] * z + varying[1] if varying else jnp.asarray(z)
+
+
+def compose(samples: Sequence[Array], plan: Plan) -> Quaternion:
+    """Returns the product, `[..., len(z)]`, for x, y and any scale and shift, `[..., samples]`."""
+    x, y, *varying = (v[..., None] for v in samples)
+    z = precession(plan.nodes, varying)
     cos, sinc = _cos_and_sinc((x * x + y * y + z * z) / 4)
     turns = jnp.stack([cos, sinc * (x / 2), sinc * (y / 2), sinc * (z / 2)])
     for matrix in plan.steps:
@@ -103,28 +113,30 @@ def _slopes(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple
 
 
 @functools.lru_cache(32)
-def _plan(samples: int, z_bytes: bytes) -> Plan | None:
+def _plan(samples: int, z_bytes: bytes, most: float, mean: float) -> Plan | None:
     z = np.frombuffer(z_bytes)
     if not (len(z) and np.isfinite(z).all()):
         return None
     low, high = z.min(), z.max()
-    if _count(RADIX, high - low) > MAX_FIRST_NODES or _count(samples, high - low) > MAX_NODES:
+    whole = samples * mean
+    if _count(RADIX * most, high - low) > MAX_FIRST_NODES or _count(whole, high - low) > MAX_NODES:
         return None
 
     lengths = [RADIX]
     while lengths[-1] < samples:
         lengths.append(min(RADIX * lengths[-1], samples))
-    counts = [8 * math.ceil(_count(n, high - low) / 8) for n in lengths]  # whole CPU vectors
+    sums = [min(n * most, whole) for n in lengths]
+    counts = [8 * math.ceil(_count(n, high - low) / 8) for n in sums]  # whole CPU vectors
     levels = [_nodes(low, high, count) if count < len(z) else z for count in counts]
     panels = places = None
     if levels[-1] is not z:
-        last, panels, places = _panels(samples, z, counts[-2] if len(counts) > 1 else samples)
+        last, panels, places = _panels(whole, z, counts[-2] if len(counts) > 1 else samples)
         levels[-1] = last
     steps = [None if a is z else _matrix(a, b) for a, b in itertools.pairwise(levels)]
     return Plan(levels[0].astype(np.float32), (None, *steps), panels, places)
 
 
-def _panels(samples: int, z: np.ndarray, before: int) -> tuple:
+def _panels(samples: float, z: np.ndarray, before: int) -> tuple:
     """Returns the last nodes, and `Plan.panels` and `places`, for the cheapest number of panels."""
     order = np.argsort(-z, kind="stable")  # z falls as the offset rises
 
@@ -140,7 +152,7 @@ def _panels(samples: int, z: np.ndarray, before: int) -> tuple:
     return np.concatenate(nodes), panels, None if in_order else np.argsort(order)
 
 
-def _count(samples: int, width: float) -> int:
+def _count(samples: float, width: float) -> int:
     """Returns how many nodes fix a stretch's product to float32, on a band of z that wide."""
     reach = samples * width / 4
     return math.ceil(reach + 5 * reach ** (1 / 3) + 2)

@@ -7,7 +7,9 @@ Cayley-Klein parameters α = w − iz and β = y − ix of Pauly et al. (1991).
 
 import math
 import numbers
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +25,18 @@ GAMMA = 2 * math.pi * 42.5775  # the proton's, in rad/s/µT
 _CACHED_OFFSETS = 32_000  # pulses times offsets whose arrays stay in a CPU's cache
 
 
+class Gradient(NamedTuple):
+    """A gradient that varies: a spin at the offset f precesses at f·`scale` + `off_resonance_hz`.
+
+    Both broadcast against the pulses. The fast path needs a `ceiling`: numbers that neither
+    |scale| nor its mean over a pulse exceeds.
+    """
+
+    scale: ArrayLike
+    off_resonance_hz: ArrayLike = 0.0
+    ceiling: tuple[float, float] | None = None
+
+
 def magnetization(
     b1_uT: ArrayLike,
     duration_s: ArrayLike,
@@ -30,6 +44,7 @@ def magnetization(
     b1_scale: ArrayLike = 1.0,
     t1_s: ArrayLike | None = None,
     t2_s: ArrayLike | None = None,
+    gradient: Gradient | None = None,
 ) -> Array:
     """Returns Mx, My and Mz after pulses `[..., N]`, from equilibrium: `[..., offsets, 3]`.
 
@@ -37,7 +52,7 @@ def magnetization(
     The fast path serves float32 without relaxation, when the offsets and the duration are
     NumPy's or Python's numbers. Otherwise the samples are scanned one by one.
     """
-    return response(b1_uT, duration_s, offsets_hz, b1_scale, t1_s, t2_s)
+    return response(b1_uT, duration_s, offsets_hz, b1_scale, t1_s, t2_s, gradient)
 
 
 def response(
@@ -47,6 +62,7 @@ def response(
     b1_scale: ArrayLike = 1.0,
     t1_s: ArrayLike | None = None,
     t2_s: ArrayLike | None = None,
+    gradient: Gradient | None = None,
     echo: bool = False,
 ) -> Array:
     """Returns the `magnetization`. With `echo` and no relaxation, β²'s two parts follow Mz."""
@@ -62,17 +78,28 @@ def response(
 
     dt = duration_s / b1_uT.shape[-1]
     turns = b1_uT * (GAMMA * dt * jnp.asarray(b1_scale)[..., None])
-    x, y = -turns.real, turns.imag
+    samples, ceiling = (
+        [-turns.real, turns.imag],
+        (1.0, 1.0) if gradient is None else gradient.ceiling,
+    )
+    if gradient is not None:
+        if np.shape(gradient.scale)[-1:] not in ((), b1_uT.shape[-1:]):
+            raise InputError(
+                f"the gradient's scale must be [..., {b1_uT.shape[-1]}], as the pulse is, "
+                f"not {np.shape(gradient.scale)}"
+            )
+        shift = -2 * math.pi * dt * jnp.asarray(gradient.off_resonance_hz)
+        samples = jnp.broadcast_arrays(*samples, jnp.asarray(gradient.scale), shift)
     if t1_s is not None or t2_s is not None:
         decays = (0.0 if time is None else dt / time for time in (t1_s, t2_s))
-        return _relax(x, y, -2 * math.pi * dt * jnp.asarray(offsets_hz), *decays)
+        return _relax(samples, -2 * math.pi * dt * jnp.asarray(offsets_hz), *decays)
     if isinstance(offsets_hz, Array) or isinstance(dt, Array):
-        return _scan(x, y, -2 * math.pi * dt * jnp.asarray(offsets_hz), echo)
-    z = -2 * math.pi * dt * np.asarray(offsets_hz, float)
-    plan = rotations.plan(x.shape[-1], z) if x.dtype == jnp.float32 else None
+        return _scan(samples, -2 * math.pi * dt * jnp.asarray(offsets_hz), echo)
+    z, single = -2 * math.pi * dt * np.asarray(offsets_hz, float), samples[0].dtype == jnp.float32
+    plan = rotations.plan(b1_uT.shape[-1], z, *ceiling) if ceiling and single else None
     if plan is None:
-        return _scan(x, y, z, echo)
-    return _interpolate(x, y, plan, math.ceil(_CACHED_OFFSETS / len(z)), echo)
+        return _scan(samples, z, echo)
+    return _interpolate(samples, plan, math.ceil(_CACHED_OFFSETS / len(z)), echo)
 
 
 def rephase(m: ArrayLike, duration_s: ArrayLike, offsets_hz: ArrayLike) -> Array:
@@ -88,51 +115,53 @@ def energy(b1_uT: Array | np.ndarray, duration_s: float) -> Array | np.ndarray:
 
 
 @partial(jax.jit, static_argnames=("block", "echo"))
-def _interpolate(x: Array, y: Array, plan: rotations.Plan, block: int, echo: bool) -> Array:
+def _interpolate(samples: Sequence[Array], plan: rotations.Plan, block: int, echo: bool) -> Array:
     """A CPU takes many pulses a `block` at a time, and works each out again for the gradient."""
+    *batch, length = samples[0].shape
 
-    def whole(xy: tuple[Array, Array]) -> Array:
-        return _tipped(rotations.compose(*xy, plan), echo)
+    def whole(samples: Sequence[Array]) -> Array:
+        return _tipped(rotations.compose(samples, plan), echo)
 
-    def in_blocks(xy: tuple[Array, Array]) -> Array:
-        rows = [jnp.pad(v.reshape(count, -1), [(0, -count % block), (0, 0)]) for v in xy]
-        m = jax.lax.map(jax.checkpoint(whole), [v.reshape(-1, block, x.shape[-1]) for v in rows])
-        return jax.lax.collapse(m, 0, 2)[:count].reshape(*x.shape[:-1], *m.shape[2:])
+    def in_blocks(samples: Sequence[Array]) -> Array:
+        rows = [jnp.pad(v.reshape(count, -1), [(0, -count % block), (0, 0)]) for v in samples]
+        m = jax.lax.map(jax.checkpoint(whole), [v.reshape(-1, block, length) for v in rows])
+        return jax.lax.collapse(m, 0, 2)[:count].reshape(*batch, *m.shape[2:])
 
-    if (count := math.prod(x.shape[:-1])) < 4 * block:
-        return whole((x, y))
-    return jax.lax.platform_dependent((x, y), cpu=in_blocks, default=whole)
+    if (count := math.prod(batch)) < 4 * block:
+        return whole(samples)
+    return jax.lax.platform_dependent(samples, cpu=in_blocks, default=whole)
 
 
 @partial(jax.jit, static_argnames="echo")
-def _scan(x: Array, y: Array, z: Array, echo: bool) -> Array:
-    def advance(total: Quaternion, sample: tuple[Array, Array]) -> tuple[Quaternion, None]:
-        return rotations.multiply(_rotation(*sample, z), total), None
+def _scan(samples: Sequence[Array], z: Array, echo: bool) -> Array:
+    def advance(total: Quaternion, sample: list[Array]) -> tuple[Quaternion, None]:
+        return rotations.multiply(_rotation(sample, z), total), None
 
-    zero = jnp.zeros((*x.shape[:-1], len(z)), jnp.result_type(x, z))
+    zero = jnp.zeros((*samples[0].shape[:-1], len(z)), jnp.result_type(*samples, z))
     start: Quaternion = (zero + 1, zero, zero, zero)
-    return _tipped(jax.lax.scan(advance, start, _samples(x, y))[0], echo)
+    return _tipped(jax.lax.scan(advance, start, _in_time(samples))[0], echo)
 
 
 @jax.jit
-def _relax(x: Array, y: Array, z: Array, t1_decay: Array, t2_decay: Array) -> Array:
-    def advance(m: tuple[Array, ...], sample: tuple[Array, Array]) -> tuple[tuple, None]:
-        w, *axis = turn = _rotation(*sample, z)
+def _relax(samples: Sequence[Array], z: Array, t1_decay: Array, t2_decay: Array) -> Array:
+    def advance(m: tuple[Array, ...], sample: list[Array]) -> tuple[tuple, None]:
+        w, *axis = turn = _rotation(sample, z)
         half = rotations.multiply(turn, (zero, *m))
         _, mx, my, mz = rotations.multiply(half, (w, *(-v for v in axis)))
         kept = jnp.exp(-t2_decay)
         return (kept * mx, kept * my, mz + (mz - 1) * jnp.expm1(-t1_decay)), None
 
-    zero = jnp.zeros((*x.shape[:-1], len(z)), jnp.result_type(x, z))
-    return jnp.stack(jax.lax.scan(advance, (zero, zero, zero + 1), _samples(x, y))[0], axis=-1)
+    zero = jnp.zeros((*samples[0].shape[:-1], len(z)), jnp.result_type(*samples, z))
+    return jnp.stack(jax.lax.scan(advance, (zero, zero, zero + 1), _in_time(samples))[0], axis=-1)
 
 
-def _samples(x: Array, y: Array) -> tuple[Array, Array]:
-    """Returns `[N, ..., 1]`, to be scanned and broadcast against the offsets."""
-    return jnp.moveaxis(x, -1, 0)[..., None], jnp.moveaxis(y, -1, 0)[..., None]
+def _in_time(samples: Sequence[Array]) -> list[Array]:
+    """Returns each as `[N, ..., 1]`, to be scanned and broadcast against the offsets."""
+    return [jnp.moveaxis(v, -1, 0)[..., None] for v in samples]
 
 
-def _rotation(x: Array, y: Array, z: Array) -> Quaternion:
+def _rotation(sample: list[Array], z: Array) -> Quaternion:
+    x, y, z = *sample[:2], rotations.precession(z, sample[2:])
     angle = jnp.sqrt(jnp.maximum(x * x + y * y + z * z, 1e-20))  # the root has no slope at 0
     scale = jnp.sin(angle / 2) / angle
     return jnp.cos(angle / 2), scale * x, scale * y, scale * z

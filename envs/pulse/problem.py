@@ -21,6 +21,24 @@ Aim = Literal["energy", "peak", "duration"]
 ENERGY_PRICE = 1e-5  # in the reward, for each G²·µs
 PEAK_PRICE = 0.1  # there too, where the peak is the aim, for all of `peak_uT`
 LONGEST = 1.1  # the largest share of the duration that `measure_shortened` takes
+LARGEST_AREA = 1.5  # of a designed gradient, over the nominal one's in the problem's duration
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    """What a gradient that varies may do. An offset is a spin's under the nominal gradient.
+
+    Of that offset, 0 or ±`off_resonance_hz` is the spin's own, and does not follow the gradient.
+    """
+
+    nominal_mT_m: float
+    max_mT_m: float
+    slew_T_m_s: float
+    off_resonance_hz: float = 0.0
+
+    @property
+    def shifts_hz(self) -> np.ndarray:
+        return np.unique([-self.off_resonance_hz, 0, self.off_resonance_hz])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +55,7 @@ class Problem:
     minimize: Aim = "energy"
     max_step_uT: float | None = None  # between neighbouring complex samples
     zero_ends: bool = False  # the first sample and the last are 0
+    gradient: Hardware | None = None  # with it, the gradient is designed too
 
     def measure(self, b1_uT: Array, dense: bool = False) -> list[Array]:
         """Returns for each limit its quantity at each point, `[..., points]`. A mean is one."""
@@ -44,18 +63,28 @@ class Problem:
         def simulate(scales: np.ndarray, offsets: np.ndarray, echo: bool) -> Array:
             return response(b1_uT[..., None, :], self.duration_s, offsets, scales, echo=echo)
 
-        return _measure(self, simulate, dense, self.duration_s)
+        return _measure(self, simulate, int(dense), self.duration_s)
 
     def figures(self, b1_uT: Array, dense: bool = False) -> Array:
         """Returns each limit's worst value, `[..., limits]`."""
-        pairs = zip(self.limits, self.measure(b1_uT, dense), strict=True)
-        return jnp.stack([limit.sign * (limit.sign * x).max(-1) for limit, x in pairs], axis=-1)
+        return self._worst(self.measure(b1_uT, dense))
 
-    def check(self, b1_uT: np.ndarray) -> np.ndarray:
+    def check(self, b1_uT: np.ndarray, gradient_mT_m: np.ndarray | None = None) -> np.ndarray:
         """Returns one pulse's `figures` on the dense grids, by the plain simulator in float64."""
+        b1_uT = np.asarray(b1_uT, complex)
         with in_float64():
-            figures = jax.jit(Problem.figures, static_argnums=(0, 2))
-            return np.asarray(figures(self, np.asarray(b1_uT, complex), True))
+            if self.gradient is None or gradient_mT_m is None:
+                return np.asarray(
+                    jax.jit(Problem.figures, static_argnums=(0, 2))(self, b1_uT, True)
+                )
+            scale = gradient_mT_m / self.gradient.nominal_mT_m
+            finer = max(math.ceil(scale.mean()), 1)  # the profile ripples that much faster
+            measure = jax.jit(measure_varying, static_argnums=(0, 4))
+            return np.asarray(self._worst(measure(self, b1_uT, scale, 1.0, finer)))
+
+    def _worst(self, measured: list[Array]) -> Array:
+        pairs = zip(self.limits, measured, strict=True)
+        return jnp.stack([limit.sign * (limit.sign * x).max(-1) for limit, x in pairs], axis=-1)
 
     def reward(self, b1_uT: Array, figures: Array) -> Array:
         """Returns the reward of Shin et al. (2021), `[...]`, given the pulses' `figures`.
@@ -119,11 +148,34 @@ def measure_shortened(problem: Problem, b1_uT: Array, share: Array) -> list[Arra
         taps = below.astype(int) - nodes[0] + np.arange(-1, 3)[:, None]
         return (m[:, taps] * jnp.stack(weights)[..., None]).sum(1)
 
-    return _measure(problem, simulate, False, share * problem.duration_s)
+    return _measure(problem, simulate, 0, share * problem.duration_s)
 
 
-def _measure(problem: Problem, simulate: Callable, dense: bool, duration_s: Scalar) -> list[Array]:
-    grids = [limit.grid(problem.duration_s, dense) for limit in problem.limits]
+def measure_varying(
+    problem: Problem, b1_uT: Array, scale: Array, share: Scalar, finer: int = 0
+) -> list[Array]:
+    """Returns `measure` for a pulse under `scale` × the nominal gradient, on and off resonance.
+
+    The pulse may take only a `share` of the time, if it and its gradient are stronger by as much.
+    For the thin grids, `scale` must keep to the hardware and to `LARGEST_AREA`.
+    """
+    hardware = problem.gradient
+    assert hardware
+    ceiling = hardware.max_mT_m / hardware.nominal_mT_m, LARGEST_AREA
+    shifts_hz = hardware.shifts_hz[:, None, None] * (share - scale)
+    gradient = bloch.Gradient(scale, shifts_hz, None if finer else ceiling)
+
+    def simulate(scales: np.ndarray, offsets: np.ndarray, echo: bool) -> Array:
+        return response(b1_uT, problem.duration_s, offsets, scales, gradient=gradient, echo=echo)
+
+    return [
+        x.ravel() for x in _measure(problem, simulate, finer, scale.mean() * problem.duration_s)
+    ]
+
+
+def _measure(problem: Problem, simulate: Callable, finer: int, span_s: Scalar) -> list[Array]:
+    """With a `finer` of 0 the grids are the thin ones, and else dense for that many durations."""
+    grids = [limit.grid(problem.duration_s * max(finer, 1), finer > 0) for limit in problem.limits]
     echo = any(limit.quantity == "echo_phase_deg" for limit in problem.limits)
     found: dict[int, Array] = {}
     for scales in dict.fromkeys(tuple(grid.b1_scales) for grid in grids):
@@ -132,4 +184,4 @@ def _measure(problem: Problem, simulate: Callable, dense: bool, duration_s: Scal
         m = simulate(np.array(scales), np.concatenate(list(own.values())), echo)
         ends = np.cumsum([len(x) for x in own.values()])
         found |= dict(zip(own, jnp.split(m, ends[:-1], axis=-2), strict=True))
-    return [problem.limits[i].measure(found[i], grid, duration_s) for i, grid in enumerate(grids)]
+    return [problem.limits[i].measure(found[i], grid, span_s) for i, grid in enumerate(grids)]

@@ -11,7 +11,7 @@ from typing import Any, get_args
 from jaxrl.envs.bloch import GAMMA
 from jaxrl.envs.files.text import read_text
 from jaxrl.envs.pulse.limit import SCALE_DENSITY, Limit, Quantity, Rephase, Span, phase_points
-from jaxrl.envs.pulse.problem import Aim, Problem
+from jaxrl.envs.pulse.problem import Aim, Hardware, Problem
 from jaxrl.errors import InputError, nearest, unknown
 
 BUILT_IN = (
@@ -25,7 +25,8 @@ MAX_POINTS = 2_000_000  # offsets times scales, in one limit
 DEFAULT_DENSITY = 128  # offsets in 1 / duration, where `points` is not given
 
 _SHAPE_KEYS = ("duration_ms", "samples", "peak_uT", "max_step_uT", "zero_ends")
-_PROBLEM_KEYS = (*_SHAPE_KEYS, "minimize", "b1_scales", "limits")
+_PROBLEM_KEYS = (*_SHAPE_KEYS, "minimize", "b1_scales", "gradient", "limits")
+_GRADIENT_KEYS = ("nominal_mT_m", "max_mT_m", "slew_T_m_s", "off_resonance_hz")
 _BAND_KEYS = ("band_hz", "both_sides", "points", "b1_scales")
 _LIMIT_KEYS = ("quantity", *_BAND_KEYS, "at_least", "at_most", "weight", "rephase")
 
@@ -71,7 +72,18 @@ def load_problem(
     if (zero_ends := top.flag("zero_ends")) and samples < 3:
         raise top.error("zero_ends", "needs at least 3 samples")
     aim = top.choice("minimize", Aim, "energy")
-    return Problem(duration_s, samples, peak_uT, tuple(limits), aim, step, zero_ends)
+    return Problem(
+        duration_s, samples, peak_uT, tuple(limits), aim, step, zero_ends, _hardware(top)
+    )
+
+
+def _hardware(top: "_Table") -> Hardware | None:
+    if "gradient" not in top.values:
+        return None
+    table = _Table(top.source, "gradient.", top.get("gradient"), _GRADIENT_KEYS)
+    nominal = table.number("nominal_mT_m", 0.1, 1e4)  # less would be a figure in T/m
+    most, slew = table.number("max_mT_m", nominal, 1e4), table.number("slew_T_m_s", 1, 1e5)
+    return Hardware(nominal, most, slew, table.number("off_resonance_hz", 0, 1e5, 0))
 
 
 def _text(source: str | os.PathLike) -> str:

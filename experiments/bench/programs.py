@@ -27,6 +27,7 @@ from jaxrl.experiments.maze import runner, trial
 from jaxrl.experiments.microgrid import operators
 from jaxrl.experiments.rf import constrained, policy
 from jaxrl.experiments.rf.config import RfGenerate
+from jaxrl.experiments.rf.waveform import Waveform
 from jaxrl.networks import Conv
 from jaxrl.runtime import fitting, slots
 
@@ -101,7 +102,8 @@ def _designer() -> Costs:
 
 def _refinement() -> Costs:
     problem = load_problem("excitation")
-    going, margins = constrained.begin(problem, np.ones((16, problem.samples), complex))
+    start = Waveform(np.ones(problem.samples, complex), problem.duration_s)
+    going, margins = constrained.begin(problem, [start] * 16)
     return kernels.measure(partial(constrained.advance, problem), going, margins, 1.0, 1, False)
 
 

@@ -1,7 +1,7 @@
 """The refinement of Shin et al. (2021): Adam on the reward, with the amplitude through tanh."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxrl.envs.pulse import Problem
 from jaxrl.experiments.rf import blocks
+from jaxrl.experiments.rf.waveform import Waveform
 from jaxrl.utils import select
 
 ROUND = 250  # steps between two looks from the host
@@ -28,9 +29,10 @@ class Iterate(NamedTuple):
 
 
 def refine(
-    problem: Problem, starts: np.ndarray, steps: int, device: jax.Device
-) -> Iterator[tuple[np.ndarray, float, float]]:
-    """Yields after each round the best pulse so far, its duration, and the share of work done."""
+    problem: Problem, pulses: Sequence[Waveform], steps: int, device: jax.Device
+) -> Iterator[tuple[Waveform, float]]:
+    """Yields after each round the best pulse so far, and the share of work done."""
+    starts = np.array([pulse.b1_uT for pulse in pulses])
     amplitude = np.clip(2 * np.abs(starts) / problem.peak_uT - 1, -0.999, 0.999)
     x = np.stack([np.arctanh(amplitude), np.angle(starts) / math.pi], 1).astype(np.float32)
     going = Iterate(
@@ -40,7 +42,7 @@ def refine(
     for done in range(0, steps, ROUND):
         going = blocks.each(partial(_round, problem), going, device, size, min(ROUND, steps - done))
         best = np.asarray(_pulse(problem, going.best_x[np.argmin(going.best_loss)]), complex)
-        yield best, problem.duration_s, min(done + ROUND, steps) / steps
+        yield Waveform(best, problem.duration_s), min(done + ROUND, steps) / steps
 
 
 @partial(jax.jit, static_argnums=0)

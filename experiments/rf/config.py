@@ -14,6 +14,7 @@ from jaxrl.experiments.commands import Command, check_tensorboard
 from jaxrl.experiments.flags import Count, File, Number, flag, parse_list, require
 
 DURATIONS_MS = 1e-3, 1e4
+SCANNER = 28.0, 120.0  # the largest gradient, in mT/m, and slew rate, in T/m/s, unless told
 _WIDTHS = {"default": "32", "paper": "256,128,64,32"}
 _DEEPRF_ENVS = {"exc-v11": "excitation", "exc-v51": "excitation"}
 Use = Literal[
@@ -235,6 +236,10 @@ class RfSimulate(Reading):
     """Undo the precession of half the duration, as a slice's rephasing gradient does."""
     use: Use | None = None
     """What it is for, unless that is stored. It decides how the width is measured."""
+    nominal_mt_m: Number = flag(None, 0.1, 1e4)
+    """If its gradient varies: the one that offsets are for. By default a run's, or its mean."""
+    off_resonance_hz: Number = flag(None, 0, 1e5)
+    """If its gradient varies: also simulate spins this far off resonance. By default a run's."""
 
     inputs = ("pulse",)
 
@@ -276,10 +281,10 @@ class RfExport(Reading):
     """seq: the RF's raster."""
     gradient_raster_us: float = flag(10.0, 0.01, 1000)
     """seq: that of gradients and blocks."""
-    max_gradient: float = flag(28.0, 1e-3, 1e5)
-    """seq: in mT/m."""
-    max_slew: float = flag(120.0, 1e-3, 1e6)
-    """seq: in T/m/s."""
+    max_gradient: Number = flag(None, 1e-3, 1e5)
+    """seq: in mT/m. By default the limit of a gradient's design, or else 28."""
+    max_slew: Number = flag(None, 1e-3, 1e6)
+    """seq: in T/m/s. The same, or else 120."""
 
     inputs = ("pulse",)
 

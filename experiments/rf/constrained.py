@@ -1,7 +1,7 @@
 """The best pulse within the limits: an augmented Lagrangian (Rockafellar 1973) around L-BFGS."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,11 +12,13 @@ from jax import Array
 
 from jaxrl.envs.pulse import Problem
 from jaxrl.experiments.rf import blocks, lbfgs, program, verdict
+from jaxrl.experiments.rf.waveform import Waveform
 
 # The penalty and the steps of each round. A weak first penalty lets a start leave a poor valley.
 SEARCH = [(30 * 2**number, 60) for number in range(6)]  # of all the starts
 POLISH = [(2000, 300), (4000, 300), *[(8000, 300)] * 8]  # of the best few
 FINISH = [(16_000, 200)] * 2  # of the best, after each tightening
+WITH_GRADIENT = 6  # times those last two's steps. A longer search would end in a poorer valley
 TIGHTENINGS = 8
 SAFETY = 1e-5  # rad: what a tightening adds, doubled each time
 HOPELESS = 0.01  # rad: a violation that no margin will mend
@@ -31,36 +33,38 @@ class Iterate(NamedTuple):
     violation: Any  # the largest, in rad
 
 
-def begin(problem: Problem, starts: np.ndarray) -> tuple[Iterate, np.ndarray]:
-    """Returns an iterate for each start, and the margins of the limits and of the step."""
-    x, margins = program.variables(problem, starts), np.zeros(len(problem.limits) + 1, np.float32)
+def begin(problem: Problem, starts: Sequence[Waveform]) -> tuple[Iterate, np.ndarray]:
+    """Returns an iterate for each start, and the margins of the limits, the step and the slew."""
+    x, margins = program.variables(problem, starts), np.zeros(len(problem.limits) + 2, np.float32)
     shapes = jax.eval_shape(partial(program.constraints, problem), x[0], margins)
     multipliers = [np.zeros((len(x), *shape.shape), np.float32) for shape in shapes]
     return Iterate(x, multipliers, *np.zeros((2, len(x)), np.float32)), margins
 
 
 def refine(
-    problem: Problem, starts: np.ndarray, seed: int, device: jax.Device
-) -> Iterator[tuple[np.ndarray, float, float]]:
-    """Yields after each round the best pulse so far, its duration, and the share of work done."""
+    problem: Problem, starts: Sequence[Waveform], seed: int, device: jax.Device
+) -> Iterator[tuple[Waveform, float]]:
+    """Yields after each round the best pulse so far, and the share of work done."""
     going, margins = begin(problem, starts)
     x, generator = going.x, np.random.default_rng(seed)
     size = blocks.width(advance, problem, going, device, margins, 1.0, 1, False)
-    work = [max(len(x), size) * n for _, n in SEARCH] + [size * n for _, n in POLISH]
+    longer = WITH_GRADIENT if problem.gradient else 1
+    polish, finish = ([(penalty, longer * n) for penalty, n in x] for x in (POLISH, FINISH))
+    work = [max(len(x), size) * n for _, n in SEARCH] + [size * n for _, n in polish]
 
     def descend(going: Iterate, penalty: float, steps: int, held: bool = False) -> Iterate:
         shared = margins, float(penalty), steps, held
         going = blocks.each(partial(advance, problem), going, device, size, *shared)
         return blocks.take(going, np.argsort(going.merit, kind="stable"))
 
-    for number, (penalty, steps) in enumerate(SEARCH + POLISH):
+    for number, (penalty, steps) in enumerate(SEARCH + polish):
         if number < len(SEARCH):
             going = going._replace(x=going.x + generator.normal(0, JITTER, x.shape).astype("f"))
         else:
             going = blocks.take(going, slice(size))
         before, going = blocks.take(going, 0), descend(going, penalty, steps)
         best = blocks.take(going, 0)
-        yield *program.pulse(problem, best.x), sum(work[: number + 1]) / sum(work)
+        yield program.pulse(problem, best.x), sum(work[: number + 1]) / sum(work)
         # Where the limits cannot be met, the multipliers would grow until they wreck the pulse.
         stuck = best.violation > max(HOPELESS, 0.98 * before.violation)
         if number > len(SEARCH) and (stuck or abs(best.merit - before.merit) < 1e-5 * best.merit):
@@ -69,9 +73,9 @@ def refine(
     def on_raster(going: Iterate) -> Iterate:
         if problem.minimize != "duration":
             return going
-        steps = math.ceil(program.pulse(problem, going.x[0])[1] / RASTER_S + 0.1)
+        steps = math.ceil(program.pulse(problem, going.x[0]).duration_s / RASTER_S + 0.1)
         going = going._replace(x=program.lasting(problem, going.x, steps * RASTER_S))
-        for penalty, steps in FINISH:
+        for penalty, steps in finish:
             going = descend(going, penalty, steps, True)
         return going
 
@@ -80,12 +84,12 @@ def refine(
     for attempt in range(TIGHTENINGS + 1):
         pulse = program.pulse(problem, (last := on_raster(going)).x[0])
         if attempt or last is not going:
-            yield *pulse, 1.0
-        found = verdict.judge(problem, *pulse)
+            yield pulse, 1.0
+        found = verdict.judge(problem, pulse)
         if found.holds or going.violation[0] > HOPELESS or attempt == TIGHTENINGS:
             return
         margins += np.maximum(program.excesses(problem, found) + SAFETY * 2**attempt, 0)
-        for penalty, steps in FINISH:
+        for penalty, steps in finish:
             going = descend(going, penalty, steps)
 
 

@@ -61,8 +61,9 @@ def pulse(
 
 
 def design(verdict: Verdict, reference: Verdict | None, title: str) -> Figure:
-    """Returns `pulse`, and below it the slice and its phase."""
-    figure = pulse(verdict.problem, verdict.pulse, reference, title, 3)
+    """Returns `pulse`, and below it the slice and its phase, and any gradient."""
+    figure = pulse(verdict.problem, verdict.pulse, reference, title, 3 + bool(verdict.gradient))
+    _gradient(figure.axes[6:], verdict.pulse)
     _slice(figure.axes[4:], verdict.pulse, verdict.slice, label="pulse")
     if reference is not None:
         _slice(figure.axes[4:], reference.pulse, reference.slice, **REFERENCE)
@@ -83,6 +84,8 @@ def limits(verdict: Verdict, reference: Verdict | None) -> Figure:
         for number, scale in enumerate(_few(limit.b1_scales.values())):
             for drawn, style in _both(verdict.pulse, reference, scale, number):
                 ax.plot(*_curve(limit, drawn, scale), **style)
+        for shift_hz, style in _off_resonance(verdict.pulse):
+            ax.plot(*_curve(limit, verdict.pulse, scale, shift_hz), **style)
         texts = []
         for limit, value in bounds:
             _bound(ax, limit)
@@ -104,15 +107,17 @@ def limits(verdict: Verdict, reference: Verdict | None) -> Figure:
 
 def simulation(pulse: Waveform, found: Slice, profile: pd.DataFrame) -> Figure:
     """Returns the amplitude and the phase, the profile's components, and the slice."""
-    figure, axes = plots.panels(3 + math.isfinite(found.width_hz), 2, (6, 2.6))
+    rows = 3 + math.isfinite(found.width_hz) + bool(pulse.gradient)
+    figure, axes = plots.panels(rows, 2, (6, 2.6))
+    _gradient(axes[-2:], pulse)
     _waveform(axes, pulse)
     _slice(axes[6:], pulse, found)
     for scale in _few(profile["b1_scale"].unique()):
-        rows = profile[profile["b1_scale"] == scale]
-        parts = rows["mx"], rows["my"], np.hypot(rows["mx"], rows["my"]), rows["mz"]
+        own = profile[profile["b1_scale"] == scale]
+        parts = own["mx"], own["my"], np.hypot(own["mx"], own["my"]), own["mz"]
         for ax, name, values in zip(axes[2:6], ("Mx", "My", "|Mxy|", "Mz"), parts, strict=True):
             ax.plot(
-                rows["offset_hz"], values, ".-" if len(rows) < 30 else "-", label=f"B1 × {scale:g}"
+                own["offset_hz"], values, ".-" if len(own) < 30 else "-", label=f"B1 × {scale:g}"
             )
             ax.set(xlabel="offset (Hz)", ylabel=name)
     plots.legend(axes[3])
@@ -142,6 +147,27 @@ def _waveform(axes: np.ndarray, pulse: Waveform, **style: object) -> None:
         ax.set(xlabel="time (ms)", ylabel=name)
 
 
+def _gradient(axes: Any, pulse: Waveform) -> None:
+    """Draws any gradient and its slew rate."""
+    if pulse.gradient is None:
+        return
+    edges_ms = np.linspace(0, 1000 * pulse.duration_s, len(mT_m := pulse.gradient.mT_m) + 1)
+    axes[0].stairs(mT_m, edges_ms, baseline=None, lw=1.5)
+    axes[0].axhline(pulse.gradient.hardware.nominal_mT_m, **REFERENCE | {"label": "nominal"})
+    axes[0].set(xlabel="time (ms)", ylabel="gradient (mT/m)", ylim=(0, None))
+    axes[0].legend(loc="upper center")
+    axes[1].plot(edges_ms[1:-1], np.diff(mT_m) / edges_ms[1])
+    axes[1].set(xlabel="time (ms)", ylabel="slew rate (T/m/s)")
+
+
+def _off_resonance(pulse: Waveform) -> list[tuple[float, dict[str, Any]]]:
+    """Returns the shifts at which a pulse acts otherwise, each with its style."""
+    shifts = pulse.gradient.hardware.shifts_hz if pulse.gradient else []
+    return [
+        (x, {"lw": 0.8, "color": f"C{3 + (x > 0)}", "label": f"{x:+g} Hz off"}) for x in shifts if x
+    ]
+
+
 def _both(own: Waveform, reference: Verdict | None, scale: float, number: int) -> list[Any]:
     """Returns the pulses to draw for the `number`-th scale, each with its style."""
     ours = own, {"lw": 1.2, "label": f"B1 × {scale:.3g}", "color": f"C{number}"}
@@ -149,7 +175,9 @@ def _both(own: Waveform, reference: Verdict | None, scale: float, number: int) -
     return [ours] if reference is None else [ours, (reference.pulse, style)]
 
 
-def _curve(limit: Limit, pulse: Waveform, scale: float) -> tuple[np.ndarray, np.ndarray]:
+def _curve(
+    limit: Limit, pulse: Waveform, scale: float, shift_hz: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns offsets in a limit's band, and what it bounds there. A NaN parts the two sides."""
     side = np.linspace(*limit.band_hz[:2], POINTS // (1 + limit.both_sides))
     if limit.phase:  # another grid has another line
@@ -158,8 +186,8 @@ def _curve(limit: Limit, pulse: Waveform, scale: float) -> tuple[np.ndarray, np.
     offsets = np.r_[-side[::-1], side] if limit.both_sides else side
     grid = Grid(np.array([scale]), offsets, np.ones(1), np.full(len(offsets), 1 / len(offsets)))
     with in_float64():
-        m = slices.profile(pulse, offsets, scale)[None]
-        (values,) = np.asarray(limit.curves(m, grid, pulse.duration_s))
+        m = slices.profile(pulse, offsets, scale, shift_hz)[None]
+        (values,) = np.asarray(limit.curves(m, grid, pulse.span_s))
     values = (
         (values * np.exp(-1j * np.angle(values.mean()))).real if values.dtype == complex else values
     )
@@ -171,22 +199,20 @@ def _slice(axes: Any, pulse: Waveform, found: Slice, **style: Any) -> None:
     if math.isnan(found.width_hz):
         return
     offsets = found.centre_hz + found.width_hz * np.linspace(-1, 1, POINTS)
-    m = slices.profile(pulse, offsets)
-    height = np.hypot(m[:, 0], m[:, 1]) if found.transverse else 1 - m[:, 2]
-    label = f"{style.pop('label', 'pulse')}: {found.width_hz:,.0f} Hz"
-    axes[0].plot(offsets, height, label=label, **style)
+    label, most = f"{style.pop('label', 'pulse')}: {found.width_hz:,.0f} Hz", 1.0
+    for shift_hz, own in [(0.0, style | {"label": label}), *_off_resonance(pulse)]:
+        m, inside = slices.profile(pulse, offsets, 1, shift_hz), slice(POINTS // 4, -POINTS // 4)
+        places = offsets - shift_hz  # so that the slice is seen to shift
+        axes[0].plot(places, np.hypot(m[:, 0], m[:, 1]) if found.transverse else 1 - m[:, 2], **own)
+        values = slices.phased(m, offsets, pulse.span_s, found.isodelay_s, found.echo)[inside]
+        phase = np.degrees(np.unwrap(np.angle(values)))
+        axes[1].plot(places[inside], phase - phase.mean(), **own)
+        most = max(most, np.abs(phase - phase.mean()).max())
     axes[0].set(xlabel="offset (Hz)", ylabel="|Mxy|" if found.transverse else "1 − Mz")
     axes[0].legend(loc="lower center", title="width at half height")
-    inside = slice(POINTS // 4, -POINTS // 4)
-    values = slices.phased(m, offsets, pulse.duration_s, found.isodelay_s, found.echo)[inside]
-    phase = np.degrees(np.unwrap(np.angle(values)))
-    axes[1].plot(offsets[inside], phase - phase.mean(), **style)
-    name = "the echo's" if found.echo else "Mxy's"
+    name, (low, high) = "the echo's" if found.echo else "Mxy's", axes[1].get_ylim()
     axes[1].set(xlabel="offset (Hz)", ylabel=f"{name} phase, rephased (°)")
-    low, high = axes[1].get_ylim()
-    axes[1].set_ylim(
-        min(low, -1, phase.min() - phase.mean()), max(high, 1, phase.max() - phase.mean())
-    )
+    axes[1].set_ylim(min(low, -most), max(high, most))
 
 
 def _bound(ax: Axes, limit: Limit) -> None:

@@ -1,9 +1,11 @@
 """Reads a pulse from a file of any kind, or from a run's folder."""
 
+import dataclasses
 import io
 import math
 import warnings
 import zipfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +15,17 @@ import pandas as pd
 from jaxrl.envs.bloch import GAMMA
 from jaxrl.envs.files.tables import find_columns, read_table
 from jaxrl.envs.files.text import MAX_BYTES, read_bytes, read_json
+from jaxrl.envs.pulse.problem import Hardware
 from jaxrl.envs.pulse.reader import MAX_SAMPLES
 from jaxrl.errors import InputError
 from jaxrl.experiments.flags import require
 from jaxrl.experiments.rf import matlab, pulseq, vendors
-from jaxrl.experiments.rf.config import DURATIONS_MS, USES, Reading
-from jaxrl.experiments.rf.waveform import Stored, Waveform
+from jaxrl.experiments.rf.config import DURATIONS_MS, SCANNER, USES, Reading
+from jaxrl.experiments.rf.waveform import Shaped, Stored, Waveform
 from jaxrl.experiments.runs.record import read_record
 
 PULSE, CANDIDATES = "pulse.csv", "candidates.npz"
-COLUMNS = ("amplitude_uT", "phase_rad")
+COLUMNS, GRADIENT = ("amplitude_uT", "phase_rad"), "gradient_mT_m"
 UT_PER_UNIT = {"uT": 1.0, "mT": 1e3, "T": 1e6, "G": 100.0, "Hz": 2 * math.pi / GAMMA}
 _PARTS = [(re, im) for re in ("real", "re") for im in ("imag", "imaginary", "im")]
 _RAD_PER_PHASE = {"phase_rad": 1.0, "phase_deg": math.pi / 180, "phase_unwrapped_rad": 1.0}
@@ -59,11 +62,12 @@ def read_pulse(
             f"{path} does not store its duration; give --duration-ms, or a run's folder"
         )
     b1_uT = samples * (1 if Path(path).is_dir() else _microtesla(path, stored, flags, duration_s))
-    return Waveform(b1_uT, duration_s, stored.use if stored.use in USES else "undefined")
+    use = stored.use if stored.use in USES else "undefined"
+    return Waveform(b1_uT, duration_s, use, _shaped(path, stored))
 
 
-def read_starts(path: str | Path, flags: Reading, duration_s: float) -> np.ndarray:
-    """Returns the pulses in a file or a run's folder, `[pulses, samples]`, the best first."""
+def read_starts(path: str | Path, flags: Reading, duration_s: float) -> list[Waveform]:
+    """Returns the pulses in a file or a run's folder, the best first."""
     path = Path(path)
     if path.is_dir():
         found = [path / name for name in (PULSE, CANDIDATES) if (path / name).is_file()]
@@ -71,7 +75,7 @@ def read_starts(path: str | Path, flags: Reading, duration_s: float) -> np.ndarr
             raise InputError(f"--start {path} holds neither {PULSE} nor {CANDIDATES}")
         path, flags = found[0], Reading(unit="uT")
     if path.suffix.lower() != ".npz":
-        return read_pulse(path, flags, usual_s=duration_s).b1_uT[None]
+        return [read_pulse(path, flags, usual_s=duration_s)]
     try:
         with zipfile.ZipFile(io.BytesIO(read_bytes(path))) as archive:
             if archive.getinfo("b1_uT.npy").file_size > MAX_BYTES:
@@ -83,16 +87,29 @@ def read_starts(path: str | Path, flags: Reading, duration_s: float) -> np.ndarr
         raise InputError(f"{path}: cannot read its array b1_uT: {error}") from error
     if pulses.ndim != 2 or not pulses.size or not np.isfinite(pulses).all():
         raise InputError(f"{path}: b1_uT must be finite numbers, shaped [pulses, samples]")
-    return pulses
+    return [Waveform(b1_uT, duration_s) for b1_uT in pulses]
 
 
-def table(b1_uT: np.ndarray) -> pd.DataFrame:
-    return pd.DataFrame(dict(zip(COLUMNS, (np.abs(b1_uT), np.angle(b1_uT)), strict=True)))
+def table(b1_uT: np.ndarray, gradient: Shaped | None = None) -> pd.DataFrame:
+    columns = dict(zip(COLUMNS, (np.abs(b1_uT), np.angle(b1_uT)), strict=True))
+    return pd.DataFrame(columns | ({GRADIENT: gradient.mT_m} if gradient else {}))
 
 
 def as_npz(arrays: dict[str, Any]) -> bytes:
     np.savez(file := io.BytesIO(), **arrays)
     return file.getvalue()
+
+
+def _shaped(path: str | Path, stored: Stored) -> Shaped | None:
+    """A file that states no nominal gradient has its mean for one."""
+    if (mT_m := stored.gradient_mT_m) is None:
+        return None
+    if not (np.isfinite(mT_m).all() and mT_m.min() >= 0 and mT_m.any()):
+        raise InputError(
+            f"{path}: its gradient goes from {mT_m.min():g} to {mT_m.max():g} mT/m. It must have a "
+            "positive area and never be negative, so a spatial-spectral pulse is not simulated"
+        )
+    return Shaped(mT_m, stored.hardware or Hardware(float(mT_m.mean()), *SCANNER))
 
 
 def _microtesla(path: str | Path, stored: Stored, flags: Reading, duration_s: float) -> float:
@@ -137,7 +154,11 @@ def _read_folder(path: Path) -> Stored:
         duration_ms = summary.get("duration_ms") or record.get("duration_ms")  # format 1 has less
         duration_s = duration_ms / 1000 if duration_ms else record["definition"]["duration_s"]
         use = summary.get("use", "undefined")
-        return Stored(_read_file(file, None).samples, "uT", float(duration_s), use)
+        stored, hardware = _read_file(file, None), None
+        if "nominal_mT_m" in summary:
+            hardware = Hardware(*(float(summary[x.name]) for x in dataclasses.fields(Hardware)))
+        own = stored.samples, "uT", float(duration_s), use
+        return Stored(*own, gradient_mT_m=stored.gradient_mT_m, hardware=hardware)
     except (AttributeError, KeyError, TypeError) as error:
         raise InputError(f"{path} was not written by `jaxrl rf` ({error!r})") from error
 
@@ -170,21 +191,28 @@ def _read_npy(path: Path) -> Stored:
 
 
 def _read_csv(path: Path) -> Stored:
-    rows, _ = read_table(path, header := find_columns(path, _HEADERS), MAX_SAMPLES)
+    header = find_columns(path, [*_HEADERS, *((*x, GRADIENT.lower()) for x in _HEADERS)])
+    rows, others = read_table(path, header, MAX_SAMPLES)
+    if unread := [name for name in others if name.startswith(("grad", "gz"))]:
+        raise InputError(
+            f"{path}: the column {unread[0]} would be ignored. Give it in mT/m as {GRADIENT}; or, "
+            f"to leave it out, name it unused_{unread[0]}"
+        )
     polar = header[1] in _RAD_PER_PHASE
     if (blank := rows.pop("blank")).any():
         warnings.warn(f"{path}, row {blank.idxmax()}: empty rows are not samples", stacklevel=1)
-    rows = rows[~blank].set_axis((COLUMNS[0], header[1]) if polar else header, axis=1)
+    rows = rows[~blank].rename(columns={name.lower(): name for name in (*COLUMNS, GRADIENT)})
     if len(empty := np.argwhere(rows.isna().to_numpy())):
         raise InputError(
             f"{path}, row {rows.index[empty[0, 0]]}: {rows.columns[empty[0, 1]]} is empty"
         )
-    first, second = rows.to_numpy().T
+    first, second, *rest = rows.to_numpy().T
+    stored = partial(Stored, gradient_mT_m=rest[0] if rest else None)
     if not polar:
-        return Stored(first + 1j * second, "uT" if header[0].endswith("_ut") else None)
+        return stored(first + 1j * second, "uT" if header[0].endswith("_ut") else None)
     if header[1] == "phase_rad" and (most := np.abs(second).max(initial=0)) > 2.01 * math.pi:
         raise InputError(
             f"{path}: phase_rad reaches {most:.4g}, as if in degrees. Name the column phase_deg "
             "if it is, or phase_unwrapped_rad if it is in radians"
         )
-    return Stored(first * np.exp(1j * _RAD_PER_PHASE[header[1]] * second), "uT")
+    return stored(first * np.exp(1j * _RAD_PER_PHASE[header[1]] * second), "uT")

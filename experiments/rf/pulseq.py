@@ -1,6 +1,5 @@
 """Pulseq's `.seq` files, through pypulseq."""
 
-import copy
 import math
 import re
 import tempfile
@@ -14,7 +13,8 @@ from jaxrl.envs.bloch import GAMMA
 from jaxrl.envs.files.text import read_text
 from jaxrl.envs.pulse.reader import MAX_SAMPLES
 from jaxrl.errors import InputError
-from jaxrl.experiments.rf.config import RfExport
+from jaxrl.experiments.rf.config import SCANNER, RfExport
+from jaxrl.experiments.rf.seq_gradients import HZ_PER_MT, common_step, felt, selection, up
 from jaxrl.experiments.rf.slices import Slice
 from jaxrl.experiments.rf.waveform import Stored, Waveform, resample
 
@@ -56,11 +56,17 @@ def read(path: Path, block: int | None) -> Stored:
         raise InputError(f"{path}: its pulse has {restarts + 1} transmit channels, {_ONE_CHANNEL}")
     if found.rf.freq_offset or found.rf.freq_ppm:
         warnings.warn(f"{path}: the pulse's frequency offset is left out", stacklevel=1)
-    if any(x is not None and x.type != "trap" for x in (found.gx, found.gy, found.gz)):
-        doubt = "its gradient is no trapezoid; a profile here is for one that is constant"
-        warnings.warn(f"{path}: {doubt}", stacklevel=1)
     signal_hz, duration_s = _even_samples(found.rf)
-    return Stored(signal_hz / HZ_PER_UT, "uT", duration_s, found.rf.use)
+    times_s = (np.arange(len(signal_hz)) + 0.5) * duration_s / len(signal_hz)
+    if (mT_m := felt(path, found, found.rf.delay + times_s)) is None:
+        changes = 1 + np.flatnonzero(np.abs(np.diff(signal_hz)) > 1e-12)
+        signal_hz = signal_hz[:: np.gcd.reduce([len(signal_hz), *changes])]  # the fewest that do
+    if len(signal_hz) > MAX_SAMPLES:
+        signal_hz, mT_m = (
+            resample(signal_hz, MAX_SAMPLES),
+            None if mT_m is None else resample(mT_m, MAX_SAMPLES),
+        )
+    return Stored(signal_hz / HZ_PER_UT, "uT", duration_s, found.rf.use, gradient_mT_m=mT_m)
 
 
 def encode(pulse: Waveform, found: Slice, config: RfExport) -> tuple[bytes, dict[str, Any]]:
@@ -73,23 +79,27 @@ def encode(pulse: Waveform, found: Slice, config: RfExport) -> tuple[bytes, dict
         )
     if pulse.duration_s / raster_s > MAX_STEPS:
         raise InputError(f"--raster-us makes more steps than the limit of {MAX_STEPS:,}")
+    own = pulse.gradient.hardware if pulse.gradient else None
+    most, slew = (own.max_mT_m, own.slew_T_m_s) if own else SCANNER
     system = pp.Opts(
         rf_dead_time=config.dead_time_us / 1e6,
         rf_ringdown_time=config.ringdown_us / 1e6,
         rf_raster_time=raster_s,
         grad_raster_time=coarse_s,
         block_duration_raster=coarse_s,
-        max_grad=1000 * HZ_PER_UT * config.max_gradient,
-        max_slew=1e6 * HZ_PER_UT * config.max_slew,
+        max_grad=HZ_PER_MT * (config.max_gradient or most),
+        max_slew=1000 * HZ_PER_MT * (config.max_slew or slew),
     )
-    length_s = max(_up(pulse.duration_s, raster_s), 2 * raster_s)  # pypulseq takes no fewer steps
+    length_s = max(up(pulse.duration_s, raster_s), 2 * raster_s)  # pypulseq takes no fewer steps
     samples = resample(pulse.b1_uT, round(length_s / raster_s), length_s / pulse.duration_s)
-    centre_s = pulse.duration_s - np.nan_to_num(found.isodelay_s, nan=pulse.duration_s / 2)
-    delay_s, gradients, figures = _up(system.rf_dead_time, _common_step(raster_s)), [], {}
-    if config.slice_mm is not None:
-        gradients = _gradients(system, pulse, found, config.slice_mm, length_s, centre_s)
-        delay_s = gradients[0].delay + gradients[0].rise_time
-        figures["gradient_mT_per_m"] = gradients[0].amplitude / (1000 * HZ_PER_UT)
+    isodelay_s = np.nan_to_num(found.isodelay_s, nan=pulse.span_s / 2)
+    delay_s, figures = up(system.rf_dead_time, common_step(raster_s)), {}
+    gradients: list[Any] = []
+    if config.slice_mm is not None or pulse.gradient:
+        gradients, delay_s, strength = selection(
+            pp, system, pulse, found, config.slice_mm, length_s
+        )
+        figures["gradient_mT_per_m"] = strength / HZ_PER_MT
 
     rf = pp.make_arbitrary_rf(
         HZ_PER_UT * samples,
@@ -98,10 +108,10 @@ def encode(pulse: Waveform, found: Slice, config: RfExport) -> tuple[bytes, dict
         delay=max(delay_s, system.rf_dead_time),
         system=system,
         use=pulse.use,
-        center=centre_s,
+        center=pulse.duration_s - pulse.last_s(isodelay_s),
     )
     sequence, end_s = pp.Sequence(system), pp.calc_duration(rf, *gradients[:1])
-    sequence.add_block(rf, *gradients[:1], pp.make_delay(_up(end_s, coarse_s)))
+    sequence.add_block(rf, *gradients[:1], pp.make_delay(up(end_s, coarse_s)))
     for rephaser in gradients[1:]:
         sequence.add_block(rephaser)
     with tempfile.TemporaryDirectory() as folder:
@@ -125,57 +135,13 @@ def _without_extensions(text: str) -> str:
     return "\n".join([*kept, "", ""])  # without an empty last line, pypulseq would read for ever
 
 
-def _gradients(
-    system: Any, pulse: Waveform, found: Slice, slice_mm: float, length_s: float, centre_s: float
-) -> list[Any]:
-    """Returns the slice's gradient, and any lobe that must follow it."""
-    if math.isnan(found.width_hz):
-        raise InputError("--slice-mm: this pulse selects no slice")
-    pp, raster_s = _library(), _common_step(system.grad_raster_time, system.rf_raster_time)
-    system = copy.copy(system)
-    system.grad_raster_time = raster_s  # by which pypulseq times the second lobe
-    if (strength := found.width_hz / (slice_mm / 1000)) > system.max_grad:
-        raise InputError(
-            f"--slice-mm {slice_mm:g} needs {strength / (1000 * HZ_PER_UT):.4g} mT/m, past "
-            f"--max-gradient; the least is {1000 * found.width_hz / system.max_grad:.3g} mm"
-        )
-    ramp_s, flat_s = _up(strength / system.max_slew, raster_s), _up(length_s, raster_s)
-    ramp_s, wait_s = max(ramp_s, raster_s), _up(system.rf_dead_time, raster_s)
-    timing = {"rise_time": ramp_s, "flat_time": flat_s, "delay": max(wait_s - ramp_s, 0)}
-    select = pp.make_trapezoid("z", amplitude=strength, system=system, **timing)
-    before, after = (strength * (ramp_s / 2 + x) for x in (centre_s, flat_s - centre_s))
-    if pulse.use in ("inversion", "saturation"):
-        return [select]
-    area = before - after if found.echo else -after  # an echo needs the same area on either side
-    if abs(area) * slice_mm / 1000 < 1e-4:  # turns across the slice
-        return [select]
-    return [select, pp.make_trapezoid("z", area=area, system=system)]
-
-
 def _even_samples(rf: Any) -> tuple[np.ndarray, float]:
-    """Returns the fewest samples of equal length that hold the pulse, and its duration."""
+    """Returns the pulse in samples of equal length, and its duration."""
     signal, duration_s = rf.signal, float(f"{2 * rf.t[0] * len(rf.t):.9g}")
     if not np.allclose(rf.t, rf.t[0] * (2 * np.arange(len(rf.t)) + 1), rtol=1e-6, atol=0):
         duration_s = rf.shape_dur  # it is given by its corners, as a block pulse is
         signal = np.interp((np.arange(2048) + 0.5) / 2048 * duration_s, rf.t, signal)
-    changes = 1 + np.flatnonzero(np.abs(np.diff(signal)) > 1e-12)
-    signal = signal[:: np.gcd.reduce([len(signal), *changes])]
-    return resample(signal, MAX_SAMPLES) if len(signal) > MAX_SAMPLES else signal, duration_s
-
-
-def _common_step(*rasters_s: float) -> float:
-    """Returns the shortest time on all the rasters that is whole µs, as a file's times must be."""
-    step_ns = math.lcm(1000, *(round(1e9 * x) for x in rasters_s))
-    if step_ns > 1e6:
-        raise InputError(
-            "a .seq file's times are whole µs, and the shortest that fits --raster-us and any "
-            f"--gradient-raster-us is {step_ns // 1000:,}; give the scanner's own, as in 1 and 10"
-        )
-    return step_ns / 1e9
-
-
-def _up(time_s: float, raster_s: float) -> float:
-    return raster_s * math.ceil(round(time_s / raster_s, 6))
+    return signal, duration_s
 
 
 def _library() -> Any:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -27,17 +28,20 @@ class Slice:
     flip_deg: float  # at the centre
     centre_hz: float
     width_hz: float  # at half height
-    isodelay_s: float  # from the instant at which the pulse seems to act, to its end
+    isodelay_s: float  # from the instant at which the pulse seems to act, to its end, as a `span_s`
     transverse: bool  # the height is that of |Mxy|, and not of 1 − Mz
     echo: bool  # the phase is that of β², and not of Mxy
 
 
-def profile(pulse: Waveform, offsets_hz: np.ndarray, scale: float = 1.0) -> np.ndarray:
+def profile(
+    pulse: Waveform, offsets_hz: np.ndarray, scale: float = 1.0, off_resonance_hz: float = 0.0
+) -> np.ndarray:
     """Returns Mx, My, Mz and β²'s two parts, `[offsets, 5]`, by the plain simulator in float64."""
     padded = np.pad(offsets_hz, (0, -len(offsets_hz) % POINTS)).reshape(-1, POINTS)
     with in_float64():
         b1_uT = scale * np.asarray(pulse.b1_uT, complex)
-        parts = [response(b1_uT, pulse.duration_s, jnp.asarray(x), echo=True) for x in padded]
+        simulate = partial(response, gradient=pulse.felt(off_resonance_hz), echo=True)
+        parts = [simulate(b1_uT, pulse.duration_s, jnp.asarray(x)) for x in padded]
     return np.concatenate(parts)[: len(offsets_hz)]
 
 
@@ -51,7 +55,7 @@ def describe(pulse: Waveform) -> Slice:
     transverse = not echo and pulse.use not in ("saturation", "inversion")
 
     low, high = offsets[lobe[[0, -1]]]
-    margin = (high - low) / 2 + 1 / pulse.duration_s
+    margin = (high - low) / 2 + 1 / pulse.span_s
     m = profile(pulse, offsets := np.linspace(low - margin, high + margin, POINTS))
     height = np.hypot(m[:, 0], m[:, 1]) if transverse else 1 - m[:, 2]
     top = np.where(
@@ -68,18 +72,18 @@ def describe(pulse: Waveform) -> Slice:
     low, high = edge(inside[0], inside[0] - 1), edge(inside[-1], inside[-1] + 1)
     centre = np.mean(offsets[inside[[0, -1]]]) if math.isnan(high - low) else (low + high) / 2
     flip = 2 * math.degrees(math.asin(np.interp(centre, offsets, _tips(m))))
-    values = phased(m, offsets, pulse.duration_s, pulse.duration_s / 2, echo)[inside]
+    values = phased(m, offsets, pulse.span_s, pulse.span_s / 2, echo)[inside]
     with in_float64():
         delay = float(phases.line(jnp.asarray(values), offsets[inside], np.abs(values))[0])
-    isodelay = pulse.duration_s / 2 + delay / (1 + echo)
+    isodelay = pulse.span_s / 2 + delay / (1 + echo)
     return Slice(flip, round(centre, 3) + 0.0, high - low, isodelay, transverse, echo)
 
 
 def phased(
-    m: np.ndarray, offsets_hz: np.ndarray, duration_s: float, isodelay_s: float, echo: bool
+    m: np.ndarray, offsets_hz: np.ndarray, span_s: float, isodelay_s: float, echo: bool
 ) -> np.ndarray:
     """Returns a `profile`'s β² or Mx + iMy, less the precession that the isodelay implies."""
-    parts, delay = (m[:, 3:], 2 * isodelay_s - duration_s) if echo else (m[:, :2], isodelay_s)
+    parts, delay = (m[:, 3:], 2 * isodelay_s - span_s) if echo else (m[:, :2], isodelay_s)
     return parts @ [1, 1j] * np.exp(2j * math.pi * offsets_hz * delay)
 
 
@@ -93,8 +97,9 @@ def summary(pulse: Waveform, found: Slice) -> dict[str, Any]:
         "centre_hz": float(found.centre_hz),
         "width_hz": float(found.width_hz),
         "width_of": "|Mxy|" if found.transverse else "1 − Mz",
-        "time_bandwidth": float(found.width_hz * pulse.duration_s),
-        "isodelay_ms": 1000 * found.isodelay_s,
+        "time_bandwidth": float(found.width_hz * pulse.span_s),
+        "isodelay_ms": 1000 * pulse.last_s(found.isodelay_s),
+        **(dataclasses.asdict(pulse.gradient.hardware) if pulse.gradient else {}),
     }
 
 
@@ -130,7 +135,7 @@ def sideband(pulse: Waveform, problem: Problem) -> tuple[float, float] | None:
 def _search_grid(pulse: Waveform, most: int) -> np.ndarray:
     """Returns offsets up to the Nyquist frequency, or at most that many."""
     half = min(DENSITY * max(len(pulse.b1_uT), 8), most) // 2
-    return np.arange(-half, half) / (DENSITY * pulse.duration_s)
+    return np.arange(-half, half) / (DENSITY * pulse.span_s)
 
 
 def _tips(m: np.ndarray) -> np.ndarray:

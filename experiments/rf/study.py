@@ -18,7 +18,7 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.rf import ascent, constrained, figures, files, generation, slices
 from jaxrl.experiments.rf.config import Refining, RfDesign, RfGenerate, RfRefine, Solving
 from jaxrl.experiments.rf.verdict import Verdict, as_given, judge
-from jaxrl.experiments.rf.waveform import resample
+from jaxrl.experiments.rf.waveform import Waveform
 from jaxrl.experiments.runs import Result
 from jaxrl.experiments.runs.folder import Folder
 from jaxrl.experiments.runs.progress import progress
@@ -34,7 +34,7 @@ class Job:
 
     problem: Problem
     reference: Verdict | None
-    starts: np.ndarray
+    starts: list[Waveform]
     device: jax.Device | None
     folder: Folder
 
@@ -56,11 +56,11 @@ def design(config: RfDesign) -> Result:
     with _begin(config, (*generation.FILES, *_REFINED)) as job, job.folder.locked():
         if config.start == "random":
             starts = random_starts(job.problem, config.starts or 16, config.seed)
-            return job.folder.finish(_refine(job, config, starts))
+            return job.folder.finish(_refine(job, config, _plain(job.problem, starts)))
         made = _generate(job, config)
         if made.failure:
             return job.folder.finish(made)
-        result = _refine(job, config, made.state["b1_uT"][: config.starts])
+        result = _refine(job, config, _plain(job.problem, made.state["b1_uT"][: config.starts]))
         summary, tables = result.summary | made.summary, result.tables | made.tables
         return job.folder.finish(Result(summary, tables, None, made.state, result.failure))
 
@@ -78,19 +78,26 @@ def random_starts(problem: Problem, count: int, seed: int) -> np.ndarray:
     return noise / size * generator.uniform(1, 8, (count, 1)) / (bloch.GAMMA * problem.duration_s)
 
 
+def _plain(problem: Problem, pulses: np.ndarray) -> list[Waveform]:
+    return [Waveform(b1_uT, problem.duration_s) for b1_uT in pulses]
+
+
 @contextmanager
 def _begin(config: Solving, written: tuple[str, ...]) -> Iterator[Job]:
     """Yields the job. Within it, any --gpu is the device on which arrays are made."""
     problem = load_problem(config.problem, config.du, config.sampling_rate)
     if getattr(config, "method", None) == "adam" and problem.minimize == "duration":
         raise InputError('--method adam keeps the duration, so it cannot minimize = "duration"')
-    given: Any
-    reference, given = None, np.zeros((0, 1))
+    if getattr(config, "method", None) == "adam" and problem.gradient:
+        raise InputError("--method adam keeps the gradient constant, so it takes no [gradient]")
+    reference, starts = None, []
     if config.reference is not None:
         reference = files.read_pulse(config.reference, config, usual_s=problem.duration_s)
+        reference = reference.meant_for(problem.gradient)
     if isinstance(config, RfRefine):
         given = files.read_starts(config.start, config, problem.duration_s)[: config.starts]
-    starts = np.array([resample(pulse, problem.samples) for pulse in given])
+        sizes = problem.samples, problem.duration_s
+        starts = [x.meant_for(problem.gradient).resampled(*sizes) for x in given]
     gpus = [device for device in jax.devices() if device.platform == "gpu"]
     if config.gpu is not None and config.gpu >= len(gpus):
         raise InputError(f"--gpu {config.gpu}: JAX sees {len(gpus)} GPUs; leave the flag out")
@@ -111,7 +118,8 @@ def _definition(problem: Problem) -> dict[str, Any]:
     def stated(x: Any) -> dict[str, Any]:
         return {f.name: v for f in dataclasses.fields(x) if (v := getattr(x, f.name)) != f.default}
 
-    return stated(problem) | {"limits": [stated(limit) for limit in problem.limits]}
+    gradient = {"gradient": stated(problem.gradient)} if problem.gradient else {}
+    return stated(problem) | gradient | {"limits": [stated(limit) for limit in problem.limits]}
 
 
 def _generate(job: Job, config: RfGenerate) -> Result:
@@ -128,7 +136,7 @@ def _generate(job: Job, config: RfGenerate) -> Result:
     return Result(summary, {"metrics": metrics}, state=found)
 
 
-def _refine(job: Job, config: Refining, starts: np.ndarray) -> Result:
+def _refine(job: Job, config: Refining, starts: list[Waveform]) -> Result:
     problem, device, start = job.problem, job.device or jax.devices()[0], time.perf_counter()
     if config.method == "adam":
         rounds = ascent.refine(problem, starts, config.adam_steps, device)
@@ -137,7 +145,8 @@ def _refine(job: Job, config: Refining, starts: np.ndarray) -> Result:
     rows: list[dict[str, Any]] = []
     with progress(config.quiet, 1) as advance:
         before = 0.0
-        for b1_uT, duration_s, share in rounds:
+        for pulse, share in rounds:
+            b1_uT, duration_s = pulse.b1_uT, pulse.duration_s
             energy, seconds = bloch.energy(b1_uT, duration_s), time.perf_counter() - start
             rows.append({"round": len(rows) + 1, "energy": energy, "seconds": seconds})
             rows[-1] |= {"peak_uT": np.abs(b1_uT).max(), "duration_ms": 1000 * duration_s}
@@ -146,8 +155,7 @@ def _refine(job: Job, config: Refining, starts: np.ndarray) -> Result:
             )
             before = share
     # The first start is a contender too, so refining a good pulse never loses it.
-    first = judge(problem, starts[0], problem.duration_s)
-    best = min(first, judge(problem, b1_uT, duration_s), key=Verdict.rank)
+    best = min(judge(problem, starts[0]), judge(problem, pulse), key=Verdict.rank)
     if stray := slices.sideband(best.pulse, problem):
         warnings.warn(
             f"the pulse has a sideband of {stray[1]:.3g}° at {stray[0]:,.0f} Hz, outside the "
@@ -159,7 +167,7 @@ def _refine(job: Job, config: Refining, starts: np.ndarray) -> Result:
     if job.reference is not None:
         summary |= {f"reference_{name}": x for name, x in job.reference.summary().items()}
 
-    tables = {"pulse": files.table(best.b1_uT), "refinement": pd.DataFrame(rows)}
+    tables = {"pulse": files.table(best.b1_uT, best.gradient), "refinement": pd.DataFrame(rows)}
     for name, table in tables.items():
         job.folder.write_table(f"{name}.csv", table)
     if job.folder.writable:

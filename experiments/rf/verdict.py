@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl.envs import bloch
 from jaxrl.envs.pulse import Problem
 from jaxrl.experiments.rf import slices
-from jaxrl.experiments.rf.waveform import Waveform
+from jaxrl.experiments.rf.waveform import Shaped, Waveform
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Verdict:
     problem: Problem  # with the pulse's own duration
     b1_uT: np.ndarray
     figures: np.ndarray
+    gradient: Shaped | None = None
 
     @property
     def energy(self) -> float:
@@ -31,7 +32,9 @@ class Verdict:
 
     @property
     def pulse(self) -> Waveform:
-        return Waveform(self.b1_uT, self.problem.duration_s, slices.use_of(self.problem))
+        return Waveform(
+            self.b1_uT, self.problem.duration_s, slices.use_of(self.problem), self.gradient
+        )
 
     @functools.cached_property
     def slice(self) -> slices.Slice:
@@ -47,6 +50,8 @@ class Verdict:
         pairs = zip(problem.limits, self.figures, strict=True)
         excess = sum(max(x.excess(v), 0) * (math.radians(1) if x.phase else 1) for x, v in pairs)
         excess += max(self.step_uT - (problem.max_step_uT or math.inf), 0) / problem.peak_uT
+        if self.gradient:
+            excess += max(self.pulse.slew_T_m_s / self.gradient.hardware.slew_T_m_s - 1, 0)
         aims = {"energy": self.energy, "peak": peak, "duration": problem.duration_s}
         return excess, aims[problem.minimize]
 
@@ -58,6 +63,10 @@ class Verdict:
             entries.append(("max_step_uT", self.step_uT, 1, self.problem.max_step_uT))
         if self.problem.zero_ends:
             entries.append(("zero_ends", float(np.abs(self.b1_uT[[0, -1]]).max()), 1, 0.0))
+        if self.gradient:
+            hardware = self.gradient.hardware
+            entries.append(("max_mT_m", float(self.gradient.mT_m.max()), 1, hardware.max_mT_m))
+            entries.append(("slew_T_m_s", self.pulse.slew_T_m_s, 1, hardware.slew_T_m_s))
         entries.append(("peak_uT", float(np.abs(self.b1_uT).max()), 1, self.problem.peak_uT))
         return [
             {
@@ -84,23 +93,31 @@ class Verdict:
         return f"the closest pulse found breaks limits: {'; '.join(broken)}" if broken else None
 
 
-def judge(problem: Problem, b1_uT: np.ndarray, duration_s: float) -> Verdict:
-    """Returns the verdict on a pulse once it is cut to the peak, and rounded as in its file."""
-    problem = dataclasses.replace(problem, duration_s=duration_s)
-    amplitude = np.minimum(np.abs(b1_uT), problem.peak_uT * (1 - 1e-7))
+def judge(problem: Problem, pulse: Waveform) -> Verdict:
+    """Returns the verdict on a pulse once it is cut to its peaks, and rounded as in its file."""
+    amplitude = np.minimum(np.abs(pulse.b1_uT), problem.peak_uT * (1 - 1e-7))
     if problem.zero_ends:
         amplitude[[0, -1]] = 0
-    rounded = [np.char.mod("%.9g", x).astype(float) for x in (amplitude, np.angle(b1_uT))]
-    return _judge(problem, (rounded[0] * np.exp(1j * rounded[1])).tobytes())
+    b1_uT, gradient = _rounded(amplitude) * np.exp(1j * _rounded(np.angle(pulse.b1_uT))), None
+    if hardware := problem.gradient:
+        mT_m = pulse.gradient.mT_m if pulse.gradient else np.full(len(b1_uT), hardware.nominal_mT_m)
+        gradient = Shaped(_rounded(mT_m.clip(0, hardware.max_mT_m * (1 - 1e-7))), hardware)
+    return as_given(problem, Waveform(b1_uT, pulse.duration_s, gradient=gradient))
 
 
 def as_given(problem: Problem, pulse: Waveform) -> Verdict:
     """Returns the verdict on a pulse as it is, with its own duration."""
     problem = dataclasses.replace(problem, duration_s=pulse.duration_s)
-    return Verdict(problem, pulse.b1_uT, problem.check(pulse.b1_uT))
+    gradient = pulse.gradient.mT_m.tobytes() if pulse.gradient else b""
+    figures = _check(problem, pulse.b1_uT.astype(complex).tobytes(), gradient)
+    return Verdict(problem, pulse.b1_uT, figures, pulse.gradient)
 
 
 @functools.lru_cache(4)
-def _judge(problem: Problem, samples: bytes) -> Verdict:
+def _check(problem: Problem, samples: bytes, gradient: bytes) -> np.ndarray:
     b1_uT = np.frombuffer(samples, complex)
-    return Verdict(problem, b1_uT, problem.check(b1_uT))
+    return problem.check(b1_uT, np.frombuffer(gradient) if gradient else None)
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    return np.char.mod("%.9g", values).astype(float)

@@ -178,7 +178,7 @@ def test_a_runs_own_pulse_opens_however_weak_it_is(cli):
     write_pulse("p.csv", np.full(64, 0.01))
     cli("rf export p.csv --duration-ms 1 --unit uT --format csv --out e")
     np.testing.assert_allclose(files.read_pulse("e", Reading()).b1_uT, 0.01)
-    np.testing.assert_allclose(files.read_starts("e", Reading(), 1e-3), 0.01)
+    np.testing.assert_allclose(files.read_starts("e", Reading(), 1e-3)[0].b1_uT, 0.01)
 
 
 def sequence_file(path, times, extension=""):
