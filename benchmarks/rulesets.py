@@ -42,6 +42,6 @@ if __name__ == "__main__":
     world = xminigrid.make("XLand-MiniGrid-R1-9x9", height=5, width=5, max_steps=10)
     env = Trials(XLand(*world, rulesets()), 4)
     agent = jaxrl.make_agent(env, env.default_params, recurrent=True).set(SETTINGS)
-    for seed in range(20, 24):
-        found = agent.play(agent.fit(jax.random.key(seed), 2e6), jax.random.key(99), 2048)
+    for seed in range(24, 28):
+        found = agent.play(agent.fit(jax.random.key(seed), 6e6), jax.random.key(99), 2048)
         print(seed, {name: round(float(x.mean()), 3) for name, x in found.items()}, flush=True)

@@ -37,6 +37,11 @@ class Hardware:
     off_resonance_hz: float = 0.0
 
     @property
+    def ceiling(self) -> tuple[float, float]:
+        """That of a `bloch.Gradient`, with room for a search to overshoot its limits."""
+        return 1.05 * self.max_mT_m / self.nominal_mT_m, 1.05 * LARGEST_AREA
+
+    @property
     def shifts_hz(self) -> np.ndarray:
         return np.unique([-self.off_resonance_hz, 0, self.off_resonance_hz])
 
@@ -157,13 +162,12 @@ def measure_varying(
     """Returns `measure` for a pulse under `scale` × the nominal gradient, on and off resonance.
 
     The pulse may take only a `share` of the time, if it and its gradient are stronger by as much.
-    For the thin grids, `scale` must keep to the hardware and to `LARGEST_AREA`.
+    For the thin grids, `scale` must keep to the hardware's `ceiling`.
     """
     hardware = problem.gradient
     assert hardware
-    ceiling = hardware.max_mT_m / hardware.nominal_mT_m, LARGEST_AREA
     shifts_hz = hardware.shifts_hz[:, None, None] * (share - scale)
-    gradient = bloch.Gradient(scale, shifts_hz, None if finer else ceiling)
+    gradient = bloch.Gradient(scale, shifts_hz, None if finer else hardware.ceiling)
 
     def simulate(scales: np.ndarray, offsets: np.ndarray, echo: bool) -> Array:
         return response(b1_uT, problem.duration_s, offsets, scales, gradient=gradient, echo=echo)

@@ -29,7 +29,8 @@ TIE_BREAK = 0.01  # the energy's weight beside another aim
 PEAK_COST = 0.02  # limits resist a lower peak far more than a lower energy, and must not give way
 DURATION_COST = 10.0  # of the whole duration: about that of a usual pulse's energy
 DURATION_UNIT = 10.0  # the variable is this many times the log of its share
-GRADIENT_NORM = 1.5  # of the variables of the nominal gradient
+GRADIENT_NORM = 4.0  # of the variables of the nominal gradient
+GRADIENT_WEIGHT = 0.25  # rad: what it counts to be past a gradient's limit by the nominal one
 
 
 def variables(problem: Problem, starts: Sequence[Waveform]) -> np.ndarray:
@@ -105,8 +106,8 @@ def constraints(problem: Problem, x: Array, margins: Array) -> list[Array]:
         scale, most = _scale(problem, x), hardware.max_mT_m / hardware.nominal_mT_m * share
         steps = jnp.abs(jnp.diff(scale)) - _slew_step(problem, hardware.slew_T_m_s) * share**2
         past = -scale, scale - most, scale.mean(keepdims=True) - LARGEST_AREA
-        found.append(jnp.concatenate(past) * _gradient_unit(problem))
-        found.append(steps * _gradient_unit(problem) + margins[-1])
+        found.append(jnp.concatenate(past) * GRADIENT_WEIGHT)
+        found.append(steps * GRADIENT_WEIGHT + margins[-1])
     return found
 
 
@@ -118,7 +119,7 @@ def excesses(problem: Problem, verdict: Verdict) -> np.ndarray:
         problem.gradient.slew_T_m_s if problem.gradient else math.inf
     )
     share = verdict.problem.duration_s / problem.duration_s
-    slew = _slew_step(problem, slew) * share**2 * _gradient_unit(problem)
+    slew = _slew_step(problem, slew) * share**2 * GRADIENT_WEIGHT
     return np.array([*(_excess(limit, value) for limit, value in pairs), step, slew])
 
 
@@ -148,10 +149,11 @@ def _scale(problem: Problem, x: Any) -> Any:
 
 
 def _allowed(problem: Problem, scale: Array) -> Array:
-    """Returns what the fast path can take. Constraints keep the variables near it."""
+    """Returns what the fast path can take. Its corners lie well past the constraints."""
     assert problem.gradient
-    scale = jnp.clip(scale, 0, problem.gradient.max_mT_m / problem.gradient.nominal_mT_m)
-    return scale / jnp.maximum(scale.mean() / LARGEST_AREA, 1)
+    most, mean = problem.gradient.ceiling
+    scale = jnp.clip(scale, -most, most)
+    return scale / jnp.maximum(jnp.abs(scale).mean() / mean, 1)
 
 
 def _slew_step(problem: Problem, slew_T_m_s: float) -> float:

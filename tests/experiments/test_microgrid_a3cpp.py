@@ -1,4 +1,7 @@
+import runpy
 import shutil
+from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -7,6 +10,7 @@ import pytest
 
 from folders import read
 from jaxrl import envs
+from jaxrl.envs.series import read_series
 from jaxrl.experiments import saved
 from jaxrl.experiments.cli import main
 from jaxrl.experiments.microgrid import a3cpp, operators, scores
@@ -39,6 +43,26 @@ def test_the_authors_networks_earn_their_published_figure_through_our_vote(recor
         state.memory["vote"].params["params"][layer] = weights
     days = scores.play(scores.trained(agent, state), key, list(range(50, 60)))
     assert days["return"].mean() == pytest.approx(0.244, abs=0.01)
+
+
+def test_the_numpy_reference_has_the_published_grid_and_its_losses_slope(recorded):
+    reference = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "benchmarks/a3cpp.py"))
+    generator, series = np.random.default_rng(0), read_series(recorded / "series.csv").values
+    retailer = [np.zeros((8, 1)), np.zeros(1), np.zeros((1, 81)), np.eye(81)[8]]
+    assert reference.score(series, generator, [retailer]) == pytest.approx(0.198, abs=0.003)
+
+    weights = [generator.normal(size=shape) for shape in ((8, 5), 5, (5, 81), 81)]
+    obs, actions, returns = generator.normal(size=(6, 8)), np.arange(6), generator.normal(size=6)
+
+    def loss(weights):
+        out = jax.nn.relu(obs @ weights[0] + weights[1]) @ weights[2] + weights[3]
+        log_p, advantage = jax.nn.log_softmax(out[:, :80]), returns - out[:, 80]
+        policy = -log_p[actions, actions] * jax.lax.stop_gradient(advantage)
+        return (policy + 0.4 * advantage**2 + (jax.numpy.exp(log_p) * log_p).sum(1)).mean()
+
+    found = reference.gradient(weights, obs, actions, returns)
+    for own, expected in zip(found, jax.grad(loss)(weights), strict=True):
+        np.testing.assert_allclose(own, expected, atol=1e-4)
 
 
 def test_the_last_revisions_settings_come_with_its_preset():
