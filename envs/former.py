@@ -4,7 +4,7 @@ from typing import Any
 
 # By an environment's name or its suite's, in lower case: the settings that such a run had.
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    "microgrid": {"env.preset": "paper"},
+    "microgrid": {"env.preset": "paper", "env.lookback": False},
     "gymnasium": {"env.trees": False},
     "brax": {"env.critic_only": []},
     "playground": {"env.critic_only": []},

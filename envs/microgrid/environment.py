@@ -59,6 +59,9 @@ class Microgrid(environment.Environment):
         series = jax.device_put(self.series)
         return Params(series, jax.device_put(np.array(self.days)), **PRESETS[self.preset])
 
+    def evaluation_params(self, params: Params) -> Params:
+        return params.replace(testing=True)
+
     @property
     def num_actions(self) -> int:
         return NUM_ACTIONS

@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxrl.envs.microgrid import loads
 from jaxrl.envs.microgrid.params import Params
-from jaxrl.envs.microgrid.state import State, clock, end
+from jaxrl.envs.microgrid.state import State, clock, earliest, end
 from jaxrl.envs.series import HOURS
 
 GRID_OBSERVATIONS = ("base_load", "counter", "hour", "battery", "wind", "buy", "sell")
@@ -47,8 +47,7 @@ def observe(state: State, p: Params) -> Array:
             p.capacity_kwh / len(warmth),
             p.rate_kwh / len(warmth),
         ]
-        # The episode's first hour stands in for those before it, which may be a test day's.
-        ago = jnp.maximum(time - jnp.arange(HOURS + 1), 0)
+        ago = jnp.maximum(time - jnp.arange(HOURS + 1), earliest(state, p))
         past = jnp.stack(_market(p, *clock(state, ago), len(warmth)))
         grid += [x for low, high in _PAST.values() for x in past[:, low : high + 1].mean(1)]
     return jnp.concatenate([warmth, jnp.stack(grid)])

@@ -25,6 +25,7 @@ PRESETS: dict[str, dict] = {
         "causal": True,
         "episode_days": 7,
         "accounts": True,
+        "lookback": True,
     },
 }
 
@@ -82,6 +83,10 @@ class Params(struct.PyTreeNode):
         False, static=True, help="an episode inherits the last one's houses, loads and battery"
     )
     solar_cents: float = setting(0.0, unit="cents/kWh", help="what a series' solar_kwh costs")
+    lookback: bool = setting(
+        False, static=True, help="with accounts: show the day before an episode"
+    )
+    testing: bool = struct.field(default=False, pytree_node=False, metadata={"setting": False})
 
     def check(self) -> None:
         """Raises `InputError` if the constants cannot hold together."""

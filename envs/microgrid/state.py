@@ -75,7 +75,15 @@ def end(state: State) -> int | Array:
 
 def clock(state: State, time: Array) -> tuple[Array, Array]:
     """Returns the series' day and hour at a `time` of the episode."""
-    return (state.day, time) if state.end is None else (state.day + time // HOURS, time % HOURS)
+    within_a_day = state.end is None and state.overpaid_cents is None  # only `accounts` look back
+    return (state.day, time) if within_a_day else (state.day + time // HOURS, time % HOURS)
+
+
+def earliest(state: State, p: Params) -> int | Array:
+    """Returns the first `time` that may be seen. In training, none is of a held-back day."""
+    if not p.lookback:
+        return 0
+    return jnp.where(state.day > 0 if p.testing else _allowed(p)[state.day - 1], -HOURS, 0)
 
 
 def _days_in_a_row(day: Array, p: Params) -> Array:

@@ -65,10 +65,19 @@ class MicrogridSweep(MicrogridTrain, Sweeping):
     """From Python or --config: settings to run, each combined with the grid."""
     slots: Count = flag(None, 1, 1_000_000)
     """How many runs train at a time. By default as many as have 16,384 environments a device."""
+    folds: bool = False
+    """Hold back each block of four weeks in turn, and score it beside the baselines."""
 
     incidental = (*MicrogridTrain.incidental, "slots")
-    shaping = (*MicrogridTrain.shaping, "grid")
+    shaping = (*MicrogridTrain.shaping, "grid", "folds")
     noted = (*MicrogridTrain.noted, "row_settings")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.folds and (self.test_days or self.train_days):
+            raise InputError(
+                "--folds chooses the days itself; leave out --test-days and --train-days"
+            )
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,11 @@ class Rule(struct.PyTreeNode):
     ration: float = 3.4  # above this two more
     owing: float = 0.05  # how far those three rise for each cent that a load has overpaid
 
+    def factors(self) -> dict[str, float]:
+        """Returns the constants to fit to another site, and the step of each."""
+        ratios = "fill", "store", "cover", "empty", "preheat", "lure", "deter"
+        return dict.fromkeys(ratios, 1.1) | {"cold_c": 1.25, "ration": 1.4, "owing": 2}
+
     def __call__(self, day: Array, episodes: int) -> tuple[Policy, Carry]:
         def policy(key: Array, time: Array, obs: Array, first: Array) -> tuple:
             p, seen = self.grid.p, in_units(obs, self.grid.p, self.grid.loads)
@@ -83,9 +88,15 @@ class MPC(struct.PyTreeNode):
     stores: Stores
     wind: Forecast = Forecast(0.85, 0.5, 0.98, 0.9)
     smooth: Forecast = Forecast(0.9, 1.0, 0.99, 0.97)  # the temperature and the loads
-    sun: Forecast = Forecast(0.8, 1.0, 0.7, 0.7)  # not tuned: the training days have none
+    sun: Forecast = Forecast(0.8, 1.0, 0.7, 0.7)
     spread: Forecast = Forecast(0.85, 1.35, 0.82, 0.5)  # of the buying price over the selling one
     sell: Forecast = Forecast(0.85, 1.0, 0.82, 0.7)
+
+    def factors(self) -> dict[str, float]:
+        """Returns the constants to fit to another site, and the step of each."""
+        found = {"stores.kept": 1.4, "stores.reserve": 3, "wind.fast": 2, "spread.daily": 1.4}
+        sunny = self.stores.grid.p.series.solar_kwh is not None
+        return found | {"sell.slow": 3, "sell.fast": 3} | ({"sun.fast": 3} if sunny else {})
 
     def __call__(self, day: Array, episodes: int) -> tuple[Policy, Carry]:
         def policy(key: Array, time: Array, obs: Array, first: Array) -> tuple:

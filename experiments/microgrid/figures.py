@@ -84,6 +84,20 @@ def worth(results: pd.DataFrame, name: str, p: Params) -> Figure:
     return figure
 
 
+def folds(found: pd.DataFrame, p: Params) -> Figure:
+    """Returns each held-back block's gain over the retailer, and what heating costs the houses."""
+    figure, axes = plots.panels(2, size=(11, 3.2), sharex=True)
+    blocks, shown = found.index.unique("test_days"), ["agent", "mpc", "rule", "best_constant"]
+    profit, heating = (found[x].unstack().loc[blocks] for x in ("return", "heating_eur"))
+    tables = {"profit": profit * p.reward_cents / 100, "heating paid": heating}
+    for ax, (name, table) in zip(axes, tables.items(), strict=True):
+        gains = table.filter(shown).sub(table["retailer"], axis=0)
+        gains.plot.bar(ax=ax, rot=0, width=0.8, color=[_COLORS.get(x, "tab:blue") for x in gains])
+        ax.set(ylabel=f"{name}, less the retailer's (€ a day)", xlabel="the days held back")
+        plots.legend(ax)
+    return figure
+
+
 def flows(hours: pd.DataFrame, p: Params, name: str = "") -> Figure:
     """Returns an episode's energy, prices, battery and indoor temperature."""
     figure, (use, trade, prices, battery, indoor) = plots.panels(5, size=(10, 2), sharex=True)

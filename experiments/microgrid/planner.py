@@ -59,8 +59,8 @@ def plan(config: MicrogridPlan) -> Result:
     folder.write_table("plan.csv", table)
 
     operator = scores.planned(env, params, actions)
-    result = report.score(operator, config.seed, test_days, plot_days, folder)
-    result.summary.update(synthetic=config.data is None, search_seconds=seconds)
+    result = report.score(operator, config.seed, test_days, plot_days, folder, config.data is None)
+    result.summary.update(search_seconds=seconds)
     return folder.finish(dataclasses.replace(result, tables=result.tables | {"plan": table}))
 
 

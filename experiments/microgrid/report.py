@@ -1,5 +1,7 @@
 """What `microgrid train`, `evaluate` and `plan` all leave: the test days beside the baselines."""
 
+from typing import Any
+
 from jaxrl.envs.microgrid import Params
 from jaxrl.envs.microgrid.model import PARTS
 from jaxrl.envs.series import Series, parse_days
@@ -33,12 +35,22 @@ def episodes(test_days: list[int], plot_days: list[int], p: Params) -> list[list
     return sorted(x for own in found for x in own)
 
 
+def euros(returns: Any, p: Params) -> Any:
+    return returns * float(p.reward_cents) / 100
+
+
 def score(
-    operator: scores.Operator, seed: int, test_days: list[int], plot_days: list[int], folder: Folder
+    operator: scores.Operator,
+    seed: int,
+    test_days: list[int],
+    plot_days: list[int],
+    folder: Folder,
+    synthetic: bool,
 ) -> Result:
     """Returns the operator's `days`, `comfort` and `profit`, on devices that nothing has seen."""
     key, (_, env, p, _) = training.evaluation_key(seed), operator
-    baselines, best = scores.baselines(env, p, key, test_days)
+    others = [] if synthetic else sorted(set(env.days) - set(test_days))
+    baselines, best = scores.baselines(env, p, key, test_days, others)
     found = scores.by_day([operator, *baselines], key, test_days)
     names = [x.name for x in baselines]
     days = found["return"].unstack().rename(columns={operator.name: "return"})
@@ -64,6 +76,8 @@ def score(
         "eval_return": means["return"][operator.name],
         "baselines": {name: means["return"][name] for name in names},
         "best_constant_action": best,
+        "heating_eur": {name: euros(x, p) for name, x in means["heating"].items()},
         **{name: means[name] for name in scores.COMFORT},
+        "synthetic": synthetic,
     }
     return Result(summary, tables)

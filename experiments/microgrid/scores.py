@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jaxrl import Agent, State, rollout
 from jaxrl.envs.microgrid import Microgrid, Params
 from jaxrl.envs.microgrid.model import NUM_ACTIONS, PARTS
 from jaxrl.envs.series import HOURS, in_a_row
+from jaxrl.experiments.microgrid import tuning
 from jaxrl.experiments.microgrid.controllers import MPC, Rule
 from jaxrl.experiments.microgrid.lumped import Lumped
 from jaxrl.experiments.microgrid.stores import Stores
@@ -55,16 +56,20 @@ def planned(env: Microgrid, env_params: Params, actions: np.ndarray) -> Operator
 
 
 def baselines(
-    env: Microgrid, env_params: Params, key: Array, days: list[int]
+    env: Microgrid, env_params: Params, key: Array, days: list[int], tune_on: Sequence[int] = ()
 ) -> tuple[list[Operator], int]:
     """Returns the operators to compare with, and the best constant action on those days.
 
-    They share one program, as compiling the grid takes longer than playing them all.
+    `rule` and `mpc` are first fitted to any days to `tune_on`. All share one
+    program, as compiling the grid takes longer than playing them all.
     """
-    episodes, controllers = episodes_for(days), {}
+    episodes = episodes_for(days)
+    controllers: dict[str, Any] = {}
     if env_params.accounts:
         grid = Lumped(env.houses, env.loads, env_params)
         controllers = {"rule": Rule(grid), "mpc": MPC(Stores(grid))}
+        if tune_on:
+            controllers = {k: tuned(env, env_params, x, tune_on) for k, x in controllers.items()}
 
     def operator(name: str, actions: ArrayLike = RANDOM, place: int = 0) -> Operator:
         players = [Partial(_constant, np.broadcast_to(actions, episodes)), *controllers.values()]
@@ -115,6 +120,22 @@ def episodes_for(days: list[int]) -> int:
     return max(32, math.ceil(128 / len(days)))
 
 
+def tuned(env: Microgrid, env_params: Params, controller: Rule | MPC, days: Sequence[int]) -> Any:
+    """The key is fixed, so that all runs on the same days meet the same opponent."""
+    found = stretches(list(days), min(env_params.episode_days, tuning.DAYS))
+    episodes = padded(found[:: math.ceil(len(found) / tuning.EPISODES)])
+
+    def returns(tried: Rule | MPC, part: slice) -> np.ndarray:
+        def total(own: np.ndarray) -> float:
+            sums, _ = _play(env, env_params, tried, jax.random.key(0), own, 2)
+            return np.asarray(sums)[: len(set(own)), :, 0].sum()
+
+        with ThreadPoolExecutor(cores()) as threads:
+            return np.array(list(threads.map(total, episodes[part])))
+
+    return tuning.search(controller, controller.factors(), returns)
+
+
 def _by_episode(operator: Operator, key: Array, days: list[int]) -> np.ndarray:
     """Returns `[days, episodes, MEASURES]`. Each day is played once, in its `stretches`."""
     found = stretches(days, operator.env_params.episode_days)
@@ -133,7 +154,10 @@ def _play(
 ) -> tuple[Array, dict[str, Array]]:
     """Returns each day's sums, `[days, episodes, MEASURES]`, and the first episode's hours."""
     reset_key, key = jax.random.split(jax.random.fold_in(key, days[0]))
-    params, (policy, carry) = env_params.replace(days=days), player(days[0], episodes)
+    params, (policy, carry) = (
+        env.evaluation_params(env_params).replace(days=days),
+        player(days[0], episodes),
+    )
     envs = rollout.start(env, params, reset_key, episodes, carry)
     _, batch = rollout.collect(env, params, policy, key, envs, HOURS * len(days))
     hours = jnp.stack([batch.reward, *(batch.info[name] for name in MEASURES[1:])], -1)

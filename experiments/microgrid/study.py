@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from jaxrl import Agent, State
-from jaxrl.envs.series import HOURS, Series, format_days, load_series, parse_days
+from jaxrl.envs.series import HOURS, MAX_ROWS, Series, format_days, load_series, parse_days
 from jaxrl.errors import InputError
 from jaxrl.experiments.generic import evaluation
 from jaxrl.experiments.generic.config import Evaluate
-from jaxrl.experiments.microgrid import figures, operators, report, scores
+from jaxrl.experiments.microgrid import figures, folds, operators, report, scores
 from jaxrl.experiments.microgrid.config import MicrogridEvaluate, MicrogridTrain
 from jaxrl.experiments.microgrid.scores import grid_of
 from jaxrl.experiments.runs import Result, agents, cluster, inherit, training
@@ -47,10 +47,11 @@ def train(config: MicrogridTrain) -> Result:
     trained = training.train(agent, config, folder, setup, {"training_days": _training_days})
     if len(history := trained.tables["training_days"]):
         folder.write_figure("training_days.png", figures.training_days(history, agent.env_params))
-    scored = _score(agent, trained.state, config.seed, test_days, plot_days, folder)
+    scored = _score(
+        agent, trained.state, config.seed, test_days, plot_days, folder, config.data is None
+    )
     summary = scored.summary | {
         "days_overlap": not set(grid_of(agent).days).isdisjoint(test_days),
-        "synthetic": config.data is None,
         **trained.summary,
     }
     tables = scored.tables | trained.tables
@@ -101,17 +102,20 @@ def evaluate(config: MicrogridEvaluate) -> Result:
         state = state.replace(memory=state.memory | {"vote": kept})
     folder = Folder(config, report.FILES, {"test_days": format_days(test_days)})
 
-    result = _score(agent, state, config.seed, test_days, plot_days, folder)
+    synthetic = config.data is None and "data_sha256" not in runs[0]
+    result = _score(agent, state, config.seed, test_days, plot_days, folder, synthetic)
     # By their numbers, as another file may hold a training day under another index.
     seen = {x.series.values[day].tobytes() for x in map(grid_of, trained) for day in x.days}
     result.summary["days_overlap"] = any(series.values[d].tobytes() in seen for d in test_days)
-    result.summary["synthetic"] = config.data is None and "data_sha256" not in runs[0]
     return folder.finish(result)
 
 
 def evaluate_on_test_days(config: Evaluate, record: agents.Record) -> Result:
     """Returns `jaxrl evaluate`'s result for an operator."""
-    return evaluation.play(config, {"env.days": record["test_days"]})
+    if not (days := record["test_days"]):
+        trained_on = Stored(config.run_dir, config.run).record["settings"]["env.days"]
+        days = format_days(folds.block_of(parse_days(trained_on, MAX_ROWS)))
+    return evaluation.play(config, {"env.days": days})
 
 
 def _check_can_vote(path: Path, run: agents.Record, first_path: Path, first: agents.Record) -> None:
@@ -132,8 +136,11 @@ def _score(
     test_days: list[int],
     plot_days: list[int],
     folder: Folder,
+    synthetic: bool,
 ) -> Result:
-    result = report.score(scores.trained(agent, state), seed, test_days, plot_days, folder)
+    result = report.score(
+        scores.trained(agent, state), seed, test_days, plot_days, folder, synthetic
+    )
     if "vote" in state.memory:
         result.summary["voters"] = int(np.isfinite(state.memory["vote"].returns).sum())
     return dataclasses.replace(result, agent=agent, state=state)

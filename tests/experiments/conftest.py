@@ -47,8 +47,9 @@ def draw_metrics_once():
 
 @pytest.fixture
 def few_episodes(monkeypatch):
-    """Scores a microgrid on fewer episodes, since each of its 80 constant actions is played."""
+    """Scores a microgrid on fewer episodes, and leaves its baselines as they are."""
     monkeypatch.setattr(scores, "episodes_for", lambda days: 4)
+    monkeypatch.setattr(scores, "tuned", lambda env, params, controller, days: controller)
 
 
 @pytest.fixture

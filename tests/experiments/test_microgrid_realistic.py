@@ -13,7 +13,7 @@ from jaxrl.envs.microgrid.model import PARTS
 from jaxrl.envs.microgrid.observation import in_units
 from jaxrl.envs.series import COLUMNS, Series, synthetic_series
 from jaxrl.experiments import saved
-from jaxrl.experiments.microgrid import controllers, report, scores
+from jaxrl.experiments.microgrid import controllers, folds, report, scores, tuning
 from jaxrl.experiments.microgrid.config import MicrogridTrain
 from jaxrl.experiments.microgrid.lumped import Lumped
 from jaxrl.experiments.microgrid.priced import Shaped
@@ -115,6 +115,63 @@ def test_a_sweep_sizes_the_battery_on_a_sites_own_test_days(cli, few_episodes):
     assert Path("again/results.csv").read_text() == Path("s/results.csv").read_text()
     agent, _ = saved.load("s", run=1)
     assert agent.env_params.capacity_kwh == 500 and agent.env.series.solar_kwh.sum() == 264
+
+
+@pytest.mark.slow
+def test_folds_hold_back_each_block_in_turn(cli, few_episodes, monkeypatch):
+    assert folds.rows(synthetic_series())[1] == {"env.days": "0-27,56-364"}
+    monkeypatch.setattr(folds, "DAYS", 2)
+    write_site(5, solar_kwh=[1] * 48 + [2] * 48 + [9] * 24, load_kwh=0)
+    idle = "--set env.power=0 --set env.power_std=0 --set env.capacity_kwh=0 --set num_steps=24"
+    flags = "--folds --seeds 1 --num-envs 2 --steps 48 --out s"
+    cli("microgrid sweep", TINY, idle, flags)
+    found = pd.read_csv("s/folds.csv", index_col=["policy", "test_days"])["return"]
+    sold = {"0-1": 24 * (6 - 0.09) / 1e4, "2-3": 48 * (6 - 0.09) / 1e4}
+    for policy in ("agent", "mpc", "retailer"):
+        assert found[policy].to_dict() == pytest.approx(sold, 1e-4)
+    assert pd.read_csv("s/results.csv")["env.days"].tolist() == ["2-4", "0-1,4"]
+    assert read("s/summary.json")["blocks"] == 2 and not read("s/summary.json")["days_overlap"]
+    before = Path("s/folds.csv").read_text()
+    cli("microgrid sweep --resume --out s")
+    assert Path("s/folds.csv").read_text() == before
+    cli("evaluate s --run 1 --episodes 2 --out e")
+    assert read("e/summary.json")["eval_return"] == pytest.approx(2 * sold["2-3"], 1e-4)
+    assert "no --grid" in cli("microgrid sweep --folds --grid lam=0.5,1", code=2).err
+
+
+def test_a_search_moves_only_the_constants_that_pay_in_most_weeks():
+    def returns(mpc, part):
+        lucky = np.eye(8)[0, part] * mpc.stores.reserve
+        return lucky - np.log(mpc.stores.kept / 0.7) ** 2 - (mpc.sell.slow - 0.55) ** 2
+
+    start = controllers.MPC(Stores(None))
+    factors = {"stores.reserve": 3, "stores.kept": 1.4, "sell.slow": 3}
+    found = tuning.search(start, factors, returns)
+    assert found.stores.kept == pytest.approx(0.35 * 1.4**2)
+    assert (found.sell.slow, found.stores.reserve) == pytest.approx((0.82**3, start.stores.reserve))
+
+
+@pytest.mark.slow
+def test_the_rule_fits_itself_to_a_sites_narrow_prices(optimized):
+    hours = ([[0, 20, 9, 9]] * 12 + [[0, 20, 16, 16]] * 12) * 4
+    site = {"houses": 1, "loads": 1, "power": 0, "power_std": 0}
+    env, p = envs.make("Microgrid", data=Series.of(hours, load_kwh=np.zeros(96)), **site)
+    given = controllers.Rule(Lumped(1, 1, p), fill=0.75, empty=1.3)
+    rules = given, scores.tuned(env, p, given, range(4))
+    before, after = (scores._play(env, p, x, KEY, np.arange(4), 2)[0][..., 0].mean() for x in rules)
+    assert after > before + 0.05
+
+
+def test_the_day_before_an_episode_is_seen_unless_training_holds_it_back():
+    hours = [[0, 20, 2 + day, 2 + day] for day in range(4) for _ in range(24)]
+    env, p = envs.make("Microgrid", data=Series.of(hours), days="2-3", houses=1, loads=1)
+
+    def last_price(p, day):
+        state = env.reset(KEY, p)[1].replace(day=jnp.int32(day))
+        return float(in_units(env.observe(KEY, state, None, p), p, 1)["mean_sell"])
+
+    cases = (p, 3), (p, 2), (env.evaluation_params(p), 2), (p.replace(lookback=False), 3)
+    assert [last_price(*case) for case in cases] == pytest.approx([4, 4, 3, 5], 1e-5)
 
 
 @pytest.mark.parametrize("name", ["env.days", "algo", "gamma"])
