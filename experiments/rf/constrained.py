@@ -89,8 +89,10 @@ def refine(
         if found.holds or going.violation[0] > HOPELESS or attempt == TIGHTENINGS:
             return
         margins += np.maximum(program.excesses(problem, found) + SAFETY * 2**attempt, 0)
+        # With a gradient, the multipliers settle too slowly for the margins alone to do.
+        firmer = 4 ** min(attempt + 1, 4) if problem.gradient else 1
         for penalty, steps in finish:
-            going = descend(going, penalty, steps)
+            going = descend(going, firmer * penalty, steps)
 
 
 @partial(jax.jit, static_argnums=0)
