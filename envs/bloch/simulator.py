@@ -89,7 +89,7 @@ def response(
                 f"not {np.shape(gradient.scale)}"
             )
         shift = -2 * math.pi * dt * jnp.asarray(gradient.off_resonance_hz)
-        samples = jnp.broadcast_arrays(*samples, jnp.asarray(gradient.scale), shift)
+        samples = list(jnp.broadcast_arrays(*samples, jnp.asarray(gradient.scale), shift))
     if t1_s is not None or t2_s is not None:
         decays = (0.0 if time is None else dt / time for time in (t1_s, t2_s))
         return _relax(samples, -2 * math.pi * dt * jnp.asarray(offsets_hz), *decays)

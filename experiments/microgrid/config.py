@@ -78,6 +78,8 @@ class MicrogridSweep(MicrogridTrain, Sweeping):
             raise InputError(
                 "--folds chooses the days itself; leave out --test-days and --train-days"
             )
+        if self.folds and self.from_:
+            raise InputError("--folds takes no --from, whose weights have seen the held-back days")
 
 
 @dataclass(frozen=True)

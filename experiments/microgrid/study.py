@@ -18,7 +18,7 @@ from jaxrl.experiments.microgrid.config import MicrogridEvaluate, MicrogridTrain
 from jaxrl.experiments.microgrid.scores import grid_of
 from jaxrl.experiments.runs import Result, agents, cluster, inherit, training
 from jaxrl.experiments.runs.folder import Folder
-from jaxrl.experiments.runs.record import CHECKPOINT, read_record
+from jaxrl.experiments.runs.record import CHECKPOINT, read_record, source
 from jaxrl.experiments.runs.stored import Stored
 from jaxrl.types import Metrics
 
@@ -51,11 +51,20 @@ def train(config: MicrogridTrain) -> Result:
         agent, trained.state, config.seed, test_days, plot_days, folder, config.data is None
     )
     summary = scored.summary | {
-        "days_overlap": not set(grid_of(agent).days).isdisjoint(test_days),
+        "days_overlap": has_seen(config, record, agent, test_days),
         **trained.summary,
     }
     tables = scored.tables | trained.tables
     return folder.finish(dataclasses.replace(trained, summary=summary, tables=tables))
+
+
+def has_seen(config: MicrogridTrain, record: agents.Record, agent: Agent, days: list[int]) -> bool:
+    """Returns whether the run, or the one that it starts from, has trained on any of those days."""
+    seen = set(grid_of(agent).days)
+    before = read_record(source(config.from_)[0]) if config.from_ else {}
+    if before.get("train_days") and before.get("data_sha256") == record.get("data_sha256"):
+        seen |= set(parse_days(before["train_days"], MAX_ROWS))
+    return not seen.isdisjoint(days)
 
 
 def asked_by(config: MicrogridTrain) -> tuple[Series, agents.Record]:

@@ -73,7 +73,9 @@ def sweep(config: MicrogridSweep) -> Result:
     if len(axes) == 1 and pd.api.types.is_any_real_numeric_dtype(results[axes[0]]):
         folder.write_figure("worth.png", figures.worth(results, axes[0], made[0].env_params))
     summary = result.summary | {
-        "days_overlap": not set(scores.grid_of(made[0]).days).isdisjoint(test_days(made[0])),
+        "days_overlap": study.has_seen(
+            config, agents.complete(asked, made[0]), made[0], test_days(made[0])
+        ),
         "synthetic": config.data is None,
     }
     if config.folds:

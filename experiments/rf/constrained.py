@@ -22,6 +22,7 @@ WITH_GRADIENT = 6  # times those last two's steps. A longer search would end in 
 TIGHTENINGS = 8
 SAFETY = 1e-5  # rad: what a tightening adds, doubled each time
 HOPELESS = 0.01  # rad: a violation that no margin will mend
+SETTLED = 1e-4  # rad: with a gradient, a larger violation shows that the descent is not done
 RASTER_S = 1e-5  # a least duration is rounded up to a scanner's usual raster
 JITTER = 1e-3  # rad: no gradient leads away from an empty or a mirrored pulse
 
@@ -57,6 +58,9 @@ def refine(
         going = blocks.each(partial(advance, problem), going, device, size, *shared)
         return blocks.take(going, np.argsort(going.merit, kind="stable"))
 
+    def settled(going: Iterate) -> bool:
+        return not problem.gradient or going.violation[0] < SETTLED
+
     for number, (penalty, steps) in enumerate(SEARCH + polish):
         if number < len(SEARCH):
             going = going._replace(x=going.x + generator.normal(0, JITTER, x.shape).astype("f"))
@@ -67,7 +71,8 @@ def refine(
         yield program.pulse(problem, best.x), sum(work[: number + 1]) / sum(work)
         # Where the limits cannot be met, the multipliers would grow until they wreck the pulse.
         stuck = best.violation > max(HOPELESS, 0.98 * before.violation)
-        if number > len(SEARCH) and (stuck or abs(best.merit - before.merit) < 1e-5 * best.merit):
+        level = settled(going) and abs(best.merit - before.merit) < 1e-5 * best.merit
+        if number > len(SEARCH) and (stuck or level):
             break
 
     def on_raster(going: Iterate) -> Iterate:
@@ -88,7 +93,8 @@ def refine(
         found = verdict.judge(problem, pulse)
         if found.holds or going.violation[0] > HOPELESS or attempt == TIGHTENINGS:
             return
-        margins += np.maximum(program.excesses(problem, found) + SAFETY * 2**attempt, 0)
+        if settled(going):  # a margin stays, so it must not make up for an unfinished descent
+            margins += np.maximum(program.excesses(problem, found) + SAFETY * 2**attempt, 0)
         # With a gradient, the multipliers settle too slowly for the margins alone to do.
         firmer = 4 ** min(attempt + 1, 4) if problem.gradient else 1
         for penalty, steps in finish:

@@ -162,7 +162,7 @@ def _gradient(axes: Any, pulse: Waveform) -> None:
 
 def _off_resonance(pulse: Waveform) -> list[tuple[float, dict[str, Any]]]:
     """Returns the shifts at which a pulse acts otherwise, each with its style."""
-    shifts = pulse.gradient.hardware.shifts_hz if pulse.gradient else []
+    shifts = pulse.gradient.hardware.shifts_hz if pulse.gradient else np.zeros(0)
     return [
         (x, {"lw": 0.8, "color": f"C{3 + (x > 0)}", "label": f"{x:+g} Hz off"}) for x in shifts if x
     ]

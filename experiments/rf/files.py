@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import math
+import re
 import warnings
 import zipfile
 from functools import partial
@@ -27,13 +28,14 @@ from jaxrl.experiments.runs.record import read_record
 PULSE, CANDIDATES = "pulse.csv", "candidates.npz"
 COLUMNS, GRADIENT = ("amplitude_uT", "phase_rad"), "gradient_mT_m"
 UT_PER_UNIT = {"uT": 1.0, "mT": 1e3, "T": 1e6, "G": 100.0, "Hz": 2 * math.pi / GAMMA}
-_PARTS = [(re, im) for re in ("real", "re") for im in ("imag", "imaginary", "im")]
+_PARTS = [(real, im) for real in ("real", "re") for im in ("imag", "imaginary", "im")]
 _RAD_PER_PHASE = {"phase_rad": 1.0, "phase_deg": math.pi / 180, "phase_unwrapped_rad": 1.0}
 _HEADERS = [
     *(("amplitude_ut", phase) for phase in _RAD_PER_PHASE),
     *((f"{a}_ut", f"{b}_ut") for a, b in _PARTS),
     *_PARTS,
 ]
+_LIKE_GRADIENT = re.compile(r"(?!unused_)(.*grad|g[xyz]?($|_)|.*mt_m$)")
 LEAST_UT = 0.05  # a peak that is said to be less is probably in tesla or mT
 USUAL_UT = 1, 100  # with no unit, a lower peak may well be in gauss, and a higher one in Hz
 
@@ -193,7 +195,7 @@ def _read_npy(path: Path) -> Stored:
 def _read_csv(path: Path) -> Stored:
     header = find_columns(path, [*_HEADERS, *((*x, GRADIENT.lower()) for x in _HEADERS)])
     rows, others = read_table(path, header, MAX_SAMPLES)
-    if unread := [name for name in others if name.startswith(("grad", "gz"))]:
+    if unread := [name for name in others if _LIKE_GRADIENT.match(name)]:
         raise InputError(
             f"{path}: the column {unread[0]} would be ignored. Give it in mT/m as {GRADIENT}; or, "
             f"to leave it out, name it unused_{unread[0]}"

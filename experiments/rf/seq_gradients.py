@@ -43,10 +43,10 @@ def selection(
         ("--max-slew", slew, system.max_slew, "T/m/s", 1000 * HZ_PER_MT),
     ):
         if needed > most:
-            least_mm = 1000 * found.width_hz / strength * needed / most
+            least_mm = 1000 * found.width_hz / strength * needed / most  # to be rounded up
             raise InputError(
                 f"the slice needs {needed / size:.5g} {unit}, past {flag}; "
-                f"the least --slice-mm is {least_mm:.3g}"
+                f"the least --slice-mm is {1.005 * least_mm:.3g}"
             )
 
     ramps_s = [max(up(x / system.max_slew, raster_s), raster_s) for x in levels[[0, -1]]]

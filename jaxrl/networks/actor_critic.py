@@ -200,7 +200,7 @@ class ActorCritic(nn.Module):
         stacked = jax.tree.map(lambda *x: jnp.stack(x), *each)
         found = jax.vmap(partial(run, self.encoder))(*stacked)
         leaves, structure = jax.tree.flatten(found)
-        return [structure.unflatten(x) for x in zip(*leaves, strict=True)]
+        return [jax.tree.unflatten(structure, x) for x in zip(*leaves, strict=True)]
 
     def distribution(self, features: Array) -> Distribution:
         """Returns the policy for the actor's features. A subclass may shape it otherwise."""

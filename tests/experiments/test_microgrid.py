@@ -10,7 +10,7 @@ from jaxrl import envs
 from jaxrl.envs.series import COLUMNS, synthetic_series
 from jaxrl.experiments import configs, microgrid, saved
 from jaxrl.experiments.cli import main
-from jaxrl.experiments.microgrid import scores
+from jaxrl.experiments.microgrid import scores, study
 from jaxrl.experiments.runs.training import evaluation_key
 
 SMALL = "microgrid train --preset paper --steps 2304 --num-envs 32"
@@ -88,6 +88,14 @@ def test_evaluate_knows_a_training_day_in_another_file(run, cli, few_episodes):
 
 
 @pytest.mark.slow
+def test_a_run_has_seen_the_days_that_its_start_trained_on(run):
+    record, (agent, _) = json.loads((run / "config.json").read_text()), saved.load(run)
+    day = agent.env.days[0]
+    other = agent.replace(env=envs.make("Microgrid", days=str(day + 1))[0])
+    new, begun = configs.MicrogridTrain(), configs.MicrogridTrain(from_=run)
+    assert [study.has_seen(x, record, other, [day]) for x in (new, begun)] == [False, True]
+
+
 def test_a_run_resumes_on_the_same_numbers_only(run, cli, few_episodes):
     shutil.copytree(run, "run")
     write_series("moved.csv", synthetic_series().values[:6])

@@ -136,6 +136,7 @@ def test_folds_hold_back_each_block_in_turn(cli, few_episodes, monkeypatch):
     assert Path("s/folds.csv").read_text() == before
     cli("evaluate s --run 1 --episodes 2 --out e")
     assert read("e/summary.json")["eval_return"] == pytest.approx(2 * sold["2-3"], 1e-4)
+    assert "have seen" in cli("microgrid sweep --folds --from s", code=2).err
     assert "no --grid" in cli("microgrid sweep --folds --grid lam=0.5,1", code=2).err
 
 
