@@ -225,22 +225,23 @@ class Log:
         if rows.empty:
             return
         self._columns = self._columns or list(rows)
+        self._widen(rows.columns)
         self._append(_csv(rows.reindex(columns=self._columns), header=self._lines == 0))
 
     def add_numbers(self, *rows: Mapping[str, float]) -> None:
-        """Adds rows as `add` would. pandas takes nearly as long for one as a GPU for an update.
-
-        A new name, as of a sweep's next method, gets a column, which is empty in the earlier rows.
-        """
+        """Adds rows as `add` would. pandas takes nearly as long for one as a GPU for an update."""
         if self._columns is None:
             return self.add(pd.DataFrame(rows))
-        if new := list(dict.fromkeys(x for row in rows for x in row if x not in self._columns)):
-            self._columns += new
-            self._widen(new)
+        self._widen(name for row in rows for name in row)
         lines = (",".join(_cell(row.get(x, math.nan)) for x in self._columns) for row in rows)
         self._append(b"".join(line.encode() + marks.END for line in lines))
 
-    def _widen(self, names: list[str]) -> None:
+    def _widen(self, given: Iterable[str]) -> None:
+        """A new name, as of a sweep's next method, gets a column that is empty in earlier rows."""
+        assert self._columns is not None
+        if not (names := list(dict.fromkeys(x for x in given if x not in self._columns))):
+            return
+        self._columns += names
         old = self._path.read_bytes() if self._path else self._memory.getvalue()
         header, *lines = old.splitlines()
         data = header + b"," + _csv(pd.DataFrame(columns=names), header=True)

@@ -71,7 +71,7 @@ def test_each_run_of_a_sweep_keeps_what_its_environment_was(tmp_path):
     record = {"format_version": 2, "env": "", "settings": {}, "rows": rows}
     assert upgraded(record, tmp_path)["row_settings"] == [
         {"env.protocol": "suite"},
-        {"env.preset": "paper"},
+        {"env.preset": "paper", "env.lookback": False},
         {"env.critic_only": []},
         {},
     ]

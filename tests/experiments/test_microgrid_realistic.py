@@ -120,22 +120,22 @@ def test_a_sweep_sizes_the_battery_on_a_sites_own_test_days(cli, few_episodes):
 @pytest.mark.slow
 def test_folds_hold_back_each_block_in_turn(cli, few_episodes, monkeypatch):
     assert folds.rows(synthetic_series())[1] == {"env.days": "0-27,56-364"}
-    monkeypatch.setattr(folds, "DAYS", 2)
-    write_site(5, solar_kwh=[1] * 48 + [2] * 48 + [9] * 24, load_kwh=0)
+    monkeypatch.setattr(folds, "DAYS", 7)
+    write_site(15, solar_kwh=[1] * 168 + [2] * 168 + [9] * 24, load_kwh=0)
     idle = "--set env.power=0 --set env.power_std=0 --set env.capacity_kwh=0 --set num_steps=24"
     flags = "--folds --seeds 1 --num-envs 2 --steps 48 --out s"
     cli("microgrid sweep", TINY, idle, flags)
     found = pd.read_csv("s/folds.csv", index_col=["policy", "test_days"])["return"]
-    sold = {"0-1": 24 * (6 - 0.09) / 1e4, "2-3": 48 * (6 - 0.09) / 1e4}
+    sold = {"0-6": 24 * (6 - 0.09) / 1e4, "7-13": 48 * (6 - 0.09) / 1e4}
     for policy in ("agent", "mpc", "retailer"):
         assert found[policy].to_dict() == pytest.approx(sold, 1e-4)
-    assert pd.read_csv("s/results.csv")["env.days"].tolist() == ["2-4", "0-1,4"]
+    assert pd.read_csv("s/results.csv")["env.days"].tolist() == ["7-14", "0-6,14"]
     assert read("s/summary.json")["blocks"] == 2 and not read("s/summary.json")["days_overlap"]
     before = Path("s/folds.csv").read_text()
     cli("microgrid sweep --resume --out s")
     assert Path("s/folds.csv").read_text() == before
     cli("evaluate s --run 1 --episodes 2 --out e")
-    assert read("e/summary.json")["eval_return"] == pytest.approx(2 * sold["2-3"], 1e-4)
+    assert read("e/summary.json")["eval_return"] == pytest.approx(7 * sold["7-13"], 1e-4)
     assert "have seen" in cli("microgrid sweep --folds --from s", code=2).err
     assert "no --grid" in cli("microgrid sweep --folds --grid lam=0.5,1", code=2).err
 

@@ -105,7 +105,7 @@ class Misfit(Counter):
         (Wide, "one number as its reward"),
         (Worded, "an array or a tree of arrays as its obs, not a str"),
         (Misfit, r"action_mask has shape \(3,\).* must be \(2,\)"),
-        (object, "object is no environment.* Brax, FiveValues, Jumanji.* VectorHost"),
+        (object, "object is no environment.* Brax, FiveValues, JaxMARL.* VectorHost"),
     ],
 )
 def test_in_an_environment(env, message):
