@@ -75,7 +75,11 @@ def test_each_run_of_a_sweep_keeps_what_its_environment_was(tmp_path):
         {"env.critic_only": []},
         {},
     ]
-    own = {"format_version": 2, "env": "Microgrid", "settings": {"env.preset": "latest"}}
+    own = {
+        "format_version": 2,
+        "env": "Microgrid",
+        "settings": {"env.preset": "latest", "env.lookback": True},
+    }
     assert upgraded(own, tmp_path) == own
     assert upgraded(record | {"format_version": 3}, tmp_path) == record | {"format_version": 3}
 
