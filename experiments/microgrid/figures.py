@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from jaxrl.envs.microgrid import Params
 from jaxrl.envs.microgrid.model import MARKET_TIER, PARTS
 from jaxrl.envs.series import HOURS
+from jaxrl.experiments.microgrid import scores
 from jaxrl.experiments.runs import plots
 
 _COLORS = {
@@ -49,7 +50,7 @@ def days(found: pd.DataFrame, best_action: int, p: Params) -> Figure:
 def profit(table: pd.DataFrame, p: Params) -> Figure:
     """Returns the parts of each policy's mean daily profit, alone and less the retailer's."""
     figure, axes = plots.panels(1, 2, size=(6.5, 1.5 + 0.45 * len(table)), sharey=True)
-    euros, places = table * p.reward_cents / 100, np.arange(len(table))
+    euros, places = scores.euros(table, p), np.arange(len(table))
     titles = {"Income and costs": euros, "Less the retailer's": euros - euros.loc["retailer"]}
     for ax, (title, shown) in zip(axes, titles.items(), strict=True):
         ax.use_sticky_edges = False
@@ -89,7 +90,7 @@ def folds(found: pd.DataFrame, p: Params) -> Figure:
     figure, axes = plots.panels(2, size=(11, 3.2), sharex=True)
     blocks, shown = found.index.unique("test_days"), ["agent", "mpc", "rule", "best_constant"]
     profit, heating = (found[x].unstack().loc[blocks] for x in ("return", "heating_eur"))
-    tables = {"profit": profit * p.reward_cents / 100, "heating paid": heating}
+    tables = {"profit": scores.euros(profit, p), "heating paid": heating}
     for ax, (name, table) in zip(axes, tables.items(), strict=True):
         gains = table.filter(shown).sub(table["retailer"], axis=0)
         gains.plot.bar(ax=ax, rot=0, width=0.8, color=[_COLORS.get(x, "tab:blue") for x in gains])
@@ -170,4 +171,4 @@ def training_days(table: pd.DataFrame, p: Params) -> Figure:
 
 
 def _unit(p: Params) -> str:
-    return f"1 = €{p.reward_cents / 100:g}"
+    return f"1 = €{scores.euros(1, p):g}"

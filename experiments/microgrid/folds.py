@@ -7,7 +7,7 @@ import pandas as pd
 from jaxrl import Agent
 from jaxrl.envs.series import Series, format_days
 from jaxrl.errors import InputError
-from jaxrl.experiments.microgrid import report, scores
+from jaxrl.experiments.microgrid import scores
 from jaxrl.experiments.runs import training
 
 DAYS = 28
@@ -38,7 +38,7 @@ def table(made: Sequence[Agent], runs: pd.DataFrame, seed: int, tune: bool) -> p
         means = scores.by_day(baselines, key, block).groupby("policy", sort=False).mean()
         own = runs.iloc[number * seeds : (number + 1) * seeds].mean().to_frame("agent").T
         both = pd.concat([own, means]).astype(float)
-        both["heating_eur"] = report.euros(both["heating"], p)
+        both["heating_eur"] = scores.euros(both["heating"], p)
         found[format_days(block)] = both[["return", "heating_eur", *scores.COMFORT]]
     return pd.concat(found, names=["test_days", "policy"])
 

@@ -1,7 +1,5 @@
 """What `microgrid train`, `evaluate` and `plan` all leave: the test days beside the baselines."""
 
-from typing import Any
-
 from jaxrl.envs.microgrid import Params
 from jaxrl.envs.microgrid.model import PARTS
 from jaxrl.envs.series import Series, parse_days
@@ -33,10 +31,6 @@ def episodes(test_days: list[int], plot_days: list[int], p: Params) -> list[list
     others = sorted(set(plot_days) - set(test_days))
     found = (scores.stretches(days, p.episode_days) for days in (test_days, others) if days)
     return sorted(x for own in found for x in own)
-
-
-def euros(returns: Any, p: Params) -> Any:
-    return returns * float(p.reward_cents) / 100
 
 
 def score(
@@ -76,7 +70,7 @@ def score(
         "eval_return": means["return"][operator.name],
         "baselines": {name: means["return"][name] for name in names},
         "best_constant_action": best,
-        "heating_eur": {name: euros(x, p) for name, x in means["heating"].items()},
+        "heating_eur": {name: scores.euros(x, p) for name, x in means["heating"].items()},
         **{name: means[name] for name in scores.COMFORT},
         "synthetic": synthetic,
     }

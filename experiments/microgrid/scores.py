@@ -116,6 +116,10 @@ def padded(found: list[list[int]]) -> np.ndarray:
     return np.array([np.pad(x, (0, max(map(len, found)) - len(x)), "edge") for x in found])
 
 
+def euros(returns: Any, p: Params) -> Any:
+    return returns * float(p.reward_cents) / 100
+
+
 def episodes_for(days: list[int]) -> int:
     return max(32, math.ceil(128 / len(days)))
 
@@ -154,10 +158,8 @@ def _play(
 ) -> tuple[Array, dict[str, Array]]:
     """Returns each day's sums, `[days, episodes, MEASURES]`, and the first episode's hours."""
     reset_key, key = jax.random.split(jax.random.fold_in(key, days[0]))
-    params, (policy, carry) = (
-        env.evaluation_params(env_params).replace(days=days),
-        player(days[0], episodes),
-    )
+    params = env.evaluation_params(env_params).replace(days=days)
+    policy, carry = player(days[0], episodes)
     envs = rollout.start(env, params, reset_key, episodes, carry)
     _, batch = rollout.collect(env, params, policy, key, envs, HOURS * len(days))
     hours = jnp.stack([batch.reward, *(batch.info[name] for name in MEASURES[1:])], -1)

@@ -11,7 +11,7 @@ from jaxrl import Agent, State
 from jaxrl.envs.series import parse_days
 from jaxrl.errors import InputError
 from jaxrl.experiments.flags import CHOSEN
-from jaxrl.experiments.microgrid import figures, folds, operators, report, scores, study
+from jaxrl.experiments.microgrid import figures, folds, operators, scores, study
 from jaxrl.experiments.microgrid.config import MicrogridSweep
 from jaxrl.experiments.runs import Result, agents, cluster, training
 from jaxrl.experiments.runs.archive import Archive
@@ -28,9 +28,10 @@ def sweep(config: MicrogridSweep) -> Result:
     series, asked = study.asked_by(config)
     rows = [dict(row) for row in table(config.axes(), config.rows)]
     if config.folds:
-        if rows not in ([{}], folds.rows(series)):  # a stored sweep comes with its rows
+        blocks = folds.rows(series)
+        if rows not in ([{}], blocks):  # a stored sweep comes with its rows
             raise InputError("--folds sweeps the blocks alone, so it takes --set and no --grid")
-        rows, axes = folds.rows(series), []
+        rows, axes = blocks, []
         asked |= {"train_days": None, "test_days": None}
         del asked["settings"]["env.days"]
     else:
@@ -67,7 +68,7 @@ def sweep(config: MicrogridSweep) -> Result:
         play(run, Archive(folder.path).load(run, made[run // config.seeds]))
     runs = pd.DataFrame(played).T.sort_index()
     results["heating_eur"] = [
-        report.euros(x, made[run // config.seeds].env_params) for run, x in runs["heating"].items()
+        scores.euros(x, made[run // config.seeds].env_params) for run, x in runs["heating"].items()
     ]
     folder.write_table("results.csv", results)
     if len(axes) == 1 and pd.api.types.is_any_real_numeric_dtype(results[axes[0]]):

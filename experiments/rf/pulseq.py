@@ -1,6 +1,5 @@
 """Pulseq's `.seq` files, through pypulseq."""
 
-import math
 import re
 import tempfile
 import warnings
@@ -9,16 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.envs.bloch import GAMMA
 from jaxrl.envs.files.text import read_text
 from jaxrl.envs.pulse.reader import MAX_SAMPLES
 from jaxrl.errors import InputError
 from jaxrl.experiments.rf.config import SCANNER, RfExport
-from jaxrl.experiments.rf.seq_gradients import HZ_PER_MT, common_step, felt, selection, up
+from jaxrl.experiments.rf.seq_gradients import (
+    HZ_PER_MT,
+    HZ_PER_UT,
+    common_step,
+    felt,
+    selection,
+    up,
+)
 from jaxrl.experiments.rf.slices import Slice
 from jaxrl.experiments.rf.waveform import Stored, Waveform, resample
 
-HZ_PER_UT = GAMMA / (2 * math.pi)
 MAX_STEPS = 10_000_000  # of a raster, in one shape
 _ONE_CHANNEL = "and only one channel is simulated; save the pulse of a single channel"
 

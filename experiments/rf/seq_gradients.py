@@ -15,7 +15,8 @@ from jaxrl.errors import InputError
 from jaxrl.experiments.rf.slices import Slice
 from jaxrl.experiments.rf.waveform import Waveform
 
-HZ_PER_MT = 1000 * GAMMA / (2 * math.pi)
+HZ_PER_UT = GAMMA / (2 * math.pi)
+HZ_PER_MT = 1000 * HZ_PER_UT
 
 
 class Selection(NamedTuple):
