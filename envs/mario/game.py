@@ -17,7 +17,7 @@ STACK = 4  # steps' pictures in an observation
 MILESTONE, LAST_MILESTONE = 150, 3000  # of the sparse reward, in pixels
 
 Observation = Literal["tiles", "pixels"]
-Reward = Literal["dense", "sparse", "none"]
+Reward = Literal["dense", "sparse", "flag", "none"]
 
 
 class Status(NamedTuple):
@@ -44,7 +44,12 @@ def sparse(old: Status, new: Status) -> float:
     return (10 * (after - before) + 50 * new.flag - 10 * new.dead) / 10
 
 
-REWARDS = {"dense": dense, "sparse": sparse, "none": lambda old, new: 0.0}
+REWARDS = {
+    "dense": dense,
+    "sparse": sparse,
+    "flag": lambda old, new: 5.0 * new.flag,
+    "none": lambda old, new: 0.0,
+}
 
 
 class Game(gymnasium.Env):

@@ -39,7 +39,7 @@ class MarioTrain(Controls, Training):
         None
     )
     """What the agent sees. By default tiles, or the preset's."""
-    reward: Literal["dense", "sparse", "none"] = "dense"
+    reward: Literal["dense", "sparse", "flag", "none"] = "dense"
     """What the game pays."""
     algo: Annotated[Literal["ppo", "a2c", None], _choice(metavar="{ppo,a2c}")] = None
     """The algorithm. By default ppo, or the preset's."""

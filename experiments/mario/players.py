@@ -24,7 +24,13 @@ ON_TILES = {  # of PPO, whose updates are then cheap
     "target_kl": 0.03,
     "ppo.entropy_weight": "0.003:0",
 }
-UNPAID = {"learning_rate": 1e-3, "ppo.entropy_weight": 0.003}  # in their place, with no reward
+# In their place, where nothing pays on the way to the flag.
+UNPAID = {"learning_rate": 1e-3, "ppo.entropy_weight": 0.003}
+BONUSES = {  # by the reward
+    "sparse": {"scale": 0.003},  # a twentieth of what running pays, as with the dense reward
+    "flag": {"scale": 0.01},  # staying alive for it is worth far less than the flag
+    "none": {"fade": 0.0},  # it is all that there is
+}
 ORIGINAL = {
     "gamma": 0.9,
     "lam": 1.0,
@@ -87,14 +93,14 @@ def make(env: Mario, env_params: EnvParams, record: Record) -> Agent:
     else:
         network = ActorCritic(actions, encoder=MLP((128, 128), "relu"))
         bonus = {"encoder": MLP((128, 64), "elu"), "width": 128}
-    if reward != "dense":  # the bonus is all, or most, that there is
-        bonus["fade"] = 0.0
+    bonus |= BONUSES.get(reward, {})
     loss = PPO() if algo == "ppo" else A2C()
     settings = {"num_envs": 8, "gamma": 0.95, "normalize_obs": False, **ALGORITHMS[algo]}
     settings["stagger"] = False  # its episodes end at different times by themselves
     if (algo, observation, original) == ("ppo", "tiles", False):
-        settings |= UNPAID if reward == "none" else ON_TILES
-        if reward != "none" and "num_steps" not in record.get("settings", ()):  # 8 must divide it
+        paid = reward in ("dense", "sparse")
+        settings |= ON_TILES if paid else UNPAID
+        if paid and "num_steps" not in record.get("settings", ()):  # 8 must divide it
             settings["minibatches"] = 8
     if original:
         bonus |= RAW_BONUS

@@ -34,6 +34,7 @@ STILL = game.Status(x=100, best_x=140, clock=300, score=0, big=False, flag=False
 def test_the_rewards_of_a_frame(change, dense, sparse):
     assert game.dense(STILL, STILL._replace(**change)) == pytest.approx(dense)
     assert game.sparse(STILL, STILL._replace(**change)) == sparse
+    assert game.REWARDS["flag"](STILL, STILL._replace(**change)) == 5 * ("flag" in change)
 
 
 def test_tiles_equal_a_plain_loop():
@@ -216,6 +217,14 @@ def test_one_agent_trains_on_several_levels_with_another_bonus_and_is_scored_on_
 )
 def test_flags_that_do_not_fit_are_refused(cli, flags, message):
     assert message in cli("mario train", flags, code=2).err
+
+
+@pytest.mark.parametrize("reward", ["sparse", "flag"])
+def test_a_rare_reward_outweighs_the_bonus_which_then_fades(reward):
+    env = SimpleNamespace(action_space=lambda params: SimpleNamespace(n=7))
+    agent = players.make(env, None, study._record(configs.MarioTrain(reward=reward)))
+    assert agent.settings()["icm.scale"] / (1 - agent.gamma) < 0.5  # a milestone pays 1
+    assert agent.settings()["icm.fade"] == 1
 
 
 def test_the_original_preset_has_its_documented_settings_and_sizes():
