@@ -134,7 +134,7 @@ class Training(Command):
     num_envs: Count = None
     """Environments that step together; short for --set num_envs=N."""
     set: Assignments = ()
-    """Any other setting, such as gamma=0.9 or env.gravity=9. They are listed below."""
+    """Any other setting, such as gamma=0.9 or env.gravity=9. --help lists them."""
     schedule: Annotated[Assignments, arg(metavar="NAME=START:END")] = ()
     """A float that goes linearly over the training, such as ppo.entropy_weight=0.05:0."""
     from_: Annotated[Path | None, arg(name="from", metavar="RUN_DIR", help_behavior_hint="")] = None

@@ -21,14 +21,15 @@ Transition = tuple[Obs, EnvState, Array, Array, Array, Info]  # with reward, ter
 class Env(Protocol):
     """One environment in the form of gymnax 1.1. The loop maps it over a batch.
 
-    It may also have any of these:
+    A subclass of gymnax's `Environment` gets `step` from its `step_env`. It may also have these:
 
     - `step_batch(keys, states, actions, params)`, in place of a `vmap` of `step`, and
       likewise `reset_batch(keys, params)`
     - `team`, the neighbouring columns that are the agents of one world
     - `evaluation_params(params)`, which gives the tasks that training never sees
     - `mask_of(obs)`, the legal actions; `critic_only`, the leaves that no actor sees
-    - `episode_metrics` and `pooled_metrics`, which `core/episode_metrics.py` explains
+    - `episode_metrics`, the keys of `info` to average over episodes; `pooled_metrics`, a dict
+      of functions of those means, for a figure that is no mean
     - `nominal()`, which gives it without a domain randomization of its own
     - `with_defaults(agent)`, which gives an agent the settings that suit it
     """

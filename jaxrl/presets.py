@@ -148,7 +148,7 @@ def curiosities(curiosity: bool | str) -> list[Curiosity]:
     names = sorted(map(str.strip, text.split("*")), key=lambda name: name in EPISODIC)
     for name in names:
         if name not in CURIOSITIES:
-            raise unknown("curiosity", name, CURIOSITIES)
+            raise unknown("curiosity", name, [*CURIOSITIES, "rnd*counts"])
     if len(names) > 1 and [name in EPISODIC for name in names] != [False, True]:
         raise InputError(
             f"curiosity={text}: multiply one of {', '.join(LIFELONG)} "

@@ -50,20 +50,20 @@ class Batch(struct.PyTreeNode):
     """A rollout. Every leaf is `[T, B, ...]`."""
 
     obs: Obs  # an array or a tree, as the environment gave it, not normalized
-    first: Array
+    first: Array  # whether `obs` begins an episode
     carry: Carry  # the policy's, before `obs`; of a network with a `large_carry` only the first
     action: Action  # as drawn; only the environment gets it clipped
     log_prob: Array  # under the policy that played, which a stage's `act` may have replaced
     value: Array  # the critic's own output, until the agent has valued the batch
     reward: Array  # raw, until the agent has valued the batch; then in the values' unit
     next_obs: Obs  # at an episode's end its final observation, never the reset one
-    terminated: Array
-    truncated: Array
+    terminated: Array  # the episode ended, and nothing follows
+    truncated: Array  # the episode was cut off, and keeps its bootstrap
     valid: Array  # false while an environment waits: paused, or spending a step on its reset
     episode_return: Array  # the environment's own rewards so far, this step's included
-    info: Info
-    advantage: Array  # zero until the agent has valued the batch, as is `target`
-    target: Array
+    info: Info  # the environment's, and what stages have added
+    advantage: Array  # zero until the agent has valued the batch
+    target: Array  # the critic's; zero until then too
     time: Array | None = None  # the episode's steps before this one, if the agent has no buffer
     cut: Array | None = None  # truncated to stagger the episodes, if the agent does so
 

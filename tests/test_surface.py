@@ -1,4 +1,4 @@
-"""Pins the names that the manual shows, their signatures, and the commands' flags."""
+"""Pins the names that the reference lists, their signatures, and the commands' flags."""
 
 import dataclasses
 import inspect
@@ -6,29 +6,19 @@ import os
 import pkgutil
 import re
 import shlex
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import jaxrl
-from jaxrl.core.definition import Definition
-from jaxrl.core.loop import Algorithm
 from jaxrl.experiments.cli import listing, parsing
 from jaxrl.experiments.registry import COMMANDS, FOLDERS
 
 ROOT = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("surface.txt")
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-MANUAL = [x.read_text("utf-8") for x in PAGES if x.stem != "architecture"]
-CODE = [code for page in MANUAL for code in re.findall(r"(?s)```.*?```|`.*?`", page)]
-EXAMPLES = [x.read_text("utf-8") for x in ROOT.glob("docs/examples/*.py")]
-SHOWN = {*re.findall(r"\w+", " ".join(CODE + EXAMPLES)), *(x.__name__ for x in COMMANDS.values())}
-
-
-def modules():
-    names = [x.name for x in pkgutil.walk_packages(jaxrl.__path__, "jaxrl.")]
-    return [jaxrl, *(import_module(name) for name in names if "__" not in name)]
+REFERENCE = "".join(x.read_text("utf-8") for x in sorted(ROOT.glob("docs/reference/*.md")))
+ENTRIES = re.findall(r"(?m)^::: (\S+)\n(?: .*\n)*?(?: +members: \[(.*)\]|(?! ))", REFERENCE)
+CALLS = re.findall(r"In Python: `(\S+)\((configs\.\w+)\(", REFERENCE)
 
 
 def signature(function):
@@ -39,35 +29,28 @@ def signature(function):
 
 
 def methods(kind):
-    """Returns those that the manual calls. Configs, environments and our stages show none."""
-    is_stage = issubclass(kind, jaxrl.Stage) and kind is not jaxrl.Stage
-    if (
-        is_stage
-        or kind in COMMANDS.values()
-        or any(hasattr(kind, x) for x in ("step_env", "advance"))
-    ):
-        return {}
-    own = (
-        {**vars(Definition), **vars(Algorithm), **vars(kind)} if kind is jaxrl.Agent else vars(kind)
-    )
-    names = own.keys() & SHOWN - {"replace", *getattr(kind, "__dataclass_fields__", ())}
-    if kind is jaxrl.Agent:  # which inherits names that the manual uses for other things
-        names = {x for x in names if any(re.search(rf"(`|agent\.){x}\(", page) for page in MANUAL)}
-    return {
-        x: getattr(kind, x)
-        for x in sorted(names)
-        if x[0] != "_" and inspect.isfunction(inspect.unwrap(own[x]))
-    }
+    """Returns a class's own. Our stages, networks and worlds promise only their protocol's."""
+    if kind.__module__.split(".")[1] in ("stages", "networks", "envs", "experiments"):
+        return []
+    own = vars(kind).keys() - {"replace", *getattr(kind, "__dataclass_fields__", ())}
+    return [x for x in own if x[0] != "_" and inspect.isfunction(inspect.unwrap(vars(kind)[x]))]
+
+
+def described(name, members=""):
+    value = pkgutil.resolve_name(name)
+    if inspect.ismodule(value):
+        yield from (line for x in value.__all__ for line in described(f"{name}.{x}"))
+        return
+    is_class = inspect.isclass(value) and value is not jaxrl.InputError
+    yield name + (signature(value) if is_class or inspect.isfunction(value) else "")
+    for member in sorted(members.split(", ") if members else methods(value) if is_class else ()):
+        yield f"{name}.{member}{signature(getattr(value, member))}"
 
 
 def surface():
-    for module in modules():
-        for name in (x for x in getattr(module, "__all__", ()) if x in SHOWN):
-            value, full = getattr(module, name), f"{module.__name__}.{name}"
-            is_class = inspect.isclass(value) and value is not jaxrl.InputError
-            yield full + (signature(value) if is_class or inspect.isfunction(value) else "")
-            for member, function in methods(value).items() if is_class else ():
-                yield f"{full}.{member}{signature(function)}"
+    called = [(f"jaxrl.experiments.{name}", "") for pair in CALLS for name in pair]
+    for entry in sorted(ENTRIES + called):
+        yield from described(*entry)
     for command, kind in COMMANDS.items():
         names = {field.name for field in dataclasses.fields(kind)} - {"log", "repeats"} | {
             x[0] for x in parsing.OWN_FLAGS
@@ -106,7 +89,7 @@ def test_shared_code_names_no_study():
 DOCUMENTED = sorted(
     {
         line
-        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+        for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))
         for block in re.findall(r"(?s)```sh\n(.*?)```", page.read_text())
         for line in re.findall(r"\bjaxrl ([a-z][^#&\n]*)", block.replace("\\\n", ""))
         if not line.startswith("envs")

@@ -1,4 +1,4 @@
-"""Runs docs/tutorial.md as it is written, at a small size."""
+"""Runs docs/tutorials/method.md as it is written, at a small size."""
 
 import re
 import shlex
@@ -21,10 +21,10 @@ SMALL = f"{SIZES} --steps 640 --set network.encoder.hidden=8".split()
 
 @pytest.mark.slow
 def test_the_tutorial_takes_five_commands_and_under_40_lines(tmp_path, monkeypatch):
-    page = (DOCS / "tutorial.md").read_text().replace("\\\n", "")
+    page = (DOCS / "tutorials" / "method.md").read_text().replace("\\\n", "")
     blocks = re.findall(r"(?s)```sh\n(.*?)```", page)
     tune, sweep, resume, compare, export = (shlex.split(x)[1:] for x in blocks)
-    idea, use = re.findall(r"(?s)```python\n(.*?)```", page)
+    idea, use = re.findall(r"(?s)```python[^\n]*\n(.*?)```", page)
     assert (DOCS / "examples" / "idea.py").read_text().endswith(idea)
     assert (idea + use).count("\n") < 40
     shutil.copy(DOCS / "examples" / "idea.py", tmp_path)

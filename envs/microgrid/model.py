@@ -2,7 +2,7 @@
 
 An operator with a wind farm, a battery and a grid link serves heated houses (thermostatically
 controlled loads, TCLs) and loads that respond to its price. A step is one hour. Energy is in kWh,
-and prices in euro cents per kWh. docs/microgrid_model.md gives the equations.
+and prices in euro cents per kWh. docs/studies/microgrid_model.md gives the equations.
 """
 
 import math

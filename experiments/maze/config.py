@@ -32,7 +32,7 @@ class MazeStudy(Command):
     no_curiosity: bool = False
     """The control: no ICM and no boredom, so the step budget ends each trial."""
     set: Assignments = ()
-    """Any other setting, such as boredom.threshold=10. They are listed below."""
+    """Any other setting, such as boredom.threshold=10. --help lists them."""
     num_envs: Count = None
     """The workers in a trial; short for --set num_envs=N."""
     slots: Count = flag(None, 1, 100_000)

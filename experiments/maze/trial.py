@@ -32,8 +32,8 @@ class Adam:
 class Loss(Stage):
     """The actor-critic loss with the policy's terms summed over a rollout, not averaged."""
 
-    value_weight: float = setting(1.0, 0, help="of the squared value error")
-    entropy_weight: float = setting(0.01, 0, help="of the entropy, in nats")
+    value_weight: float = setting(1.0, 0, help="the weight of the squared value error")
+    entropy_weight: float = setting(0.01, 0, help="the weight of the entropy bonus")
 
     def loss(self, ctx: Context, batch: Batch, out: Output) -> tuple[Array, Metrics]:
         log_prob, valid = out.dist.log_prob(batch.action), batch.valid

@@ -33,7 +33,7 @@ SHORTHANDS = {  # what --set takes besides the agent's own, with defaults and he
     ),
     "bonus_critic": (False, "the bonus has its own critic and discount, across episodes' ends"),
     "replay": (False, "train on old rollouts too"),
-    "dropout": (0.0, "short for the network's own"),
+    "dropout": (0.0, "short for the network's own dropout"),
 }
 
 Maker = Callable[[Any, EnvParams, Record], Agent]

@@ -41,10 +41,10 @@ class Definition(struct.PyTreeNode):
     optimizer: Optimizer = struct.field(pytree_node=False)
 
     num_envs: int = setting(128, 1, static=True, help="environments that step together")
-    num_steps: int = setting(32, 1, static=True, help="steps of each in a rollout")
+    num_steps: int = setting(32, 1, static=True, help="steps of each environment in a rollout")
     pause: bool = setting(False, static=True, help="an ended episode waits for the next rollout")
-    normalize_obs: bool = setting(True, static=True, help="by running moments")
-    normalize_reward: bool = setting(True, static=True, help="a critic learns in the returns' unit")
+    normalize_obs: bool = setting(True, static=True, help="standardize the observations")
+    normalize_reward: bool = setting(True, static=True, help="scale the values to the rewards")
 
     gamma: float = setting(0.99, 0, 1, help="the discount for a step")
     lam: float = setting(0.95, 0, 1, help="GAE's λ")
@@ -54,16 +54,20 @@ class Definition(struct.PyTreeNode):
     epochs: int = setting(4, 1, static=True, help="passes over a rollout")
     minibatches: int = setting(8, 1, static=True, help="gradient steps in a pass")
     stale: bool = setting(False, static=True, help="each minibatch is an A3C worker")
-    learning_rate: float = setting(1e-3, 0, help="the optimiser's, at the start")
+    learning_rate: float = setting(1e-3, 0, help="the optimiser's rate at the start")
     rate_floor: float = setting(0.05, 0, 1, help="the share of the rate that is left at the end")
-    max_grad_norm: float | None = setting(0.5, 0, help="of the policy's gradient, or none")
-    target_kl: float | None = setting(None, 0, unit="nats", help="an update ends past this change")
+    max_grad_norm: float | None = setting(
+        0.5, 0, help="the policy's gradient is clipped to this norm"
+    )
+    target_kl: float | None = setting(
+        None, 0, unit="nats", help="an update ends once its kl passes this"
+    )
 
     scale_actions: bool | None = setting(
-        None, static=True, help="a Box from ±1 to its bounds; by default for an ActorCritic"
+        None, static=True, help="map ±1 to a Box's bounds; by default for an ActorCritic"
     )
     evaluation_steps: int | None = setting(
-        None, 1, help="after which an evaluation cuts an episode; by default 120,000 or more"
+        None, 1, help="steps after which evaluation cuts an episode; by default 120,000 or more"
     )
     episode_metrics: tuple[str, ...] | None = setting(
         None,

@@ -28,29 +28,29 @@ class Context:
     key: Array  # fresh for each call
     params: Params  # the stage's own, which its loss trains
     memory: Memory  # the stage's own, which `process`, `loss` and `after_step` replace
-    policy_params: Params
+    policy_params: Params  # the network's weights
     env_steps: Array  # taken before this update; a float, as 32 bits count too few
     progress: Array  # from 0 to 1 over the steps first asked for, as the rate decays
-    action_space: Space
+    action_space: Space  # the environment's
     inputs: Callable[[Obs], Obs]  # observations [T, B, ...] as the policy's network gets them
     precomputed: Any = None  # in `loss`: what the stage's `precompute` made of this minibatch
     action_range: ActionRange | None = None  # its `shrink` gives actions in the network's units
     # Makes an `MLP` or a `Conv` fit `inputs`: for a tree or codes, with an encoder for each leaf.
     encoder_for: Callable[[nn.Module], nn.Module] = lambda encoder: encoder
     action_mask: Array | None = None  # in `act`: the legal actions, shaped as the logits
-    gamma: Scalar = 0.99  # the agent's, as are the next three
+    gamma: Scalar = 0.99  # the agent's, as are `lam`, `n_step` and `minibatches`
     lam: Scalar = 0.95
     n_step: int | None = None
     minibatches: int = 1
     updates: Array | int = 0  # made before this one
-    # (policy_params, obs[T, B, ...]) -> Output, of raw observations, with masks and actions' units.
+    # `(policy_params, obs[T, B, ...]) -> Output` of raw observations, with masks and real units.
     # A network with memory also needs `first[T, B]` and `carry[B]`.
     apply: Callable[..., Output] = _no_network
     scale_rewards: Callable[[Array], Array] = lambda rewards: rewards  # as the losses get them
     next_values: Array | None = None  # in `estimate`: the value of what each step led to, [T, B]
     step: Array | int = 0  # in `loss` and `after_step`: the gradient steps before this one
-    trains_policy: bool = True  # there too: false in the steps that `policy_delay` leaves out
-    value_level: Scalar = 0.0  # in the losses' unit: what a critic's output counts from
+    trains_policy: bool = True  # false in the gradient steps that `policy_delay` leaves out
+    value_level: Scalar = 0.0  # what to add to your own critic's output, in the losses' unit
     dist_of: Callable[[Params], Distribution] = _no_network  # in `act`: `dist` with other weights
     # Called as `apply` is, it gives each dense layer of an `MLP` after its activation, as
     # {"actor/Dense_0": [T, B, units]}. The names are the layers' places among the weights.
@@ -85,7 +85,10 @@ class Stage(struct.PyTreeNode):
         return action
 
     def process(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch, Metrics]:
-        """Returns the new memory, and the rollout as later stages and the update will see it."""
+        """Returns the new memory, and the rollout as later stages and the update will see it.
+
+        Its rewards are raw. `advantage` and `target` are worked out afterwards.
+        """
         return ctx.memory, batch, {}
 
     def sample_batch(self, ctx: Context, batch: Batch) -> tuple[Memory, Batch]:
@@ -94,12 +97,15 @@ class Stage(struct.PyTreeNode):
         Minibatch i is its columns i, i + `ctx.minibatches`, and so on. One stage may have this
         hook. Its memory reaches no other hook, is never copied, and is spread over the devices
         where its first axis is `num_envs`. An update that is undone keeps its writes, so place
-        them by `ctx.updates`.
+        them by `ctx.updates`. The sample is not shuffled, has no `time`, and gives no `kl`.
         """
         return ctx.memory, batch
 
     def estimate(self, ctx: Context, batch: Batch) -> Batch:
-        """Returns the valued batch, with any other `advantage`, `target` or `info`."""
+        """Returns the valued batch, with any other `advantage`, `target` or `info`.
+
+        A loss that needs `ctx.next_values`, as V-trace's does, keeps them in `info` here.
+        """
         return batch
 
     def precompute(self, ctx: Context, batch: Batch) -> object:

@@ -20,11 +20,11 @@ class State(struct.PyTreeNode):
     opt_states: dict[str, optax.OptState]
     memory: dict[str, Memory]  # under each stage's name
     envs: Envs
-    obs_moments: Moments | LeafMoments
-    value_scale: ValueScale
+    obs_moments: Moments | LeafMoments  # by which observations are normalized
+    value_scale: ValueScale  # it has the values' `unit(gamma)` and `level(gamma)`
     updates: Array  # how many have been made
     horizon: Array  # the updates over which the learning rate decays; with 0 it is constant
-    stopped: Array
+    stopped: Array  # by a stage, or because it diverged
     diverged: Array  # stopped because update number `updates + 1` was not finite, and was undone
     action_range: ActionRange | None = None  # if the network's actions are scaled
     # An agent stored in format 1 played a whole-numbered Box by dropping its actions' fractions,

@@ -59,17 +59,25 @@ class ActorCritic(nn.Module):
     encoder: nn.Module = MLP()
     gru: int = setting(0, 0, help="the memory's units; 0 for none")
     shared: bool = setting(False, help="one torso for the actor and the critic")
-    cell: Literal["gru", "mingru", "transformer"] = setting("gru", help="or mingru, or transformer")
-    dtype: Literal["float32", "bfloat16"] = setting("float32", help="or bfloat16, for the encoder")
+    cell: Literal["gru", "mingru", "transformer"] = setting(
+        "gru", help="the memory: gru, mingru or transformer"
+    )
+    dtype: Literal["float32", "bfloat16"] = setting(
+        "float32", help="the encoder's arithmetic: float32 or bfloat16"
+    )
     kernels: Literal["plain", "fused"] = setting(
-        "plain", help="or fused: Triton's kernels, on an NVIDIA GPU"
+        "plain", help="plain, or fused for Triton's kernels on an NVIDIA GPU"
     )
     choices: tuple[int, ...] = struct.field(default=(), metadata={"setting": False})
-    critic_hidden: tuple[int, ...] = setting((), 1, help="the critic's own, if not the encoder's")
-    initial_std: float = setting(1.0, 1e-6, help="of a continuous action, whose bounds are ±1")
+    critic_hidden: tuple[int, ...] = setting(
+        (), 1, help="the critic's widths, if not the encoder's"
+    )
+    initial_std: float = setting(
+        1.0, 1e-6, help="a continuous action's first deviation, where its bounds are ±1"
+    )
     window: int = setting(64, 1, 4096, help="the earlier steps that a transformer attends to")
-    layers: int = setting(1, 1, 64, help="of a transformer")
-    heads: int = setting(4, 1, help="of a transformer's attention; they share the memory's units")
+    layers: int = setting(1, 1, 64, help="a transformer's layers")
+    heads: int = setting(4, 1, help="a transformer's heads, which share the memory's units")
     parts: tuple[PyTreeDef, tuple[Head, ...]] | None = struct.field(
         default=None, metadata={"setting": False}
     )

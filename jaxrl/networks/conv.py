@@ -36,8 +36,8 @@ class Conv(nn.Module):
     """
 
     channels: tuple[int, ...] = setting((16,), 1, help="filters in each convolution, for pictures")
-    kernel: int = setting(3, 1, unit="pixels", help="their side")
-    stride: int = setting(1, 1, unit="pixels", help="their stride")
+    kernel: int = setting(3, 1, unit="pixels", help="the side of a filter")
+    stride: int = setting(1, 1, unit="pixels", help="the stride of a filter")
     hidden: tuple[int, ...] = setting((64,), 1, help="units in each dense layer")
     activation: Activation = setting("relu", help="tanh, relu, elu or silu")
     layout: Literal["auto", "first", "last"] = setting(

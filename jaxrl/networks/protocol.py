@@ -13,7 +13,7 @@ from jaxrl.types import Carry, Obs
 class Output(struct.PyTreeNode):
     """What a network makes of each step."""
 
-    dist: Distribution
+    dist: Distribution  # over the actions
     value: Array  # [T, B]
     features: Array  # [T, B, F], the actor's last hidden layer
 

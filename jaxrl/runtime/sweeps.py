@@ -27,7 +27,7 @@ class Runs(Sequence, Generic[Agent]):
     """A sweep's runs. `runs[i]` is one's agent and its last state, or what `keep` made of that."""
 
     rows: list[Row]  # each run's settings
-    seeds: list[int]
+    seeds: list[int]  # each run's seed
     diverged: list[bool]  # whether it stopped at an update that was not finite
     _read: Callable[[int], tuple[Agent, Any]]
 

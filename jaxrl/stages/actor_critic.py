@@ -22,11 +22,11 @@ class _Standardized(NamedTuple):
 class A2C(Stage):
     """The advantage actor-critic loss (Mnih et al. 2016). With `Agent.stale` it is A3C."""
 
-    value_weight: float = setting(0.5, 0, help="of the squared value error")
-    entropy_weight: float = setting(0.01, 0, help="of the entropy, in nats")
-    standardize: bool = setting(False, static=True, help="each minibatch's advantages")
+    value_weight: float = setting(0.5, 0, help="the weight of the squared value error")
+    entropy_weight: float = setting(0.01, 0, help="the weight of the entropy bonus")
+    standardize: bool = setting(False, static=True, help="standardize a minibatch's advantages")
     # Once a task is mastered its advantages are only noise, which must not be scaled up to ±1.
-    min_spread: float = setting(0.05, 0, help="the least that they are divided by")
+    min_spread: float = setting(0.05, 0, help="the least that advantages are divided by")
 
     def precompute(self, ctx: Context, batch: Batch) -> _Standardized | None:
         # A subclass's own `loss` may change the advantages before they are standardized.

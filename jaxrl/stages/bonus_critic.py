@@ -25,9 +25,11 @@ class BonusCritic(Stage):
     of its discounted sum, so `weight` takes the place of the curiosity's `scale`.
     """
 
-    weight: float = setting(0.5, 0, help="of the bonus's advantage, in the reward's unit")
+    weight: float = setting(
+        0.5, 0, help="the weight of the bonus's advantage, in the reward's unit"
+    )
     gamma: float = setting(0.99, 0, 1, help="the bonus's own discount")
-    episodic: bool = setting(False, static=True, help="its return stops at an episode's end")
+    episodic: bool = setting(False, static=True, help="the bonus's return stops at an ending")
     encoder: nn.Module = setting(MLP(), static=True)
 
     def __post_init__(self) -> None:

@@ -41,10 +41,10 @@ class Buffer(Stage):
 
     size: int = setting(100_000, 1, 2**30, static=True, help="steps kept, in whole rollouts")
     batch_size: int = setting(128, 1, 2**20, static=True, help="steps in each minibatch")
-    warmup: float = setting(1000.0, 0, unit="steps", help="collected before any are learned from")
+    warmup: float = setting(1000.0, 0, unit="steps", help="what is collected before learning")
     info: tuple[str, ...] = setting((), static=True, help="keys of info that are kept too")
     priority: float | None = setting(None, 0, 1, help="α, for prioritized replay; 0.6 is usual")
-    importance: float = setting(0.4, 0, 1, help="its β at the start, which rises to 1")
+    importance: float = setting(0.4, 0, 1, help="prioritized replay's first β, which rises to 1")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         if jax.tree.leaves(batch.carry):

@@ -50,7 +50,7 @@ class Curiosity(Stage):
     scale: float = setting(0.05, 0, help="the mean bonus, in the reward's unit")
     # An agent that stays curious keeps straying from a reward that it has found.
     fade: float = setting(1.0, 0, 1, help="the share of the bonus that is gone at the end")
-    learning_rate: float = setting(1e-3, 0, help="of its own optimiser")
+    learning_rate: float = setting(1e-3, 0, help="the rate of its own optimiser")
     normalize: bool = setting(True, static=True, help="divide the error by its running mean")
     modulates: bool = struct.field(False, default=False, kw_only=True, metadata={"setting": False})
 

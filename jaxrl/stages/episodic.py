@@ -63,7 +63,7 @@ class RIDE(Episodic):
     """Pays for a step's change of the features, and less for each visit that the episode has paid
     to the same observation (Raileanu and Rocktäschel 2020)."""
 
-    steps: int = setting(STEPS, 1, static=True, help="of an episode, that are remembered")
+    steps: int = setting(STEPS, 1, static=True, help="an episode's steps that are remembered")
 
     def blank(self, features: Array, batch: Batch) -> Episodes:
         return no_visits(self.steps, batch)
@@ -79,8 +79,8 @@ class Counts(Episodic):
     2020)."""
 
     beta: float = setting(0.0, 0, 1)
-    steps: int = setting(STEPS, 64, static=True, help="of an episode, that are remembered")
-    k: int = setting(10, 1, 64, static=True, help="the nearest of them that count")
+    steps: int = setting(STEPS, 64, static=True, help="an episode's steps that are remembered")
+    k: int = setting(10, 1, 64, static=True, help="how many of the nearest steps count")
     epsilon: float = setting(1e-4, 1e-9, help="the kernel's width, in their usual squared distance")
 
     def blank(self, features: Array, batch: Batch) -> tuple[Episodes, Moments]:

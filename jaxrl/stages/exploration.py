@@ -24,8 +24,8 @@ class EpsilonGreedy(Stage):
 
     start: float = setting(1.0, 0, 1, help="the first chance of a random action")
     # With less, a good policy stops meeting its mistakes, and its values forget what they cost.
-    end: float = setting(0.15, 0, 1, help="its last value")
-    share: float = setting(0.2, 0, 1, help="of the steps, over which it falls")
+    end: float = setting(0.15, 0, 1, help="the last chance of a random action")
+    share: float = setting(0.2, 0, 1, help="the share of the steps over which ε falls")
 
     @property
     def name(self) -> str:
@@ -54,8 +54,8 @@ class EpsilonArgmax(Stage):
     """
 
     start: float = setting(0.5, 0, 1, help="the first chance of a random action")
-    decay: float = setting(5e-5, 0, help="its fall in each environment step")
-    floor: float = setting(0.001, 0, 1, help="its last value")
+    decay: float = setting(5e-5, 0, help="the fall of ε in each environment step")
+    floor: float = setting(0.001, 0, 1, help="the last chance of a random action")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         if not (is_discrete(ctx.action_space) or choices(ctx.action_space)):

@@ -26,9 +26,9 @@ class Disagreement(Curiosity):
     2019). They come to agree on noise, so unlike an error this fades there too."""
 
     encoder: nn.Module = setting(MLP((64, 32), "elu"), static=True)
-    models: int = setting(5, 2, 64, static=True, help="forward models")
-    width: int = setting(64, 1, static=True, help="units in each")
-    share: float = setting(0.8, 0, 1, help="of a minibatch's steps, that each learns from")
+    models: int = setting(5, 2, 64, static=True, help="the number of forward models")
+    width: int = setting(64, 1, static=True, help="units in each forward model")
+    share: float = setting(0.8, 0, 1, help="the share of a minibatch that each model learns from")
 
     fixed_params = (0,)
 
@@ -59,7 +59,7 @@ class NovelD(RND):
     2021). That draws the agent to the edge of what it knows."""
 
     alpha: float = setting(0.5, 0, help="the share of the last observation's novelty taken off")
-    steps: int = setting(STEPS, 1, static=True, help="of an episode, that are remembered")
+    steps: int = setting(STEPS, 1, static=True, help="an episode's steps that are remembered")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         return super().init(ctx, batch)[0], Kept.new(no_visits(self.steps, batch))
@@ -80,7 +80,7 @@ class RE3(Curiosity):
     encoder: nn.Module = setting(MLP((64, 32), "elu"), static=True)
     size: int = setting(1024, 64, static=True, help="observations in the sample")
     # With the paper's 3, all but the rarest observations have so many copies, and earn nothing.
-    k: int = setting(16, 1, 64, static=True, help="which of the nearest counts")
+    k: int = setting(16, 1, 64, static=True, help="which nearest neighbour's distance counts")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         fixed = ctx.encoder_for(self.encoder).init(ctx.key, ctx.inputs(batch.obs), False)

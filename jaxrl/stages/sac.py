@@ -26,7 +26,7 @@ class SAC(TwinCritics):
     """
 
     temperature: float = setting(0.1, 1e-8, help="the first price of a nat of entropy")
-    target_entropy: float = setting(-1.0, unit="nats", help="for each axis of an action within ±1")
+    target_entropy: float = setting(-1.0, unit="nats", help="the aim for each axis within ±1")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         critics = self.new_critics(ctx, batch)

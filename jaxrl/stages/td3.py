@@ -24,9 +24,9 @@ class TD3(TwinCritics):
     """
 
     noise: float = setting(0.1, 1e-6, help="the deviation of the actions while training")
-    random_steps: float = setting(2000.0, 0, help="at the start, in which that deviation is 1")
+    random_steps: float = setting(2000.0, 0, help="the first steps, in which the noise is 1")
     smoothing: float = setting(0.2, 0, help="the deviation of the target's action")
-    smoothing_clip: float = setting(0.5, 0, help="the most that it is moved by")
+    smoothing_clip: float = setting(0.5, 0, help="the most that smoothing moves an action")
 
     def init(self, ctx: Context, batch: Batch) -> tuple[Params, Memory]:
         critics = self.new_critics(ctx, batch)

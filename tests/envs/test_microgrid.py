@@ -24,7 +24,7 @@ def played(env, params, policy, num_envs, steps):
 
 
 def plain_hours(p, day, devices, actions, draws):
-    """Yields each hour's flows by the equations of docs/microgrid_model.md, in loops."""
+    """Yields each hour's flows by the equations of docs/studies/microgrid_model.md."""
     d = jax.tree.map(lambda x: np.array(x, float), devices)
     indoor, mass, battery, counter, slots = d.indoor_c, d.mass_c, 0.0, 0, []
     early, overpaid = np.zeros_like(d.sensitivity), 0.0
