@@ -32,7 +32,7 @@ plugins:
             heading_level: 3
             members_order: source
             filters: ["!^_"]
-            separate_signature: true
+            show_bases: false
             show_root_heading: true
             show_source: false
             show_labels: false

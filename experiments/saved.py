@@ -1,20 +1,20 @@
 """The agent in any training command's folder: to `load`, `evaluate` or `export`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from jaxrl import Agent, State
-from jaxrl.errors import InputError
+from jaxrl.errors import InputError, refuse_url
 from jaxrl.experiments import generic
 from jaxrl.experiments.commands import Study, Training
-from jaxrl.experiments.generic.config import Opening
+from jaxrl.experiments.generic.config import Opening, require_exporter
 from jaxrl.experiments.registry import COMMANDS, STUDY_OF
 from jaxrl.experiments.runs import agents
 from jaxrl.experiments.runs.record import Record, read_record, refuse_search
 from jaxrl.experiments.runs.stored import Stored
 
-__all__ = ["evaluate", "export", "load"]  # noqa: F822
+__all__ = ["evaluate", "export", "export_policy", "load"]  # noqa: F822
 __getattr__ = generic.STUDY.export
 
 
@@ -35,6 +35,18 @@ def load(
     study = study_of(path := Path(run_dir), read_record(path))
     make = study.resolve(study.make) if study.make else agents.preset
     return Stored(path, run, best, agent=agent, env=env).load(make, changes)
+
+
+def export_policy(agent: Agent, state: State, path: str | os.PathLike) -> None:
+    """Writes the file that `jaxrl export` would, with no run's folder. It ends in .onnx or .jax."""
+    from jaxrl.experiments.generic import exporting  # which imports this module
+
+    refuse_url(path)
+    makers: dict[str, Callable] = {".onnx": exporting.as_onnx, ".jax": exporting.as_jax}
+    if (suffix := Path(path).suffix.lower()) not in makers:
+        raise InputError(f"a policy's file ends in .onnx or .jax, and {path} does not")
+    require_exporter(suffix[1:])
+    Path(path).write_bytes(makers[suffix](agent, state)[0])
 
 
 def load_for(config: Opening, changes: Mapping[str, object]) -> tuple[Agent, State]:

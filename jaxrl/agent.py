@@ -63,7 +63,9 @@ class Agent(Algorithm):
         return partial(packed.packed, chosen, self.optimizer in optimizers.ELEMENTWISE)
 
     def init(self, key: Array, steps: float = 0, *, start: State | Arrays | None = None) -> State:
-        """Returns a fresh state. The rate decays over `steps`, or if 0 over those of `fit`.
+        """Returns a fresh state, whose learning rate and schedules will run over `steps`.
+
+        If `steps` is 0, they run over the steps that `fit` is given.
 
         It takes the weights and the normalization of any `start`, a trained state of an agent with
         the same network. Sizes, the environment's settings and the stages may differ.

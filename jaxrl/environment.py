@@ -37,7 +37,10 @@ class Env(Protocol):
     def reset(self, key: Array, params: EnvParams, /) -> tuple[Obs, EnvState]: ...
 
     def step(self, key: Array, state: EnvState, action: Array, params: EnvParams, /) -> Transition:
-        """Resets an episode that ends, and leaves its last obs in `info["final_observation"]`."""
+        """Returns `obs, state, reward, terminated, truncated, info`.
+
+        It resets an episode that ends, and leaves its last obs in `info["final_observation"]`.
+        """
 
     def action_space(self, params: EnvParams, /) -> Space: ...
 

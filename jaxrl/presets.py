@@ -106,13 +106,15 @@ def make_agent(
 ) -> Agent:
     """Returns an agent for a gymnax environment.
 
-    `algo` is `ppo`, `a2c`, `a3c`, `a3c++`, `pqn`, `dqn`, `sac` or `td3`. `curiosity` adds an `ICM`,
-    or the bonus that it names, as "rnd" or "rnd*counts". `recurrent` adds a GRU. `encoder`, a
-    module of Linen, NNX or Equinox, replaces the default `MLP`, in any critics too; if it is a
-    `Conv`, the curiosity sees through one as well. An environment with `with_defaults(agent)`, as
-    Atari's, chooses its own. `recipe` gives PPO a suite's settings: "minatar", "craftax", "navix",
-    "brax", "playground" or "atari". Given the `steps` that it will train for, the agent gets as
-    many environments, and as large minibatches, as suit that on an accelerator.
+    - `algo` is `ppo`, `a2c`, `a3c`, `a3c++`, `pqn`, `dqn`, `sac` or `td3`.
+    - `curiosity` adds an `ICM`, or the bonus that it names, such as "rnd" or "rnd*counts".
+    - `recurrent` adds a GRU.
+    - `encoder`, a module of Linen, NNX or Equinox, replaces the default `MLP`, in any critics too.
+      If it is a `Conv`, the curiosity sees through one as well. An environment with
+      `with_defaults(agent)`, such as Atari's, chooses its own.
+    - `recipe` gives PPO a suite's settings: "minatar", "craftax", "navix", "brax", "playground"
+      or "atari".
+    - `steps` is how long it will train. On an accelerator, a long run gets more environments.
     """
     if algo not in ALGORITHMS:
         raise unknown("algorithm", algo, ALGORITHMS)

@@ -27,4 +27,7 @@ def on_page_markdown(markdown: str, **_: object) -> str:
 
 
 def _formula(found: re.Match) -> str:
-    return f'<div class="formula">{convert(found[1], display="block")}</div>'
+    mathml = convert(found[1], display="block")
+    if "\\" in mathml:
+        raise ValueError(f"latex2mathml lacks a command in {found[1]}")
+    return f'<div class="formula">{mathml}</div>'

@@ -168,6 +168,7 @@ def commands() -> Iterable[str]:
     yield "## What Python gets"
     yield "::: jaxrl.experiments.runs.Result"
     yield "::: jaxrl.experiments.saved.load"
+    yield "::: jaxrl.experiments.saved.export_policy"
 
 
 def function_of(kind: type[Command]) -> str:

@@ -108,5 +108,9 @@ class Export(Opening):
             raise InputError(
                 "an ONNX model plays the likeliest actions; --sample needs --format jax"
             )
-        if self.format == "onnx" and not find_spec("jax2onnx"):
-            raise InputError('--format onnx needs the extra: pip install "PATH/jaxrl[onnx]"')
+        require_exporter(self.format)
+
+
+def require_exporter(format: str) -> None:
+    if format == "onnx" and not find_spec("jax2onnx"):
+        raise InputError('ONNX needs the extra: pip install "PATH/jaxrl[onnx]"')

@@ -96,10 +96,13 @@ def resolve_all(given: Iterable[object]) -> list:
 def not_run(kind: str, name: str, remedy: str) -> InputError:
     """Returns the error for code that only a stored file names."""
     if name.startswith(FROM_PYTHON):
-        return InputError(f"the run's {kind}, {short(name)}, was a Python object; give it again")
+        return InputError(
+            f"the run's {kind}, {short(name)}, was a Python object; give it again, as `agent=` or "
+            "`env=`"
+        )
     return InputError(
-        f"the run's {kind} is {name}, and code that only a run's files name is never run. If you "
-        f"trust it, add {remedy}"
+        f"the run's {kind} is {name}, which is never run unless you name it again. If you trust "
+        f"it, add {remedy}"
     )
 
 

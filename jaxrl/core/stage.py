@@ -34,7 +34,7 @@ class Context:
     action_space: Space  # the environment's
     inputs: Callable[[Obs], Obs]  # observations [T, B, ...] as the policy's network gets them
     precomputed: Any = None  # in `loss`: what the stage's `precompute` made of this minibatch
-    action_range: ActionRange | None = None  # its `shrink` gives actions in the network's units
+    action_range: ActionRange | None = None  # `action_range.shrink(action)` is within ±1
     # Makes an `MLP` or a `Conv` fit `inputs`: for a tree or codes, with an encoder for each leaf.
     encoder_for: Callable[[nn.Module], nn.Module] = lambda encoder: encoder
     action_mask: Array | None = None  # in `act`: the legal actions, shaped as the logits
@@ -43,7 +43,7 @@ class Context:
     n_step: int | None = None
     minibatches: int = 1
     updates: Array | int = 0  # made before this one
-    # `(policy_params, obs[T, B, ...]) -> Output` of raw observations, with masks and real units.
+    # `(policy_params, obs[T, B, ...]) -> Output` of raw observations, in the environment's units.
     # A network with memory also needs `first[T, B]` and `carry[B]`.
     apply: Callable[..., Output] = _no_network
     scale_rewards: Callable[[Array], Array] = lambda rewards: rewards  # as the losses get them
@@ -64,7 +64,7 @@ class Stage(struct.PyTreeNode):
     `setting(default, static=True)`. A field `learning_rate` replaces the agent's for `params`.
     """
 
-    fixed_params: ClassVar[tuple[str | int, ...]] = ()  # in `params`: no optimiser changes these
+    fixed_params: ClassVar[tuple[str | int, ...]] = ()  # keys of `params` that are never trained
     whole_columns: ClassVar[bool] = False  # its loss needs each environment's steps in order
     lasting_memory: ClassVar[bool] = True  # a warm start (`init(start=...)`) keeps the memory
 
@@ -109,9 +109,9 @@ class Stage(struct.PyTreeNode):
         return batch
 
     def precompute(self, ctx: Context, batch: Batch) -> object:
-        """Returns what `loss` needs of a minibatch and no weight bears on, as `ctx.precomputed`.
+        """Returns a minibatch's `ctx.precomputed`, for `loss`. It may not depend on any weights.
 
-        It runs for all of an update's minibatches at once, so its sums cost one launch each.
+        This is only for speed: it runs for all of an update's minibatches at once.
         """
         return None
 
@@ -132,8 +132,9 @@ class Stage(struct.PyTreeNode):
     ) -> tuple[dict[str, Params], dict[str, Any], Metrics]:
         """Returns new weights after an update on `batch`, and where their optimisers start again.
 
-        All three dicts go by "policy" and the stages' names, and the results may leave any out.
-        The second holds flags, each for a part of the tree or broadcast to an array.
+        `weights` has the keys "policy" and the stages' names. The first two results have any of
+        those keys. The second is true where an optimiser's state is to be reset: one flag may
+        stand for a whole subtree, or be broadcast to an array. The third holds metrics.
         """
         return {}, {}, {}
 

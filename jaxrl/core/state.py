@@ -16,9 +16,9 @@ class State(struct.PyTreeNode):
     """All that changes while an agent trains."""
 
     key: Array
-    params: dict[str, Params]  # under "policy" and each stage's name, as are `opt_states`
-    opt_states: dict[str, optax.OptState]
-    memory: dict[str, Memory]  # under each stage's name
+    params: dict[str, Params]  # the weights, under "policy" and each stage's name
+    opt_states: dict[str, optax.OptState]  # the optimisers' states, under the same names
+    memory: dict[str, Memory]  # what each stage keeps, under its name
     envs: Envs
     obs_moments: Moments | LeafMoments  # by which observations are normalized
     value_scale: ValueScale  # it has the values' `unit(gamma)` and `level(gamma)`

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from folders import TRAIN, read
-from jaxrl import spaces
+from folders import TINY, TRAIN, read
+from jaxrl import InputError, spaces
 from jaxrl.envs.lean_gymnax import spaces as gymnax_spaces
 from jaxrl.experiments import saved
 from jaxrl.experiments.generic.exporting import as_onnx
@@ -110,3 +110,18 @@ def test_the_commands_file_runs_without_jax(cli):
     agent, state = saved.load("run")
     expected = agent.policy(state)(KEY, (), obs, np.ones(50, bool))[1]
     assert finish(python("play.py"))[0].strip() == str(expected.tolist())
+
+
+def test_python_exports_what_the_command_does(cli):
+    cli(f"train Pendulum-v1 {TINY} --steps 64 --out run")
+    agent, state = saved.load("run")
+    saved.export_policy(agent, state, "own.onnx")
+    saved.export_policy(agent, state, "own.jax")
+    obs = np.float32([[1, 0, 0.5], [0, -1, 3]])
+    expected = agent.policy(state)(jax.random.key(0), (), obs, np.ones(2, bool))[1]
+    (action,) = onnxruntime.InferenceSession("own.onnx").run(["action"], {"obs": obs})
+    np.testing.assert_allclose(action, expected, atol=1e-5)
+    program = jax.export.deserialize(bytearray(Path("own.jax").read_bytes()))
+    np.testing.assert_allclose(program.call(obs), expected, atol=1e-5)
+    with pytest.raises(InputError, match=r"ends in \.onnx or \.jax"):
+        saved.export_policy(agent, state, "own.pt")
