@@ -8,6 +8,7 @@ method; or under `accounts`, dynamic programming and then a local search.
 import dataclasses
 import math
 import time
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -72,26 +73,32 @@ def search(
     devices = len(days) * config.candidates * (env.houses + env.loads)
     size = math.ceil(len(days) / math.ceil(devices / DEVICES_AT_ONCE))
     blocks = np.pad(days, [(0, -len(days) % size), (0, 0)], "edge").reshape(-1, size, days.shape[1])
-    found = []
+    by_tables = _programmed, _amend, np.asarray
+    by_chances = _chances, _cross_entropy, _likeliest
+    method: tuple[Callable, ...] = by_tables if params.accounts else by_chances
+    (begin, improve, settle), found = method, []
     with progress(config.quiet, len(blocks) * config.rounds) as advance:
         for block in blocks:
-            improve = _amend if params.accounts else _cross_entropy
-            if params.accounts:
-                plans = _programmed(env, params, key, block)
-            else:
-                shape = size, HOURS * days.shape[1], 1
-                plans = [np.tile(np.array(x, np.float32), shape) for x in FIRST_CHANCES]
+            plans = begin(env, params, key, block)
             for number in range(config.rounds):
                 round_key = jax.random.fold_in(key, number)
                 plans, returns = improve(env, params, config.candidates, round_key, block, plans)
                 advance(1, f"return {float(returns.mean()):.3f}")
-            if not params.accounts:
-                plans = np.ravel_multi_index([np.argmax(x, -1) for x in plans], ACTION_SHAPE)
-            found += list(np.reshape(plans, (size, -1, HOURS)))
+            found += list(np.reshape(settle(plans), (size, -1, HOURS)))
     actions = np.zeros((params.series.days, HOURS), np.int32)
     for own, chosen in zip(stretches, found, strict=False):
         actions[own] = chosen[: len(own)]
     return actions
+
+
+def _chances(env: Microgrid, params: Params, key: Array, days: np.ndarray) -> list[np.ndarray]:
+    """Returns the first chances of each part of each hour's action."""
+    shape = len(days), HOURS * days.shape[1], 1
+    return [np.tile(np.array(x, np.float32), shape) for x in FIRST_CHANCES]
+
+
+def _likeliest(chances: list[Array]) -> np.ndarray:
+    return np.ravel_multi_index([np.argmax(x, -1) for x in chances], ACTION_SHAPE)
 
 
 @partial(jax.jit, static_argnums=(0, 2))

@@ -12,7 +12,7 @@ from jaxrl import envs, rollout
 from jaxrl.envs.microgrid.model import PARTS
 from jaxrl.envs.microgrid.observation import in_units
 from jaxrl.envs.series import COLUMNS, Series, synthetic_series
-from jaxrl.experiments import saved
+from jaxrl.experiments import microgrid, saved
 from jaxrl.experiments.microgrid import controllers, folds, report, scores, tuning
 from jaxrl.experiments.microgrid.config import MicrogridTrain
 from jaxrl.experiments.microgrid.lumped import Lumped
@@ -192,3 +192,12 @@ def test_the_default_test_days_are_whole_weeks_all_over_the_series(days, weeks):
     series = Series.of(synthetic_series().values[:days])
     found, _ = report.days_to_score(series, report.held_out(series, None, "realistic"), None)
     assert found == [7 * week + day for week in weeks for day in range(7)]
+
+
+@pytest.mark.learns
+@pytest.mark.slow
+def test_a_short_training_wins_half_of_mpcs_gain_on_unseen_weeks():
+    summary = microgrid.train(MicrogridTrain(steps=2e5, test_days="w4-42/20")).summary
+    constant, mpc = (summary["baselines"][name] for name in ("best_constant", "mpc"))
+    assert not summary["days_overlap"]
+    assert summary["test_return"] > (constant + mpc) / 2 > constant
