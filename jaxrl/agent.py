@@ -40,6 +40,9 @@ from jaxrl.updaters import delayed, fused, optimizers, packed, plain, stale
 class Agent(Algorithm):
     """An environment, a network, stages and settings. It is immutable: `State` holds the rest.
 
+    `Agent(env, env_params, network, stages, **settings)` makes one that `make_agent` does not,
+    and `agent.replace(stages=...)` returns one with another of those, or another `optimizer`.
+
     `env_params`, and floats outside the network, are pytree leaves: they change without compiling.
     """
 

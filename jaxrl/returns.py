@@ -26,7 +26,7 @@ def gae(
 ) -> tuple[Array, Array]:
     """Returns the advantages A and the value targets A + V, each `[T, ...]`.
 
-    A_t = δ_t + γλ·A_{t+1}, with δ_t = r_t + γ·V'_t − V_t (Schulman et al. 2016).
+    `A_t = δ_t + γλ·A_{t+1}`, with `δ_t = r_t + γ·V'_t − V_t` (Schulman et al. 2016).
     """
     chex.assert_equal_shape([rewards, values, next_values, terminated, truncated])
     errors = _one_step(rewards, next_values, terminated, gamma) - values
@@ -68,7 +68,7 @@ def q_lambda(
 ) -> Array:
     """Returns the targets of Q(λ), `[T, ...]`, where `next_values` are max_a Q(s', a).
 
-    G_t = r_t + γ·((1 − λ)·V'_t + λ·G_{t+1}), whatever action came next (Peng and Williams 1996).
+    `G_t = r_t + γ·((1 − λ)·V'_t + λ·G_{t+1})`, whatever action came next (Peng and Williams 1996).
     """
     chex.assert_equal_shape([rewards, next_values, terminated, truncated])
     ended = jnp.logical_or(terminated, truncated).at[-1].set(True)
@@ -91,9 +91,9 @@ def vtrace(
 ) -> tuple[Array, Array]:
     """Returns the advantages ρ_t·(r_t + γ·v_{t+1} − V_t) and the targets v (Espeholt et al. 2018).
 
-    v_t − V_t = ρ_t·δ_t + γλ·c_t·(v_{t+1} − V_{t+1}). `log_ratios` are log π − log π_behaviour, and
-    ρ and c are the ratio, at most `rho_clip` and `trace_clip`. Where the trace is cut, V'_t stands
-    for v_{t+1}.
+    `v_t − V_t = ρ_t·δ_t + γλ·c_t·(v_{t+1} − V_{t+1})`. `log_ratios` are log π − log π_behaviour,
+    and ρ and c are the ratio, at most `rho_clip` and `trace_clip`. Where the trace is cut, `V'_t`
+    stands for `v_{t+1}`.
     """
     chex.assert_equal_shape([rewards, values, next_values, terminated, truncated, log_ratios])
     ended, ratios = jnp.logical_or(terminated, truncated).at[-1].set(True), jnp.exp(log_ratios)

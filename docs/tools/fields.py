@@ -19,8 +19,17 @@ class Fields(griffe.Extension):
             unit = f" ({given['unit']})" if "unit" in given else ""
             parts = [given.get("help", "") + unit]
             attr.value = ast.unparse(call.args[0])
+        elif isinstance(call, ast.Call) and ast.unparse(call.func) == "struct.field":
+            defaults = (ast.unparse(x.value) for x in call.keywords if x.arg == "default")
+            attr.value = next(defaults, None)
         if text := " ".join(filter(None, parts)):
             attr.docstring = griffe.Docstring(text, parent=attr)
+
+    def on_class_instance(self, *, cls: griffe.Class, **_: object) -> None:
+        """Flax makes dataclasses of these, so their fields are their arguments."""
+        if cls.path.split(".")[1] in ("distributions", "networks"):
+            name = griffe.ExprName("dataclasses.dataclass")
+            cls.decorators.append(griffe.Decorator(name, lineno=None, endlineno=None))
 
     def on_class_members(self, *, cls: griffe.Class, **_: object) -> None:
         """Our stages, networks and worlds promise no methods but those of their protocol."""

@@ -156,7 +156,9 @@ def commands() -> Iterable[str]:
     yield "Every command takes these flags:"
     common = {x.name for x in dataclasses.fields(Command)}
     rows = [_flag(Command, x) for x in dataclasses.fields(Command) if x.name != "quiet"]
-    rows += [(f"`--{name}`", "", _option(kind, "help")) for name, kind, _ in OWN_FLAGS]
+    for name, kind, _ in OWN_FLAGS:
+        label = f"--{name} {_option(kind, 'metavar')}".strip()
+        rows.append((f"`{label}`", "", _option(kind, "help")))
     yield table(("Flag", "Default", "Meaning"), rows)
     for command, kind in COMMANDS.items():
         fields = sorted(dataclasses.fields(kind), key=_place)

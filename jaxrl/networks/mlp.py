@@ -17,7 +17,7 @@ from jaxrl.types import Obs
 Activation = Literal["tanh", "relu", "elu", "silu"]
 Norm = Literal["none", "layer", "batch"]
 ACTIVATED = "_activated"  # after a layer's name, for what is sown of it
-NORM_HELP = "or layer or batch: a normalization before each activation"
+NORM_HELP = "the normalization before each activation: none, layer or batch"
 # This ReLU has a slope at 0. With none, a new network could learn nothing from inputs of 0.
 _ACTIVATIONS = {"relu": lambda x: jnp.where(x < 0, 0, x), "elu": activations.elu}
 
