@@ -117,6 +117,7 @@ class Agent(Algorithm):
     ) -> sweeps.Runs[Self]:
         """Returns a run for each seed of each setting: those of `rows` × those of `grid`.
 
+        `seeds` is their number, or a list of them.
         Seed i is `set(row).fit(jax.random.fold_in(key, i), steps)`, to rounding. Floats share one
         program, and each static value costs another. `slots` runs train at a time, spread over
         `devices`. `keep` is traced, and says what stays of a finished run. `callback` gets a
@@ -154,7 +155,10 @@ class Agent(Algorithm):
         storage.save(self, path, state, note or {})
 
     def load(self, path: str | os.PathLike) -> State:
-        """Returns the state saved in `path`. It refuses one that this agent would play wrongly."""
+        """Returns the state saved in `path`. It must be that of an agent like this one.
+
+        Other stages or sizes are refused, as are other activations or normalization.
+        """
         return storage.load(self, path)[0]
 
     # Settings

@@ -34,7 +34,7 @@ class MarioTrain(Controls, Training):
     level: Annotated[str, arg(metavar="W-S[,W-S…]")] = "1-1"
     """The world and the stage, from 1-1 to 8-4. Of a list, each episode draws one."""
     preset: Literal["default", "original"] = "default"
-    """original is the published method, mended until it learns: pixels, A2C and the raw bonus."""
+    """original is the method that we rebuild, mended to learn: pixels, A2C and the raw bonus."""
     observation: Annotated[Literal["tiles", "pixels", None], _choice(metavar="{tiles,pixels}")] = (
         None
     )

@@ -52,7 +52,10 @@ def restore(
         if not misfits[-1]:
             break
     else:
-        raise InputError(f"{path} was saved by another agent: {misfits[0]}")
+        raise InputError(
+            f"{path} was saved by another agent: {misfits[0]}. To load it, make one with the same "
+            "stages, network and num_envs"
+        )
 
     def leaf(where: jax.tree_util.KeyPath, x: jax.ShapeDtypeStruct) -> np.ndarray:
         name = arrays.name(where)
