@@ -1,4 +1,4 @@
-"""A new method as a stage, and the function that gives it to the commands. See ../tutorial.md."""
+"""A new method as a stage, and the function that gives it to the commands."""
 
 import jax.numpy as jnp
 
