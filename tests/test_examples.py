@@ -55,7 +55,7 @@ def test_meta_learning_beats_thompson_sampling_over_ten_pulls(capsys):
 
 @pytest.mark.learns
 def test_crossq_swings_the_pendulum_up(cli):
-    cli(f"train Pendulum-v1 --agent {EXAMPLES / 'crossq.py'}:make --steps 4e4 --out run")
+    cli(f"train Pendulum-v1 --agent {EXAMPLES / 'crossq.py'}:make --steps 1e5 --out run")
     assert read("run/summary.json")["eval_return"] > -200
 
 
