@@ -19,6 +19,10 @@ PINNED = Path(__file__).with_name("surface.txt")
 REFERENCE = "".join(x.read_text("utf-8") for x in sorted(ROOT.glob("docs/reference/*.md")))
 ENTRIES = re.findall(r"(?m)^::: (\S+)\n(?: .*\n)*?(?: +members: \[(.*)\]|(?! ))", REFERENCE)
 CALLS = re.findall(r"In Python: `(\S+)\((configs\.\w+)\(", REFERENCE)
+PROTOCOLS = {  # the methods of networks and of environments
+    *("initial_carry", "reset", "step", "step_batch", "run"),
+    *("action_space", "observation_space", "evaluation_params"),
+}
 
 
 def signature(function):
@@ -30,9 +34,9 @@ def signature(function):
 
 def methods(kind):
     """Returns a class's own. Our stages, networks and worlds promise only their protocol's."""
-    if kind.__module__.split(".")[1] in ("stages", "networks", "envs", "experiments"):
-        return []
     own = vars(kind).keys() - {"replace", *getattr(kind, "__dataclass_fields__", ())}
+    if kind.__module__.split(".")[1] in ("stages", "networks", "envs", "experiments"):
+        own &= PROTOCOLS
     return [x for x in own if x[0] != "_" and inspect.isfunction(inspect.unwrap(vars(kind)[x]))]
 
 
