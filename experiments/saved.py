@@ -1,7 +1,7 @@
 """The agent in any training command's folder: to `load`, `evaluate` or `export`."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from jaxrl import Agent, State
@@ -42,11 +42,10 @@ def export_policy(agent: Agent, state: State, path: str | os.PathLike) -> None:
     from jaxrl.experiments.generic import exporting  # which imports this module
 
     refuse_url(path)
-    makers: dict[str, Callable] = {".onnx": exporting.as_onnx, ".jax": exporting.as_jax}
-    if (suffix := Path(path).suffix.lower()) not in makers:
+    if (format := Path(path).suffix.lower()[1:]) not in ("onnx", "jax"):
         raise InputError(f"a policy's file ends in .onnx or .jax, and {path} does not")
-    require_exporter(suffix[1:])
-    Path(path).write_bytes(makers[suffix](agent, state)[0])
+    require_exporter(format)
+    Path(path).write_bytes(exporting.as_format(agent, state, format)[0])
 
 
 def load_for(config: Opening, changes: Mapping[str, object]) -> tuple[Agent, State]:

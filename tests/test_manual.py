@@ -11,8 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from jaxrl.experiments.cli import main
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "docs/index.md", ROOT / "docs/tutorials/first.md", *ROOT.glob("docs/guides/*.md")]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
@@ -28,19 +26,18 @@ def blocks(page):
     return re.findall(r'(?s)```(\w+)(?: title="(.*?)")?\n(.*?)```', page.read_text("utf-8"))
 
 
-def run(line):
+def run(cli, line):
     program, command, *rest = shlex.split(line)
     if program == "pip":  # .ci/run installs from a path
         assert (command, rest) == ("install", ["PATH/jaxrl"])
     else:
         assert program == "jaxrl"
-        assert main([command, *rest, *SHORTER.get(command, "").split()]) == 0, line
+        cli(command, *rest, SHORTER.get(command, ""), code=0)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.stem)
-def test_a_page_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_page_runs(page, cli, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     for name, text in ((name, text) for x in PAGES for _, name, text in blocks(x) if name):
         Path(name).write_text(text, "utf-8")
@@ -50,7 +47,7 @@ def test_a_page_runs(page, tmp_path, monkeypatch):
         assert language in ("python", "sh")
         if language == "sh":
             for line in text.replace("\\\n", "").splitlines():
-                run(line)
+                run(cli, line)
         elif not name:
             exec(compile(text, page.name, "exec"), names)
 

@@ -5,11 +5,11 @@ tests/test_reference.py writes them, and fails on an old one. mkdocstrings makes
 
 import ast
 import dataclasses
+import functools
 import inspect
 import itertools
 import tomllib
 from collections.abc import Iterable, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 import jaxrl
-from jaxrl import presets
+from jaxrl import presets, recipes
 from jaxrl.experiments.cli.parsing import OWN_FLAGS
 from jaxrl.experiments.commands import Command, Training
 from jaxrl.experiments.registry import COMMANDS, STUDY_OF
@@ -74,11 +74,11 @@ def settings() -> Iterable[str]:
     yield "## Each algorithm's defaults"
     yield "An empty cell is as in PPO."
     agents = {algo: _agent(algo).settings() for algo in presets.ALGORITHMS}
-    yield _beside(agents.pop("ppo"), "ppo", agents)
+    ppo = agents.pop("ppo")
+    yield _beside(ppo, "ppo", agents)
     yield "## Recipes"
     yield "A [recipe](../benchmarks.md#recipes) changes these for PPO."
-    recipes = tomllib.loads((resources.files("jaxrl") / "recipes.toml").read_text("utf-8"))
-    yield _beside(_agent("ppo").settings(), "none", {k: x["settings"] for k, x in recipes.items()})
+    yield _beside(ppo, "none", {name: recipes.settings(name) for name in recipes.by_name()})
 
     yield "## The studies"
     yield "These are the settings that a study adds, or whose defaults it changes."
@@ -210,6 +210,7 @@ def _marked(annotation: object, marker: str) -> bool:
     return any(repr(x) == marker for x in getattr(annotation, "__metadata__", ()))
 
 
+@functools.cache
 def _docs(kind: type) -> dict[str, str]:
     """Returns the string under each field of a config, or of its bases."""
     found = {}

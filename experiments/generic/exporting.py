@@ -26,10 +26,7 @@ def export(config: Export) -> Result:
     """Writes the policy, and returns a summary of how to call it."""
     agent, state = saved.load_for(config, {})
     with agents.closing(agent):
-        if config.format == "onnx":
-            data, arguments, results = as_onnx(agent, state)
-        else:
-            data, arguments, results = as_jax(agent, state, config.sample)
+        data, arguments, results = as_format(agent, state, config.format, config.sample)
     folder = Folder(config, [file := f"policy.{config.format}"])
     folder.write(file, data)
     summary = {
@@ -43,6 +40,12 @@ def export(config: Export) -> Result:
         "bytes": len(data),
     }
     return folder.finish(Result(summary, {}, agent, state))
+
+
+def as_format(
+    agent: Agent, state: State, format: str, sample: bool = False
+) -> tuple[bytes, Shapes, Shapes]:
+    return as_onnx(agent, state) if format == "onnx" else as_jax(agent, state, sample)
 
 
 def _player(agent: Agent, state: State, sample: bool) -> tuple[Callable[..., Shapes], Shapes]:

@@ -73,10 +73,10 @@ def search(
     devices = len(days) * config.candidates * (env.houses + env.loads)
     size = math.ceil(len(days) / math.ceil(devices / DEVICES_AT_ONCE))
     blocks = np.pad(days, [(0, -len(days) % size), (0, 0)], "edge").reshape(-1, size, days.shape[1])
-    by_tables = _programmed, _amend, np.asarray
-    by_chances = _chances, _cross_entropy, _likeliest
-    method: tuple[Callable, ...] = by_tables if params.accounts else by_chances
-    (begin, improve, settle), found = method, []
+    by_tables: tuple[Callable, ...] = _programmed, _amend, np.asarray
+    by_chances: tuple[Callable, ...] = _chances, _cross_entropy, _likeliest
+    begin, improve, settle = by_tables if params.accounts else by_chances
+    found = []
     with progress(config.quiet, len(blocks) * config.rounds) as advance:
         for block in blocks:
             plans = begin(env, params, key, block)
